@@ -1,0 +1,1 @@
+begin=prepare=deliver=census=item_sums=products=score=test=None

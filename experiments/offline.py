@@ -1,0 +1,37 @@
+"""The settings that keep Flower and Ray from calling out."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedrec.data.download import cache_folder
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
+}
+
+
+def offline_variables(home: Path) -> dict[str, str]:
+    """Ray asks the cloud metadata addresses at start unless this file is in the home folder."""
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    places = {"HOME": home, "FLWR_HOME": home / "flwr", "FEDREC_CACHE": cache_folder()}
+    return QUIET | {name: str(path) for name, path in places.items()}
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    before = dict(os.environ)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(offline_variables(Path(home)))
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)

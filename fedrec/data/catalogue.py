@@ -1,0 +1,91 @@
+"""The public list of items, and the rating scale."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrec import limits
+from fedrec.arrays import Array
+from fedrec.data.ids import ordered, positions
+from fedrec.storage import read_json
+
+
+class Scale(NamedTuple):
+    """Inside, every scale is mapped onto 1 to 5 *stars*, so one set of defaults serves all."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def parse(cls, text: str) -> Scale:
+        return cls(*map(float, text.split(",")))
+
+    @property
+    def star(self) -> float:
+        """The size of one star in the data's units."""
+        return (self.high - self.low) / 4 or 1.0
+
+    def to_stars(self, ratings: Any) -> Array:
+        # Data of a single value counts as all five stars.
+        stars = 5 - (self.high - np.asarray(ratings, np.float64)) / self.star
+        # Rounding removes the float error that would tell one scale from another.
+        return np.asarray(stars.round(5), np.float32)
+
+    def from_stars(self, stars: Any) -> Array:
+        return np.asarray(self.high - (5 - np.asarray(stars, np.float64)) * self.star)
+
+    def clipped(self, stars: Any) -> Array:
+        """A prediction, in the data's units."""
+        return np.asarray(np.clip(self.from_stars(stars), self.low, self.high))
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    ids: list[str]
+    titles: list[str]
+    genres: list[list[str]]
+    years: list[int | None]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def empty(cls) -> Catalogue:
+        return cls([], [], [], [])
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Catalogue:
+        return cls(content["ids"], content["titles"], content["genres"], content["years"])
+
+    @classmethod
+    def load(cls, path: Path) -> Catalogue:
+        return cls.from_json(read_json(path))
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self)
+
+    def including(self, more: Iterable[str]) -> Catalogue:
+        """In a fixed order, with these items too. An item without a title goes by its id."""
+        ids = ordered([*self.ids, *more])
+        limits.require_within(
+            len(ids), limits.CATALOGUE_ITEMS, "The number of items", "Leave out the rarest."
+        )
+        rows = positions(ids, self.ids).tolist()
+        return Catalogue(
+            ids,
+            [(row >= 0 and self.titles[row]) or text for row, text in zip(rows, ids, strict=True)],
+            [self.genres[row] if row >= 0 else [] for row in rows],
+            [self.years[row] if row >= 0 else None for row in rows],
+        )
+
+    def genre_table(self, most: int = 64) -> tuple[list[str], Array]:
+        """The commonest genres, and a 0/1 row over them for each item."""
+        names, counts = np.unique([g for row in self.genres for g in row], return_counts=True)
+        kept = sorted(names[np.argsort(-counts, kind="stable")[:most]].tolist())
+        table = np.array([[name in row for name in kept] for row in self.genres], np.float32)
+        return kept, table.reshape(len(self), len(kept))

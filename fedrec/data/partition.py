@@ -1,0 +1,48 @@
+"""Dealing the users of a simulation to its clients. Only training ratings have a say."""
+
+import numpy as np
+
+from fedrec.arrays import Array, Rows
+from fedrec.data.ratings import Ratings
+from fedrec.data.split import id_hashes
+from fedrec.errors import FedrecError
+from fedrec.settings import Settings
+
+
+def deal(train: Ratings, settings: Settings) -> Array:
+    """The client of each user. Every client gets at least one."""
+    users, clients = len(train.user_ids), settings.clients
+    if clients > users:
+        raise FedrecError(
+            f"--clients {clients} is more than the {users} user(s) with training ratings. "
+            "A user lives on one client: lower --clients."
+        )
+    if settings.partition == "taste":
+        order = _by_taste(train, settings)
+    else:
+        order = np.argsort(id_hashes(train.user_ids, settings.seed, "client"))
+    shares = 1 / np.arange(1, clients + 1) if settings.partition == "uneven" else np.ones(clients)
+    ends = np.round(np.cumsum(shares) / shares.sum() * (users - clients)).astype(int)
+    owners = np.empty(users, np.int32)
+    owners[order] = np.repeat(np.arange(clients), np.diff(ends, prepend=0) + 1)
+    return owners
+
+
+def _by_taste(train: Ratings, settings: Settings) -> Array:
+    """Users in an order that keeps like with like: k-means on what they rated, and how."""
+    from sklearn.cluster import KMeans
+    from sklearn.preprocessing import normalize
+    from sklearn.utils.extmath import randomized_svd
+    from threadpoolctl import threadpool_limits
+
+    liking = train.values - train.values.min()
+    liking = 0.25 + liking / (liking.max() or 1)
+    rows = Rows.group(train.users, train.items, liking, len(train.user_ids))
+    matrix = normalize(rows.matrix(len(train.item_ids)))
+    seed = settings.seed % 2**32
+    with threadpool_limits(1):  # every client must arrive at the same deal, whatever its cores
+        left, strengths, _ = randomized_svd(matrix, min(10, *matrix.shape), random_state=seed)
+        tastes = normalize(left * strengths)
+        groups = min(settings.clients, 50, len(np.unique(tastes.round(4), axis=0)))
+        labels = KMeans(groups, random_state=seed, n_init=1).fit_predict(tastes)
+    return np.lexsort((tastes[:, -1 if tastes.shape[1] == 1 else 1], labels))

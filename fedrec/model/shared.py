@@ -1,0 +1,102 @@
+"""Everything that the federation shares about items. Nothing here is about one user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedrec.arrays import Array, Arrays
+from fedrec.data.catalogue import Scale
+from fedrec.model.family import Model, model_named
+
+BIAS_DAMPING = 5.0
+FACTOR_DAMPING = 8.0
+FACTOR_DAMPING_PER_RATING = 0.02
+WELL_RATED = 20
+
+
+@dataclass(frozen=True)
+class SharedModel:
+    """Named arrays, in stars; docs/run-folder.md lists them."""
+
+    arrays: Arrays
+
+    @classmethod
+    def biases(cls, scale: Scale, mean: float, counts: Array, item_bias: Array) -> SharedModel:
+        """The biases-only model, from which every other one starts."""
+        bias = item_bias.astype(np.float32)
+        return cls(
+            {
+                "model": np.array("biases"),
+                "scale": np.array(scale, np.float64),
+                "mean": np.array(mean, np.float32),
+                "counts": counts.astype(np.float32),
+                "baseline_bias": bias,
+                "item_bias": bias[:, None].copy(),
+            }
+        ).with_factors("biases", np.zeros((len(bias), 0), np.float32))
+
+    def with_factors(self, name: str, item_factors: Array) -> SharedModel:
+        size = item_factors.shape[1]
+        # A model without p_u gets a prior so tight that the taste is its history's sum.
+        damping = FACTOR_DAMPING if model_named(name).personal else 1e9
+        return self.updated(
+            model=np.array(name),
+            item_factors=item_factors.astype(np.float32),
+            prior_precision=np.array([damping] * size + [BIAS_DAMPING]),
+            prior_per_rating=np.array([FACTOR_DAMPING_PER_RATING] * size + [0.0]),
+            noise_precision=np.array(1.0),
+        )
+
+    def updated(self, **arrays: Array) -> SharedModel:
+        return SharedModel(self.arrays | arrays)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[name]
+
+    @cached_property
+    def family(self) -> Model:
+        return model_named(str(self["model"]))
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(*self["scale"].tolist())
+
+    @property
+    def mean(self) -> float:
+        return float(self["mean"])
+
+    @property
+    def item_count(self) -> int:
+        return len(self["counts"])
+
+    @property
+    def factors(self) -> int:
+        return int(self["item_factors"].shape[1])
+
+    @property
+    def is_bayesian(self) -> bool:
+        return "item_moments" in self.arrays
+
+    @cached_property
+    def features(self) -> Array:
+        """[q_i, 1] for each item: its product with a user's [taste, bias] is their match."""
+        return np.hstack([self["item_factors"], np.ones((self.item_count, 1), np.float32)])
+
+    @property
+    def item_means(self) -> Array:
+        return np.hstack([self["item_factors"], self["item_bias"]])
+
+    @cached_property
+    def offsets(self) -> Array:
+        """mean + b_i: an item's score for someone of whom nothing is known."""
+        return np.asarray(self["mean"] + self["item_bias"][:, 0], np.float32)
+
+    @cached_property
+    def well_rated(self) -> Array:
+        """Items with enough raters to top a list; in small data, the most rated quarter."""
+        counts = np.sort(self["counts"])[::-1]
+        enough = min(WELL_RATED, counts[min(100, np.count_nonzero(counts) // 4)])
+        return np.asarray((self["counts"] >= enough) & (self["counts"] > 0))

@@ -1,0 +1,25 @@
+"""Python files that add models or GUARD terminals.
+
+Only the environment can name them. A run folder or a server never makes a machine run a file.
+"""
+
+import os
+import runpy
+import threading
+from pathlib import Path
+
+from fedrec.errors import FedrecError
+
+VARIABLE = "FEDREC_PLUGINS"
+_lock = threading.RLock()
+_loaded: set[str] = set()
+
+
+def load_plugins() -> None:
+    with _lock:
+        for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
+            if not Path(name).is_file():
+                raise FedrecError(f"{VARIABLE} names {name}, which is not a file.")
+            if name not in _loaded:
+                _loaded.add(name)
+                runpy.run_path(name)
