@@ -19,6 +19,7 @@ ERRANDS: dict[str, Callable[[Call], dict[str, Any]]] = {
     "guard.begin": guard.begin,
     "guard.prepare": guard.prepare,
     "guard.deliver": guard.deliver,
+    "guard.tidy": guard.tidy,
 }
 SUMS: dict[str, Callable[[Call], Arrays]] = {
     "counts": training.counts,

@@ -44,8 +44,18 @@ class Store:
         value: Value = self._derived[name]
         return value
 
+    def shared(self, name: str, make: Callable[[], Value]) -> Value:
+        """Like `derived`, for what is made of public files: one copy serves a whole simulation."""
+        with _lock:
+            if name not in _shared:
+                _shared[name] = make()
+            value: Value = _shared[name]
+        return value
+
     def forget(self) -> None:
         self._derived.clear()
+        with _lock:
+            _shared.clear()
 
     def read(self, name: str) -> Arrays:
         return read_arrays(self.path / name)
@@ -85,6 +95,7 @@ class Store:
 
 
 _lock = threading.Lock()
+_shared: dict[str, Any] = {}
 _open: dict[str, dict[Path, Store]] = {}
 
 
@@ -93,9 +104,11 @@ def open_store(path: Path, session: str) -> Store:
     with _lock:
         if session not in _open:
             _open.clear()
+            _shared.clear()
         return _open.setdefault(session, {}).setdefault(path, Store(path))
 
 
 def close_stores() -> None:
     with _lock:
         _open.clear()
+        _shared.clear()

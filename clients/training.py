@@ -13,12 +13,13 @@ from fedrec.model.shared import SharedModel
 from fedrec.model.solve import history_vectors
 from fedrec.model.user import baseline_biases, deviations
 from fedrec.privacy import differential
+from fedrec.runs import GUARD_WORK
 from fedrec.settings import Settings
 from fedrec.training import bayes
 from fedrec.training.local import first_vectors, local_update
 from fedrec.training.problem import LocalProblem
 
-SCOPES = {"train": "factors", "guard": "guard-work/factors"}
+SCOPES = {"train": "factors", "guard": f"{GUARD_WORK}/factors"}
 
 
 def shard_of(call: Call) -> Shard:

@@ -15,6 +15,7 @@ from fedrec.storage import Stored, damaged, read_json, write_text
 FORMAT_VERSION = 1
 RUNS = Path("runs")
 LOCK = ".lock"
+GUARD_WORK = "guard-work"  # what an unfinished GUARD needs, on the server and on each client
 # Above this many, simulated clients read the server's public files and keep no copies.
 MOST_COPIES = 8
 

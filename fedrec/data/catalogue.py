@@ -15,6 +15,11 @@ from fedrec.data.ids import ordered, positions
 from fedrec.storage import read_json
 
 
+def plain(rating: Any) -> float:
+    """A stored rating as it was written: 3.7, not 3.700000047683716."""
+    return float(str(np.float32(rating)))
+
+
 class Scale(NamedTuple):
     """Inside, every scale is mapped onto 1 to 5 *stars*, so one set of defaults serves all."""
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from fedrec.arrays import Array
-from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.catalogue import Catalogue, Scale, plain
 from fedrec.data.files import only_file
 from fedrec.data.generate import generate
 from fedrec.data.ids import positions
 from fedrec.data.partition import deal
-from fedrec.data.ratings import Ratings, doubts, joined, plain, read_ratings
+from fedrec.data.ratings import Ratings, doubts, joined, read_ratings
 from fedrec.data.shard import Shard, check_scale
 from fedrec.data.sources import GENERATED, locate
 from fedrec.data.split import id_hashes, split

@@ -11,6 +11,7 @@ import numpy as np
 
 from fedrec import limits
 from fedrec.arrays import Array
+from fedrec.data.catalogue import plain
 from fedrec.data.columns import Form
 from fedrec.data.ids import ordered, positions
 from fedrec.data.table import Table, read_table
@@ -74,11 +75,6 @@ class Ratings:
             "lowest": plain(self.values.min()),
             "highest": plain(self.values.max()),
         }
-
-
-def plain(rating: Any) -> float:
-    """A stored rating as it was written: 3.7, not 3.700000047683716."""
-    return float(str(np.float32(rating)))
 
 
 def _in_use(ids: list[str], codes: Array) -> tuple[list[str], Array]:

@@ -1,0 +1,77 @@
+"""The item statistics behind the terminals: what clients sum, and what the server makes of it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fedrec import pair_tables
+from fedrec.arrays import Array, Arrays, Rows
+from fedrec.guard.evaluator import ListFacts
+from fedrec.settings import GuardSettings
+
+NEIGHBOURS = 30
+PURESVD_FACTORS = 50
+
+
+def user_means(stars: Rows, otherwise: float = 0.0) -> Array:
+    sums = stars.user_sums(stars.values)
+    return np.where(stars.lengths > 0, sums / np.maximum(stars.lengths, 1), otherwise)
+
+
+def ease_weights(stars: Array) -> Array:
+    return np.asarray((stars / 5) ** 3)
+
+
+# What is multiplied, for each kind of item-by-item sum.
+PRODUCT_VALUES: dict[str, Callable[[Rows], Array]] = {
+    "ratings": lambda stars: stars.values,
+    "centred": lambda stars: stars.values - user_means(stars)[stars.owners],
+    "ease": lambda stars: ease_weights(stars.values),
+    "liked": lambda stars: stars.values >= 5 - 1e-4,
+}
+
+
+def item_sums(stars: Rows, item_count: int) -> Arrays:
+    return {
+        "counts": stars.item_sums(None, item_count),
+        "sums": stars.item_sums(stars.values, item_count),
+        "users": np.array([np.count_nonzero(stars.lengths)], np.float64),
+    }
+
+
+def build_tables(
+    sums: Arrays, products: Callable[[str, Array], Array], settings: GuardSettings
+) -> Arrays:
+    """`products(kind, core)` gives the federation's triangle of that kind. One is held at a time."""
+    from scipy.linalg import inv
+    from sklearn.utils.extmath import randomized_svd
+
+    counts = sums["counts"].round()
+    core = pair_tables.core_items(counts, settings.table_items)
+    tables = {"counts": counts, "sums": sums["sums"], "users": sums["users"].round(), "core": core}
+
+    def gram(kind: str) -> Array:
+        return pair_tables.unpack(products(kind, core))
+
+    square = gram("ratings")
+    factors = min(PURESVD_FACTORS, len(core))
+    tables["puresvd"] = randomized_svd(square, factors, n_oversamples=30, n_iter=10, random_state=0)[0]
+    if settings.item_similarity == "adjusted":
+        square = gram("centred")
+    nearest = pair_tables.nearest_items(square, core, len(counts), NEIGHBOURS)
+    tables["item_neighbours"], tables["item_similarities"] = nearest
+    square = gram("ease")
+    square[np.diag_indices(len(core))] += settings.ease_penalty
+    tables["ease"] = pair_tables.pack(inv(square, overwrite_a=True, assume_a="pos"))
+    tables["distances"] = pair_tables.pack(1 - pair_tables.cosines(gram("liked")))
+    return tables
+
+
+def list_facts(tables: Arrays) -> ListFacts:
+    counts, core = tables["counts"], tables["core"]
+    places = pair_tables.core_places(core, len(counts))
+    return ListFacts(
+        (1 - counts / tables["users"]).astype(np.float32),
+        np.where(places < 0, len(core), places).astype(np.int32),
+        np.pad(pair_tables.unpack(tables["distances"]), (0, 1), constant_values=1),
+    )
