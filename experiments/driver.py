@@ -11,7 +11,7 @@ from flwr.app import Context, RecordDict
 
 from clients.app import app as client_app
 from clients.store import close_stores
-from experiments.grid import RUN_ID, SERVER_NODE, LocalGrid
+from experiments.grid import RUN_ID, SERVER_NODE, Handler, LocalGrid
 from experiments.offline import offline
 from fedrec.data.federated import forget_simulation, simulation
 from fedrec.runs import RunFolder
@@ -30,13 +30,13 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def simulate(job: Job, clients: int, runtime: str = "local") -> None:
+def simulate(job: Job, clients: int, runtime: str = "local", client: Handler = client_app) -> None:
     reuse_freed_memory()
     try:
         if runtime == "ray":
             _on_ray(job, clients)
             return
-        grid = LocalGrid(client_app, clients)
+        grid = LocalGrid(client, clients)
         try:
             make_app(job)(grid, Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {}))
         finally:

@@ -34,7 +34,7 @@ class LocalGrid(Grid):
             for client in range(clients)
         }  # fmt: skip
         self._busy = {node: threading.Lock() for node in self.contexts}
-        self._lookahead = 2 * worker_count() + 1
+        self._lookahead = worker_count() + 1
         self._pool = ThreadPoolExecutor(2 * self._lookahead, thread_name_prefix="client")
         self._numbers = itertools.count()
         self._queued: dict[str, Message] = {}

@@ -111,7 +111,7 @@ class Settings(FileOptions):
         "plain", "What the server does with the mean update: FedAvg, FedAvgM or FedAdam."
     )
     server_rate: float | None = setting(None, "Server step. Default: 1; adam 0.01.", gt=0)
-    momentum: float | None = setting(None, "Server momentum. Default: 0.9; adam 0.5.", ge=0, lt=1)
+    momentum: float | None = setting(None, "Server momentum. Default: 0.7; adam 0.5.", ge=0, lt=1)
     proximal: float = setting(0.0, "FedProx's pull toward the server's weights.", ge=0)
     fraction: float = setting(1.0, "Share of clients sampled in a FedAvg round.", gt=0, le=1)
     quorum: float = setting(0.5, "Share of the asked clients that must answer.", gt=0, le=1)

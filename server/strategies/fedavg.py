@@ -12,7 +12,7 @@ from server.strategies.base import State, Strategy
 FIRST_SPREAD = 0.02
 NEIGHBOUR_CORE = 4096
 SERVER_RATE = {"plain": 1.0, "momentum": 1.0, "adam": 0.01}
-MOMENTUM = {"plain": 0.0, "momentum": 0.9, "adam": 0.5}
+MOMENTUM = {"plain": 0.0, "momentum": 0.7, "adam": 0.5}
 ADAM_MEMORY = 0.99
 ADAM_FLOOR = 1e-3
 # A warm start joins the schedule of step sizes here: its weights are past the early rounds.

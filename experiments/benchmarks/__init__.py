@@ -1,0 +1,1 @@
+"""Benchmarks. Run one with `python -m experiments.benchmarks NAME`; docs/benchmarks.md has results."""

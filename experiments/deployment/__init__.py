@@ -1,0 +1,1 @@
+"""A federation of one SuperLink and several SuperNodes, with TLS and node authentication."""
