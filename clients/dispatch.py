@@ -47,7 +47,9 @@ def answer(call: Call, memory: participant.Memory) -> Packet:
     if task == "secure.keys":
         return Packet({"keys": participant.advertise(memory, call["exchange"])})
     if task == "secure.share":
-        return Packet(participant.share(memory, call["exchange"], me, call["keys"], call["threshold"]))
+        return Packet(
+            participant.share(memory, call["exchange"], me, call["keys"], call["threshold"])
+        )
     if task == "secure.reveal":
         return Packet(participant.reveal(memory, call["exchange"], me, call["survivors"]))
     raise Refusal(f"it does not know the request {task!r}")

@@ -86,7 +86,9 @@ def prepare(call: Call) -> dict[str, Any]:
         },
     )
     judged_by = ("counts", "users", "core", "distances")
-    store.keep_public(f"{GUARD_WORK}/lists.npz", {n: call.request.arrays[f"tables/{n}"] for n in judged_by})
+    store.keep_public(
+        f"{GUARD_WORK}/lists.npz", {n: call.request.arrays[f"tables/{n}"] for n in judged_by}
+    )
     store.forget()
     return {}
 
@@ -104,7 +106,9 @@ def score(call: Call) -> Arrays:
         return Cases(candidates, saved["terminals"].tolist(), saved["values"])
 
     cases = store.derived("cases", load_cases)
-    facts = store.shared("lists", lambda: tables.list_facts(store.read_public(f"{GUARD_WORK}/lists.npz")))
+    facts = store.shared(
+        "lists", lambda: tables.list_facts(store.read_public(f"{GUARD_WORK}/lists.npz"))
+    )
     formulas = [parse(source, cases.terminals) for source in call["formulas"]]
     return _totals(cases.score(formulas, facts), cases.count)
 

@@ -46,7 +46,9 @@ class Node:
 
     def own_settings(self, settings: Settings) -> Settings:
         """A deployed node reads only the files that its own config names, in its own way."""
-        local = {name: self.config.get(name.replace("_", "-"), "") for name in FileOptions.model_fields}
+        local = {
+            name: self.config.get(name.replace("_", "-"), "") for name in FileOptions.model_fields
+        }
         paths = {"dataset": self.config["data-path"], "test": self.config.get("test-path", "")}
         return settings.changed(**local, **paths, client_files="", items="")
 

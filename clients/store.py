@@ -77,15 +77,16 @@ class Store:
         """The users' factors as a round finds them.
 
         Those of this round or later come from an attempt that the server never counted, and go.
-        The latest earlier ones stay until the next round, in case this one is repeated.
+        The last two earlier ones stay: the server may yet repeat this round or the one before.
         """
         files = {int(path.stem): path for path in (self.path / scope).glob("[0-9]*.npz")}
-        latest = max((number for number in files if number < round_number), default=None)
+        kept = sorted(number for number in files if number < round_number)[-2:]
         for number, path in files.items():
-            if number != latest:
+            if number not in kept:
                 path.unlink()
-        if latest is None:
+        if not kept:
             return None
+        latest = kept[-1]
         held = self._derived.pop(f"{scope}/{latest}", None)
         return read_arrays(files[latest])["factors"] if held is None else held
 

@@ -108,4 +108,6 @@ def warm_up(settings: Settings) -> None:
     elif settings.engine == "keras":
         import fedrec.training.keras_engine  # noqa: F401
     elif settings.strategy == "fedavg":
-        local_update(LocalProblem(model, stars, Settings(), 0.01), private, np.random.default_rng(0))
+        local_update(
+            LocalProblem(model, stars, Settings(), 0.01), private, np.random.default_rng(0)
+        )

@@ -45,7 +45,9 @@ def train(
     return Recommender(run.path)
 
 
-def guard(run: str | Path | None = None, *, resume: bool = False, **settings: Any) -> dict[str, Any]:
+def guard(
+    run: str | Path | None = None, *, resume: bool = False, **settings: Any
+) -> dict[str, Any]:
     """`fedrec guard`, with its flags as keywords. Returns what guard/results.json holds."""
     from experiments.guard_studies import run_guard
 

@@ -46,7 +46,10 @@ def _alone(run: RunFolder) -> Cell:
     """Each client trains the same method on its own ratings only."""
     parts = []
     for member in run.members():
-        with as_files(method_of(run) | data_of(run, [member])) as given, tempfile.TemporaryDirectory() as out:
+        with (
+            as_files(method_of(run) | data_of(run, [member])) as given,
+            tempfile.TemporaryDirectory() as out,
+        ):
             parts.append(_figures(train_quietly(Path(out), given)))
     tested = [part for part in parts if part["rmse"] is not None]
     count = sum(part["test_ratings"] for part in tested)
@@ -85,7 +88,9 @@ class Comparison:
                 cells.append(full)
         return cells
 
-    def _cell(self, settings: dict[str, Any], fingerprint: str, with_others: bool) -> dict[str, Cell]:
+    def _cell(
+        self, settings: dict[str, Any], fingerprint: str, with_others: bool
+    ) -> dict[str, Cell]:
         key = json.dumps([settings, fingerprint, with_others], sort_keys=True)
         path = self.out / "cells" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
         name = ", ".join(f"{axis} {settings[axis]}" for axis in AXES.values())
@@ -111,10 +116,18 @@ class Comparison:
         rows: dict[tuple[str, ...], dict[int, Cell]] = defaultdict(dict)
         with RunFolder(self.out).locked():
             for cell, method in zip(cells, methods, strict=True):
-                for kind, result in self._cell(cell, holding.fingerprint, method == reference).items():
-                    deal = ("1", "-") if kind == "pooled" else (str(cell["clients"]), cell["partition"])
+                for kind, result in self._cell(
+                    cell, holding.fingerprint, method == reference
+                ).items():
+                    deal = (
+                        ("1", "-")
+                        if kind == "pooled"
+                        else (str(cell["clients"]), cell["partition"])
+                    )
                     rows[(kind, *method, *deal)][cell["seed"]] = result
-            ordered = sorted(rows, key=lambda label: ("pooled", "federated", "alone").index(label[0]))
+            ordered = sorted(
+                rows, key=lambda label: ("pooled", "federated", "alone").index(label[0])
+            )
             return self._write({label: list(rows[label].values()) for label in ordered})
 
     def _write(self, rows: dict[tuple[str, ...], list[Cell]]) -> list[Table]:
@@ -122,8 +135,13 @@ class Comparison:
             [*label, *(mean_and_deviation([r[k] for r in runs], d) for k, d in MEASURES.items())]
             for label, runs in rows.items()
         ]
-        table, gains = Table("Mean and deviation over seeds", LABELS + HEADINGS, summary), _gains(rows)
-        numbers: list[list[Any]] = [[*map(str.lower, LABELS), *(k + s for k in MEASURES for s in ("", "_deviation"))]]
+        table, gains = (
+            Table("Mean and deviation over seeds", LABELS + HEADINGS, summary),
+            _gains(rows),
+        )
+        numbers: list[list[Any]] = [
+            [*map(str.lower, LABELS), *(k + s for k in MEASURES for s in ("", "_deviation"))]
+        ]
         for label, runs in rows.items():
             known = ([run[key] for run in runs if run[key] is not None] for key in MEASURES)
             numbers.append([*label, *(f(v) if v else "" for v in known for f in (mean, pstdev))])
@@ -138,7 +156,9 @@ class Comparison:
         write_text(self.out / "rmse.svg", charts.dots(names, errors, "Held-out RMSE"))
         gained = [row for row in gains.rows if row[-1] != "-"][:60]
         labels, values = [" ".join(row[:5]) for row in gained], [float(row[-1]) for row in gained]
-        write_text(self.out / "gains.svg", charts.ranked_bars(labels, values, "RMSE gained by joining"))
+        write_text(
+            self.out / "gains.svg", charts.ranked_bars(labels, values, "RMSE gained by joining")
+        )
         return [table, Table(gains.title, gains.columns, gains.rows[:40])]
 
 
@@ -147,7 +167,10 @@ def _gains(rows: dict[tuple[str, ...], list[Cell]]) -> Table:
     for label, alone in rows.items():
         joined = rows.get(("federated", *label[1:]), [])
         for client in range(len(alone[0]["by_client"]) if label[0] == "alone" else 0):
-            pairs = [(a["by_client"][client], j["by_client"][client]) for a, j in zip(alone, joined, strict=True)]
+            pairs = [
+                (a["by_client"][client], j["by_client"][client])
+                for a, j in zip(alone, joined, strict=True)
+            ]
             known = [pair for pair in pairs if None not in pair]
             before, after = map(mean, zip(*known, strict=True)) if known else (None, None)
             gain = None if before is None or after is None else before - after

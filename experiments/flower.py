@@ -27,14 +27,20 @@ def flwr_run(project: Path, clients: int, configs: list[str]) -> None:
         variables = environment(home) | offline_variables(home)
         variables["FLWR_LOCAL_SUPERLINK_HTTP_API_PORT"] = str(port)
         link = f"--insecure --simulation --host 127.0.0.1 --port {port}"
-        processes.start(home, [str(PROGRAMS / "flower-superlink"), *link.split()], variables, Path.cwd())
+        processes.start(
+            home, [str(PROGRAMS / "flower-superlink"), *link.split()], variables, Path.cwd()
+        )
         processes.await_port(port)
         nodes = f"num-supernodes={clients} client-resources-num-cpus=1"
         flwr = str(PROGRAMS / "flwr")
         for config in configs:
             command = [flwr, "run", os.fspath(project), "--stream", "--federation-config", nodes]
-            subprocess.run([*command, *(["-c", config] if config else [])], env=variables, check=False)
-        listed = subprocess.run([flwr, "list", "--format", "json"], env=variables, capture_output=True, check=False)
+            subprocess.run(
+                [*command, *(["-c", config] if config else [])], env=variables, check=False
+            )
+        listed = subprocess.run(
+            [flwr, "list", "--format", "json"], env=variables, capture_output=True, check=False
+        )
         statuses = [run["status"] for run in json.loads(listed.stdout).get("runs", [])]
         if statuses != ["finished:completed"] * len(configs):
             raise FedrecError(f"Flower reports {statuses or 'no run'}. The log above says why.")

@@ -23,7 +23,11 @@ def data_of(run: RunFolder, members: list[RunFolder]) -> dict[str, object]:
     catalogue = Catalogue.load(run.public() / "catalogue.json")
     shards = [Shard.from_arrays(read_arrays(member.path / "ratings.npz")) for member in members]
     test = pd.concat([_frame(shard, shard.test, catalogue) for shard in shards])
-    items = {"item": catalogue.ids, "title": catalogue.titles, "genres": map("|".join, catalogue.genres)}
+    items = {
+        "item": catalogue.ids,
+        "title": catalogue.titles,
+        "genres": map("|".join, catalogue.genres),
+    }
     low, high = shards[0].scale
     return {
         "dataset": pd.concat([_frame(shard, shard.train, catalogue) for shard in shards]),

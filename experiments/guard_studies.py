@@ -104,7 +104,9 @@ def paper_table(run: RunFolder, given: Mapping[str, Any], on_step: OnStep) -> li
         tests.append([measure, f"{statistic:.2f}", f"{chance:.3f}"])
     seconds = time.perf_counter() - started
     tables = [
-        Table(f"At 20, over five seeds ({seconds:.0f} s)", ["Ranker", *map(str.title, MEASURES)], rows),
+        Table(
+            f"At 20, over five seeds ({seconds:.0f} s)", ["Ranker", *map(str.title, MEASURES)], rows
+        ),
         Table("Friedman's test of the three H formulas", ["Measure", "Chi-squared", "p"], tests),
     ]
     sources = {name: text(formula) for name, formula in formulas.items()}

@@ -29,7 +29,9 @@ def _grid(trials: Iterable[str]) -> list[dict[str, str]]:
         name, _, values = trial.lstrip("-").partition("=")
         name = name.replace("-", "_")
         if not values or name in DATA_SETTINGS:
-            raise FedrecError(f"--try {trial}: give a training setting and values, as factors=16,32.")
+            raise FedrecError(
+                f"--try {trial}: give a training setting and values, as factors=16,32."
+            )
         axes[name] = values.split(",")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 

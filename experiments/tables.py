@@ -35,7 +35,9 @@ def mean_and_deviation(values: Sequence[float | None], digits: int = 4) -> str:
 def overall(metrics: dict[str, Any], model: str) -> Table:
     named = {model: metrics} | {BASELINE_NAMES[k]: v for k, v in metrics["baselines"].items()}
     rows = [[name, number(each["rmse"]), number(each["mae"])] for name, each in named.items()]
-    return Table(f"{metrics['test_ratings']:,} held-out ratings", ["Predictor", "RMSE", "MAE"], rows)
+    return Table(
+        f"{metrics['test_ratings']:,} held-out ratings", ["Predictor", "RMSE", "MAE"], rows
+    )
 
 
 def by_client(clients: list[dict[str, Any]], most: int) -> Table:

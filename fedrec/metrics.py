@@ -43,7 +43,10 @@ def progress_sums(population: Population, shard: Shard) -> Array:
     """Count and squared error, in stars, of the training and of the held-out ratings."""
     sums = np.zeros(4)
     for place, rows in ((0, population.stars), (2, shard.test_stars)):
-        sums[place : place + 2] = len(rows.items), _squared_error(population.score(rows), rows.values)
+        sums[place : place + 2] = (
+            len(rows.items),
+            _squared_error(population.score(rows), rows.values),
+        )
     return sums
 
 

@@ -48,7 +48,9 @@ def deserialise(layout: str, payload: bytes) -> Arrays:
 
 def require_finite(name: str, array: Array) -> None:
     if array.dtype.kind != "f" or not np.isfinite(array).all():
-        raise BadUpload(f"{name} holds NaN or infinity; if training diverged, lower --learning-rate")
+        raise BadUpload(
+            f"{name} holds NaN or infinity; if training diverged, lower --learning-rate"
+        )
 
 
 def without_empty_rows(upload: Arrays) -> Arrays:

@@ -75,9 +75,15 @@ class Recommender:
         # Unknown users share a last row, with no history.
         stars = Rows(np.append(known.stars.starts, known.stars.starts[-1]), *known.stars[1:])
         everyone = Population(model, stars, np.pad(known.vectors, ((0, 1), (0, 0))))
-        users, items = positions(user_ids, ids) % (len(ids) + 1), positions(item_ids, self._catalogue.ids)
+        users, items = (
+            positions(user_ids, ids) % (len(ids) + 1),
+            positions(item_ids, self._catalogue.ids),
+        )
         asked, rows = np.unique(users, return_inverse=True)
-        wanted, population = Rows.group(rows, items, np.zeros(len(rows)), len(asked)), everyone.take(asked)
+        wanted, population = (
+            Rows.group(rows, items, np.zeros(len(rows)), len(asked)),
+            everyone.take(asked),
+        )
         back = np.argsort(np.argsort(rows, kind="stable"))
         unknown = (stars.lengths[users] == 0) + 2 * ((items < 0) | (model["counts"][items] == 0))
         columns = {
@@ -95,7 +101,12 @@ class Recommender:
         return pd.DataFrame(columns)
 
     def recommend(
-        self, user: object = None, *, ratings: Source | None = None, n: int = 10, ranker: str | None = None
+        self,
+        user: object = None,
+        *,
+        ratings: Source | None = None,
+        n: int = 10,
+        ranker: str | None = None,
     ) -> dict[str, Any]:
         """A list for a known user, or for a newcomer's item and rating columns."""
         person = self._person(user, ratings)
@@ -110,7 +121,9 @@ class Recommender:
             for span in member.population.blocks():
                 rows = np.arange(span.start, span.stop)
                 people, users = [member.person(row) for row in rows], member.population.take(rows)
-                for row, listed in zip(rows, self._lists(people, users, n, name, False), strict=True):
+                for row, listed in zip(
+                    rows, self._lists(people, users, n, name, False), strict=True
+                ):
                     yield {"user": member.shard.users[row]} | listed
 
     def explain(
@@ -123,12 +136,18 @@ class Recommender:
         person, name = self._person(user, ratings), self._ranker_name(ranker)
         row = None if item is None else int(positions([str(item)], self._catalogue.ids)[0])
         if row == -1:
-            raise FedrecError(f"Item {str(item)!r} is not in the catalogue. Give an id, not a title.")
+            raise FedrecError(
+                f"Item {str(item)!r} is not in the catalogue. Give an id, not a title."
+            )
         if all_clients and self._run.record()["deployed"]:
-            raise FedrecError("Only a simulation holds all clients' users. Leave out --all-clients.")
+            raise FedrecError(
+                "Only a simulation holds all clients' users. Leave out --all-clients."
+            )
         members = self._members if all_clients else [person.home] if person.home else []
         result = {"ranker": name, "neighbors_from": "all clients" if all_clients else "own client"}
-        explanation: dict[str, Any] = result | neighbourhood(person, members, row, neighbors, end_user)
+        explanation: dict[str, Any] = result | neighbourhood(
+            person, members, row, neighbors, end_user
+        )
         if row is not None:
             explanation |= score_parts(person, row, self._catalogue)
         if name == "guard":
@@ -165,9 +184,13 @@ class Recommender:
         items = positions(given.item_ids, self._catalogue.ids)[given.items]
         unknown = [given.item_ids[code] for code in given.items[items < 0]]
         if len(unknown) == len(items):
-            raise FedrecError(f"None of the rated items, such as {unknown[0]!r}, is in the catalogue.")
+            raise FedrecError(
+                f"None of the rated items, such as {unknown[0]!r}, is in the catalogue."
+            )
         if unknown:
-            log.warning("%d rated item(s), such as %r, are not in the catalogue.", len(unknown), unknown[0])
+            log.warning(
+                "%d rated item(s), such as %r, are not in the catalogue.", len(unknown), unknown[0]
+            )
         for note in given.notes:
             log.warning(note)
         values = given.values[items >= 0]
@@ -210,7 +233,9 @@ class Recommender:
             ranker = self._formula_ranker(person.home)
             values = ranker.values(Population.of(person.user), np.array([person.row]))
             parts["formula_score"] = float(ranker.scores(values)[0, item])
-            parts["terminals"] = dict(zip(ranker.terminals, values[0, :, item].tolist(), strict=True))
+            parts["terminals"] = dict(
+                zip(ranker.terminals, values[0, :, item].tolist(), strict=True)
+            )
         return parts
 
     def _lists(
@@ -224,17 +249,28 @@ class Recommender:
         ranker, scores = None, stars
         if name == "guard":
             ranker = self._formula_ranker(people[0].home)
-            scores = ranker.scores(ranker.values(users, np.array([person.row for person in people])))
+            scores = ranker.scores(
+                ranker.values(users, np.array([person.row for person in people]))
+            )
             heading["formula"] = str(self._tables["formula"])
         held = np.concatenate([person.held_out for person in people])
-        held_out = Rows(np.cumsum([0, *(len(p.held_out) for p in people)]), held, held.astype(np.float32))
+        held_out = Rows(
+            np.cumsum([0, *(len(p.held_out) for p in people)]), held, held.astype(np.float32)
+        )
         lists = top_items(scores, users.stars, held_out, model.well_rated, n)
         for place, (person, listed) in enumerate(zip(people, lists, strict=True)):
             listed = listed[listed >= 0]
-            shown = scores[place, listed] if ranker else model.scale.from_stars(stars[place, listed])
+            shown = (
+                scores[place, listed] if ranker else model.scale.from_stars(stars[place, listed])
+            )
             predicted = model.scale.clipped(stars[place, listed])
             items = [
-                {"item": catalogue.ids[i], "title": catalogue.titles[i], "score": s, "prediction": p}
+                {
+                    "item": catalogue.ids[i],
+                    "title": catalogue.titles[i],
+                    "score": s,
+                    "prediction": p,
+                }
                 for i, s, p in zip(listed, shown.tolist(), predicted.tolist(), strict=True)
             ]
             for entry, item in zip(items, listed, strict=True) if reasons else ():

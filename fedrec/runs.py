@@ -78,7 +78,9 @@ class RunFolder:
         record = self.record()
         if "client" in record:
             return [self]
-        return [] if record["deployed"] else [self.client(k) for k in range(self.settings().clients)]
+        return (
+            [] if record["deployed"] else [self.client(k) for k in range(self.settings().clients)]
+        )
 
     def holds_something(self) -> bool:
         ours = (LOCK, ".run.json.partial")
@@ -119,7 +121,10 @@ def find_run(path: str | Path | None, marker: str = "metrics.json") -> RunFolder
     if path is not None:
         return RunFolder(Path(path))
     pointer = cache_folder() / "latest-run"
-    candidates = [*RUNS.glob("*"), *([Path(pointer.read_text("utf-8"))] if pointer.exists() else [])]
+    candidates = [
+        *RUNS.glob("*"),
+        *([Path(pointer.read_text("utf-8"))] if pointer.exists() else []),
+    ]
     marked = [folder / marker for folder in candidates if (folder / marker).is_file()]
     if not marked:
         raise FedrecError("There is no run yet. Train one with `experiment`, or name its folder.")

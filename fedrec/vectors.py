@@ -70,7 +70,9 @@ def load(typing: Any, table: Any, row: Any, width: Any) -> Any:
 @intrinsic
 def store(typing: Any, table: Any, row: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature.args, values, vector), align=4)
+        builder.store(
+            values[2], _address(context, builder, signature.args, values, vector), align=4
+        )
 
     return (types.void(table, row, vector), emit) if _is_table(table) else None
 

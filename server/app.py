@@ -34,7 +34,11 @@ def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     given = {key.replace("-", "_"): value for key, value in config.items() if value != ""}
-    task, out, resume = given.pop("task", "train"), given.pop("out", None), given.pop("resume", False)
+    task, out, resume = (
+        given.pop("task", "train"),
+        given.pop("out", None),
+        given.pop("resume", False),
+    )
     guard = {k.removeprefix("guard_"): given.pop(k) for k in list(given) if k.startswith("guard_")}
     if task == "guard":
         from server.guard import GuardJob

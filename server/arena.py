@@ -2,9 +2,7 @@
 
 import secrets
 import shutil
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,7 @@ from fedrec.model.shared import SharedModel
 from fedrec.protocol import Packet, Shapes
 from fedrec.runs import GUARD_WORK, RunFolder
 from fedrec.settings import GuardSettings
-from fedrec.storage import read_arrays, read_json, write_arrays, write_json
+from fedrec.storage import read_arrays, write_arrays
 from fedrec.training.gaussians import triangle_size
 from server.enrolment import find_clients
 from server.federation import Federation
@@ -44,12 +42,19 @@ class Arena:
     def __init__(
         self, run: RunFolder, grid: Grid, settings: GuardSettings, on_step: Callable[[str], None]
     ) -> None:
-        self.run, self.settings, self.on_step, self.work = run, settings, on_step, run.server / GUARD_WORK
+        self.run, self.settings, self.on_step, self.work = (
+            run,
+            settings,
+            on_step,
+            run.server / GUARD_WORK,
+        )
         trained = run.settings()
         channel = connect(grid, run, run.record()["run_id"], trained.timeout, secrets.token_hex(8))
         nodes, deployed = find_clients(channel)
         if len(nodes) != trained.clients:
-            raise FedrecError(f"The run has {trained.clients} clients, but there are {len(nodes)} nodes.")
+            raise FedrecError(
+                f"The run has {trained.clients} clients, but there are {len(nodes)} nodes."
+            )
         self.federation = Federation(channel, nodes, trained, deployed)
         self.model = SharedModel(read_arrays(run.server / "model.npz"))
         scale = self.model.scale
@@ -80,11 +85,15 @@ class Arena:
     def tables(self, scope: str) -> Arrays:
         def products(kind: str, core: Array) -> Array:
             packet = self._packet(scope, {"core": core}, kind=kind)
-            return self._sum("products", packet, {"products": (triangle_size(len(core)),)})["products"]
+            return self._sum("products", packet, {"products": (triangle_size(len(core)),)})[
+                "products"
+            ]
 
         self.on_step("Summing item statistics")
         items = (self.model.item_count,)
-        sums = self._sum("items", self._packet(scope), {"counts": items, "sums": items, "users": (1,)})
+        sums = self._sum(
+            "items", self._packet(scope), {"counts": items, "sums": items, "users": (1,)}
+        )
         return build_tables(sums, products, self.settings)
 
     def _with_material(
@@ -92,12 +101,16 @@ class Arena:
     ) -> Packet:
         arrays = {f"model/{name}": array for name, array in model.arrays.items()}
         arrays |= {f"tables/{name}": array for name, array in tables.items()}
-        return self._packet(scope, arrays, share=most_users / max(self.census(scope)[1], 1), **facts)
+        return self._packet(
+            scope, arrays, share=most_users / max(self.census(scope)[1], 1), **facts
+        )
 
     def prepare(self) -> None:
         """Train the model again without the validation cases, and have their terminals computed."""
         federation, model = self.federation, self.model
-        strategy = STRATEGIES[federation.settings.strategy](federation, model.item_count, model.scale, "guard")
+        strategy = STRATEGIES[federation.settings.strategy](
+            federation, model.item_count, model.scale, "guard"
+        )
         if self.settings.terminals == "extended":
             self.on_step("Training again without the validation cases")
             model = train(strategy, self.work / "checkpoint.npz", lambda rounds: None).state.model
@@ -108,7 +121,8 @@ class Arena:
         self.on_step("Computing terminals")
         most = self.settings.sample_users
         federation.tell(
-            "guard.prepare", self._with_material("guard", model, tables, most, terminals=self.terminals)
+            "guard.prepare",
+            self._with_material("guard", model, tables, most, terminals=self.terminals),
         )
 
     def _fitness(self, part: str, task: str, packet: Packet) -> Array:
@@ -128,7 +142,9 @@ class Arena:
         self.on_step("Scoring the test part")
         named = formulas | {name: (terminal,) for name, terminal in BASELINES.items()}
         sources = [text(formula) for formula in named.values()]
-        packet = self._with_material("train", self.model, tables, self.settings.test_users, formulas=sources)
+        packet = self._with_material(
+            "train", self.model, tables, self.settings.test_users, formulas=sources
+        )
         fitness = self._fitness("test", "test", packet)
         return dict(zip(named, map(figures, fitness), strict=True)) if self.cases["test"] else {}
 

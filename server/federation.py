@@ -50,7 +50,9 @@ class Federation:
             else:
                 dropped[client] = reply
 
-    def tell(self, task: str, packet: Packet, clients: list[int] | None = None) -> dict[int, Packet]:
+    def tell(
+        self, task: str, packet: Packet, clients: list[int] | None = None
+    ) -> dict[int, Packet]:
         """A request that each of the clients must carry out."""
         replies: dict[int, Packet] = {}
         missing = self.everyone if clients is None else clients

@@ -1,7 +1,5 @@
 """Federated GUARD: the server evolves formulas and chooses one."""
 
-import secrets
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,25 +8,14 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import Grid
 
-from fedrec.arrays import Array, Arrays
 from fedrec.errors import FedrecError
-from fedrec.guard.evaluator import LIST_LENGTH
 from fedrec.guard.evolution import Evolution
 from fedrec.guard.formula import Formula, text
-from fedrec.guard.tables import build_tables
-from fedrec.guard.terminals import BASELINES, terminal_names
-from fedrec.model.shared import SharedModel
-from fedrec.protocol import Packet, Shapes
+from fedrec.protocol import Packet
 from fedrec.runs import GUARD_WORK, RunFolder
 from fedrec.settings import GuardSettings
-from fedrec.storage import read_arrays, read_json, write_arrays, write_json
-from fedrec.training.gaussians import triangle_size
+from fedrec.storage import read_json, write_arrays, write_json
 from server.arena import Arena, figures
-from server.enrolment import find_clients
-from server.federation import Federation
-from server.job import connect
-from server.strategies import STRATEGIES
-from server.training import train
 
 
 def require_guardable(run: RunFolder) -> None:
@@ -55,7 +42,9 @@ class GuardJob:
     def settings(self) -> GuardSettings:
         require_guardable(self.run)
         finished = self.run.guard / "results.json"
-        saved = self._saved() or (read_json(finished) if self.resume and finished.exists() else None)
+        saved = self._saved() or (
+            read_json(finished) if self.resume and finished.exists() else None
+        )
         if saved is None:
             return GuardSettings.of(self.given)
         earlier = GuardSettings.of(saved["settings"])
@@ -70,10 +59,16 @@ class GuardJob:
             arena, saved = Arena(self.run, grid, settings, self.on_step), self._saved()
             evolution, trained = arena.evolution(settings), int(arena.model["round"])
             if saved and saved["model_round"] != trained:
-                raise FedrecError("Cannot resume: the model has been trained further. Leave out --resume.")
+                raise FedrecError(
+                    "Cannot resume: the model has been trained further. Leave out --resume."
+                )
 
             def save() -> None:
-                state = {"settings": settings.model_dump(), "model_round": trained, "cases": arena.cases}
+                state = {
+                    "settings": settings.model_dump(),
+                    "model_round": trained,
+                    "cases": arena.cases,
+                }
                 write_json(arena.work / "evolution.json", state | evolution.as_json(), indent=None)
 
             arena.begin(resume=saved is not None)
@@ -87,7 +82,9 @@ class GuardJob:
                 evolution.step(arena.validate)
                 save()
                 number, best = len(evolution.history) - 1, evolution.history[-1]["best"][0]
-                self.on_step(f"Generation {number} of {evolution.generations}: validation recall {best:.3f}")
+                self.on_step(
+                    f"Generation {number} of {evolution.generations}: validation recall {best:.3f}"
+                )
             self._finish(arena, evolution, started)
 
     def _finish(self, arena: Arena, evolution: Evolution, started: float) -> None:

@@ -138,11 +138,15 @@ class TrainingJob:
             results |= _evaluate(federation, checkpoint, model)
         seconds = {"load": loaded, "train": checkpoint.seconds}
         seconds["total"] = time.perf_counter() - self.started
-        write_json(self.run.metrics_file, results | {"rounds": checkpoint.rounds, "seconds": seconds})
+        write_json(
+            self.run.metrics_file, results | {"rounds": checkpoint.rounds, "seconds": seconds}
+        )
 
 
 def connect(grid: Grid, run: RunFolder, run_id: str, timeout: float, session: str) -> Channel:
-    return Channel(grid, timeout, {"run": str(run.path.resolve()), "run_id": run_id, "session": session})
+    return Channel(
+        grid, timeout, {"run": str(run.path.resolve()), "run_id": run_id, "session": session}
+    )
 
 
 def _evaluate(federation: Federation, checkpoint: Checkpoint, model: SharedModel) -> dict[str, Any]:

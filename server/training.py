@@ -3,13 +3,14 @@
 import json
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedrec.arrays import Array
+from fedrec.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import positions
 from fedrec.errors import FedrecError
@@ -30,11 +31,11 @@ class Checkpoint:
     fit_seconds: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
 
-    def save(self, path: Path) -> None:
+    def as_arrays(self) -> Arrays:
         history = {"rounds": self.rounds, "fit_seconds": self.fit_seconds, "seconds": self.seconds}
         arrays = {f"model/{name}": array for name, array in self.state.model.arrays.items()}
         arrays |= {f"memory/{name}": array for name, array in self.state.memory.items()}
-        write_arrays(path, arrays | {"history": np.array(json.dumps(history).encode())})
+        return arrays | {"history": np.array(json.dumps(history).encode())}
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -72,7 +73,7 @@ def train(
     earlier: tuple[SharedModel, Array] | None = None,
 ) -> Checkpoint:  # fmt: skip
     """Go on from the checkpoint at `path`, if there is one."""
-    channel, started = strategy.federation.channel, time.perf_counter()
+    started = time.perf_counter()
     if path.exists():
         checkpoint = Checkpoint.load(path)
     else:
@@ -80,27 +81,37 @@ def train(
         if earlier:
             strategy.warm(checkpoint.state, *earlier)
     started -= checkpoint.seconds
-    while not strategy.finished(len(checkpoint.rounds), checkpoint.state):
-        number, up, down = len(checkpoint.rounds) + 1, channel.bytes_up, channel.bytes_down
-        total = strategy.round(number, checkpoint.state)
-        _require_sane(checkpoint.state.model, number)
-        if "progress" in total.sums:
-            checkpoint.note_errors(total["progress"])
-        for client, facts in total.facts.items():
-            so_far = checkpoint.fit_seconds.get(str(client), 0.0)
-            checkpoint.fit_seconds[str(client)] = so_far + facts.get("seconds", 0.0)
-        checkpoint.rounds.append(
-            {
-                "round": number, "train_rmse": None, "rmse": None, "clients": len(total.members),
-                "dropped": [{"client": c, "reason": why} for c, why in total.dropped.items()],
-                "bytes_up": channel.bytes_up - up, "bytes_down": channel.bytes_down - down,
-            }
-        )  # fmt: skip
-        checkpoint.seconds = time.perf_counter() - started
-        checkpoint.save(path)
-        checkpoint.seconds = time.perf_counter() - started
-        on_round(checkpoint.rounds)
+    # A checkpoint is written while the next round runs, and is on disk before the one after.
+    with ThreadPoolExecutor(1) as writer:
+        saving = writer.submit(lambda: None)
+        while not strategy.finished(len(checkpoint.rounds), checkpoint.state):
+            _play_round(strategy, checkpoint)
+            saving.result()
+            checkpoint.seconds = time.perf_counter() - started
+            saving = writer.submit(write_arrays, path, checkpoint.as_arrays())
+            on_round(checkpoint.rounds)
+        saving.result()
+    checkpoint.seconds = time.perf_counter() - started
     return checkpoint
+
+
+def _play_round(strategy: Strategy, checkpoint: Checkpoint) -> None:
+    channel = strategy.federation.channel
+    number, up, down = len(checkpoint.rounds) + 1, channel.bytes_up, channel.bytes_down
+    total = strategy.round(number, checkpoint.state)
+    _require_sane(checkpoint.state.model, number)
+    if "progress" in total.sums:
+        checkpoint.note_errors(total["progress"])
+    for client, facts in total.facts.items():
+        so_far = checkpoint.fit_seconds.get(str(client), 0.0)
+        checkpoint.fit_seconds[str(client)] = so_far + facts.get("seconds", 0.0)
+    checkpoint.rounds.append(
+        {
+            "round": number, "train_rmse": None, "rmse": None, "clients": len(total.members),
+            "dropped": [{"client": c, "reason": why} for c, why in total.dropped.items()],
+            "bytes_up": channel.bytes_up - up, "bytes_down": channel.bytes_down - down,
+        }
+    )  # fmt: skip
 
 
 def _require_sane(model: SharedModel, number: int) -> None:

@@ -20,7 +20,10 @@ USERS, CITED = 500, 3
 
 def faithfulness(dataset: str, scratch: Path) -> Table:
     trained(scratch, dataset=dataset)
-    model, random = SharedModel(read_arrays(scratch / "server" / "model.npz")), np.random.default_rng(0)
+    model, random = (
+        SharedModel(read_arrays(scratch / "server" / "model.npz")),
+        np.random.default_rng(0),
+    )
     member = Member(RunFolder(scratch).client(0), model)
     everyone, held_out = member.population, member.shard.test_stars
     table = everyone.stars.matrix(model.item_count).toarray()
@@ -34,7 +37,9 @@ def faithfulness(dataset: str, scratch: Path) -> Table:
         top, shuffled = int(scores.argmax()), random.permutation(len(user.items))
         removals = {
             "the three cited ratings": np.argsort(-user.shares(top)),
-            "the user's three favourites": shuffled[np.argsort(-user.stars[shuffled], kind="stable")],
+            "the user's three favourites": shuffled[
+                np.argsort(-user.stars[shuffled], kind="stable")
+            ],
             "three ratings at random": shuffled,
         }
         for name, order in removals.items():
@@ -46,7 +51,9 @@ def faithfulness(dataset: str, scratch: Path) -> Table:
         both = np.all([ratings.any(0) for ratings in given.values()], axis=0)
         for name, ratings in given.items():
             errors[name].append(ratings.sum(0)[both] / (ratings > 0).sum(0)[both] - stars[both])
-    rows = [[f"Fall of the top item's score without {n}", f"{np.mean(v):.3f}"] for n, v in falls.items()]
+    rows = [
+        [f"Fall of the top item's score without {n}", f"{np.mean(v):.3f}"] for n, v in falls.items()
+    ]
     for name, parts in errors.items():
         rmse = np.sqrt(np.mean(np.concatenate(parts) ** 2))
         rows.append([f"RMSE of the mean real rating of {NEAREST} {name} users", f"{rmse:.3f}"])

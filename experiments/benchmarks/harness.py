@@ -50,7 +50,9 @@ def experiment(out: Path, *arguments: object) -> tuple[Process, dict[str, Any]]:
     return command("experiment", "--out", out, *arguments), read_json(out / "metrics.json")
 
 
-def median_experiment(scratch: Path, repeats: int, *arguments: object) -> tuple[Process, dict[str, Any]]:
+def median_experiment(
+    scratch: Path, repeats: int, *arguments: object
+) -> tuple[Process, dict[str, Any]]:
     """The run with the median training time."""
     runs = [experiment(Path(tempfile.mkdtemp(dir=scratch)), *arguments) for _ in range(repeats)]
     return sorted(runs, key=lambda run: run[1]["seconds"]["train"])[repeats // 2]
@@ -72,4 +74,6 @@ def fastest(call: Callable[[], object], repeats: int = 3) -> float:
 
 def frame(ratings: Ratings) -> pd.DataFrame:
     users, items = (np.array(ids, object) for ids in (ratings.user_ids, ratings.item_ids))
-    return pd.DataFrame({"user": users[ratings.users], "item": items[ratings.items], "rating": ratings.values})
+    return pd.DataFrame(
+        {"user": users[ratings.users], "item": items[ratings.items], "rating": ratings.values}
+    )

@@ -45,12 +45,18 @@ def _observed(files: list[Path], out: Path, mode: dict[str, Any]) -> tuple[Array
         reply: Any = app(message, context)
         if context.node_config["partition-id"] == 0:
             asked: Any = message.content
-            arrays = deserialise(reply.content["text"]["layout"], reply.content["arrays"]["payload"].data)
+            arrays = deserialise(
+                reply.content["text"]["layout"], reply.content["arrays"]["payload"].data
+            )
             uploads[json.loads(asked["text"]["facts"])["task"]].append(arrays)
         return reply  # type: ignore[no-any-return]
 
     given = mode | {"client_files": ",".join(map(str, files)), "test_size": 0, "rounds": 1}
-    simulate(TrainingJob(RunFolder(out), given, export=lambda model, path: None), len(files), client=tapped)
+    simulate(
+        TrainingJob(RunFolder(out), given, export=lambda model, path: None),
+        len(files),
+        client=tapped,
+    )
     if "secure" in mode:  # an upload is uniform, so the best evidence is what the sums gave
         model = np.load(out / "server" / "model.npz")
         return model["counts"], model["baseline_bias"]
@@ -69,8 +75,13 @@ def leak(dataset: str, scratch: Path) -> Table:
     users = np.random.default_rng(0).permutation(np.asarray(ratings.user.unique(), object))
     middle = ratings.rating.mean()
     for size in (1, 10, 1000):
-        lone = pd.DataFrame({"user": [users[0]], "item": [LONE_ITEM], "rating": [ratings.rating.max()]})
-        parts = [ratings[ratings.user.isin(ids)] for ids in (users[:size], users[-1000:-500], users[-500:])]
+        lone = pd.DataFrame(
+            {"user": [users[0]], "item": [LONE_ITEM], "rating": [ratings.rating.max()]}
+        )
+        parts = [
+            ratings[ratings.user.isin(ids)]
+            for ids in (users[:size], users[-1000:-500], users[-500:])
+        ]
         parts[0] = pd.concat([parts[0], lone])
         files = [scratch / f"{size}-{n}.csv" for n in range(3)]
         for part, path in zip(parts, files, strict=True):
@@ -84,10 +95,21 @@ def leak(dataset: str, scratch: Path) -> Table:
             outside = pd.concat(parts[1:]).groupby("item").rating.agg(["size", "mean"]).reindex(ids)
             guesses = {name: (rated, high)}
             if name == next(iter(MODES)):
-                guesses = {"no upload": (outside["size"].fillna(0).to_numpy(), outside["mean"].fillna(middle).to_numpy() - middle)} | guesses
+                guesses = {
+                    "no upload": (
+                        outside["size"].fillna(0).to_numpy(),
+                        outside["mean"].fillna(middle).to_numpy() - middle,
+                    )
+                } | guesses
             for label, (evidence, sign) in guesses.items():
                 right = np.mean((sign[at] > 0) == (parts[0].rating > middle))
                 outranked = np.mean(evidence[~truth] < evidence[ids.get_loc(LONE_ITEM)])
-                rows.append([str(size), label, *(number(v, 2) for v in (roc_auc_score(truth, evidence), right, outranked))])
+                rows.append(
+                    [
+                        str(size),
+                        label,
+                        *(number(v, 2) for v in (roc_auc_score(truth, evidence), right, outranked)),
+                    ]
+                )
     columns = ["Users", "Mode", "Rated items (AUC)", "Signs right", "Lone item above unrated ones"]
     return Table("What the server can tell about one client", columns, rows)

@@ -18,7 +18,9 @@ def surprise(train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, Array]:
     started = time.perf_counter()
     model = SVDpp(cache_ratings=True, random_state=0).fit(trainset)
     seconds = time.perf_counter() - started
-    return seconds, np.array([model.predict(u, i).est for u, i in zip(test.user, test.item, strict=True)])
+    return seconds, np.array(
+        [model.predict(u, i).est for u, i in zip(test.user, test.item, strict=True)]
+    )
 
 
 def myfm(train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, Array]:

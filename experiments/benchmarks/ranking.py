@@ -31,7 +31,9 @@ from fedrec.storage import read_arrays
 def _opened(folder: Path) -> tuple[list[Member], Catalogue]:
     run = RunFolder(folder)
     model = SharedModel(read_arrays(run.server / "model.npz"))
-    return [Member(member, model) for member in run.members()], Catalogue.load(run.server / "catalogue.json")
+    return [Member(member, model) for member in run.members()], Catalogue.load(
+        run.server / "catalogue.json"
+    )
 
 
 def numpy_scores(formula: Formula, values: dict[str, Array]) -> Array:
@@ -41,7 +43,9 @@ def numpy_scores(formula: Formula, values: dict[str, Array]) -> Array:
     return values[root] if isinstance(root, str) else np.array(root, np.float32)
 
 
-def numpy_sums(formulas: Sequence[Formula], values: dict[str, Array], items: Array, facts: ListFacts) -> Array:
+def numpy_sums(
+    formulas: Sequence[Formula], values: dict[str, Array], items: Array, facts: ListFacts
+) -> Array:
     """One case a row, its target in the last column. Ties go to the earlier column."""
     positions, pairs = (weights[LIST_LENGTH] for weights in list_weights())
     sums = []
@@ -50,12 +54,22 @@ def numpy_sums(formulas: Sequence[Formula], values: dict[str, Array], items: Arr
         bar = np.partition(scores, -LIST_LENGTH, axis=1)[:, -LIST_LENGTH, None]
         above, level = scores > bar, scores == bar
         room = LIST_LENGTH - above.sum(1, keepdims=True)
-        top = np.nonzero(above | (level & (level.cumsum(1, np.int16) <= room)))[1].reshape(-1, LIST_LENGTH)
-        top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1), kind="stable"), 1)
+        top = np.nonzero(above | (level & (level.cumsum(1, np.int16) <= room)))[1].reshape(
+            -1, LIST_LENGTH
+        )
+        top = np.take_along_axis(
+            top, np.argsort(-np.take_along_axis(scores, top, 1), kind="stable"), 1
+        )
         listed = np.take_along_axis(items, top, 1)
         places = facts.places[listed]
         diversity = (facts.distances[places[:, :, None], places[:, None]] * pairs).sum() / 2
-        sums.append([(top == items.shape[1] - 1).sum(), (facts.novelty[listed] @ positions).sum(), diversity])
+        sums.append(
+            [
+                (top == items.shape[1] - 1).sum(),
+                (facts.novelty[listed] @ positions).sum(),
+                diversity,
+            ]
+        )
     return np.array(sums)
 
 
@@ -66,7 +80,9 @@ def evaluator(dataset: str, scratch: Path) -> Table:
     shard, stars, count = member.shard, member.shard.stars, len(catalogue)
 
     def products(kind: str, core: Array) -> Array:
-        return pair_tables.products(stars.with_values(tables.PRODUCT_VALUES[kind](stars)), core, count)
+        return pair_tables.products(
+            stars.with_values(tables.PRODUCT_VALUES[kind](stars)), core, count
+        )
 
     built = tables.build_tables(tables.item_sums(stars, count), products, GuardSettings())
     targets, in_use = relevant_items(shard, 5), built["counts"] > 0
@@ -75,13 +91,30 @@ def evaluator(dataset: str, scratch: Path) -> Table:
     users, names = np.flatnonzero((targets.lengths > 0) & roomy)[:1500], terminal_names("extended")
     candidates = draw_candidates(shard, targets, users, in_use, 0)
     block = Block(Site(member.population, built, catalogue), member.population.take(users), users)
-    cases, facts = Cases(candidates, names, terminal_values(block, names, candidates.rows)), tables.list_facts(built)
-    cube, items = cases.values.reshape(len(users), len(names), -1), candidates.items.reshape(len(users), -1)
+    cases, facts = (
+        Cases(candidates, names, terminal_values(block, names, candidates.rows)),
+        tables.list_facts(built),
+    )
+    cube, items = (
+        cases.values.reshape(len(users), len(names), -1),
+        candidates.items.reshape(len(users), -1),
+    )
     values = {name: np.ascontiguousarray(cube[:, row]) for row, name in enumerate(names)}
     formulas = Breeder(names, 31, Random(0)).ramped_half_and_half(100)
-    gaps = np.abs(cases.score(formulas, facts) - numpy_sums(formulas, values, items, facts)).max(1) / len(users)
-    ours, theirs = fastest(lambda: cases.score(formulas, facts)), fastest(lambda: numpy_sums(formulas, values, items, facts))
-    row = [f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}", str(np.sum(gaps < 1e-3)), f"{gaps.max():.4f}"]
+    gaps = np.abs(cases.score(formulas, facts) - numpy_sums(formulas, values, items, facts)).max(
+        1
+    ) / len(users)
+    ours, theirs = (
+        fastest(lambda: cases.score(formulas, facts)),
+        fastest(lambda: numpy_sums(formulas, values, items, facts)),
+    )
+    row = [
+        f"{theirs:.2f}",
+        f"{ours:.2f}",
+        f"{theirs / ours:.1f}",
+        str(np.sum(gaps < 1e-3)),
+        f"{gaps.max():.4f}",
+    ]
     columns = ["NumPy (s)", "Compiled (s)", "Times as fast", "Formulas within 0.001", "Largest gap"]
     return Table(f"100 random formulas on {len(users)} cases", columns, [row])
 
@@ -94,7 +127,11 @@ def lists(dataset: str, scratch: Path) -> Table:
     seconds = guard(scratch)["seconds"]
     (members, catalogue), saved = _opened(scratch), read_arrays(scratch / "server" / "ranker.npz")
     found = {}
-    for name, source in (("popularity", "item_count"), ("rating", "svdpp"), ("guard", str(saved["formula"]))):
+    for name, source in (
+        ("popularity", "item_count"),
+        ("rating", "svdpp"),
+        ("guard", str(saved["formula"])),
+    ):
         found[name] = 0
         for member in members:
             users, wanted = member.population, relevant_items(member.shard, 5)
@@ -104,4 +141,6 @@ def lists(dataset: str, scratch: Path) -> Table:
             top = top_items(scores, seen, seen, member.model.well_rated, 10)
             found[name] += int((top[wanted.owners] == wanted.items[:, None]).sum())
     rows = [[name, str(hits), f"{hits / found['popularity']:.2f}"] for name, hits in found.items()]
-    return Table(f"Top-10 lists (GUARD took {seconds:.0f} s)", ["Ranker", "Found", "Times popularity"], rows)
+    return Table(
+        f"Top-10 lists (GUARD took {seconds:.0f} s)", ["Ranker", "Found", "Times popularity"], rows
+    )

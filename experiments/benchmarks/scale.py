@@ -47,13 +47,20 @@ def ten_million(dataset: str, scratch: Path) -> Table:
         "generated, bayes": experiment(scratch / "bayes", "--dataset", big, "--strategy", "bayes"),
     }
     rows = [
-        [name, f"{metrics['seconds']['train']:.1f}", f"{whole.seconds:.1f}", f"{whole.gigabytes:.2f}"]
+        [
+            name,
+            f"{metrics['seconds']['train']:.1f}",
+            f"{whole.seconds:.1f}",
+            f"{whole.gigabytes:.2f}",
+        ]
         for name, (whole, metrics) in runs.items()
     ]
     for name, flags in (("explain", ("--user", 1, "--all-clients")), ("guard", ())):
         whole = command("fedrec", name, scratch / "fedavg", *flags)
         rows.append([f"generated, {name}", "-", f"{whole.seconds:.1f}", f"{whole.gigabytes:.2f}"])
-    return Table("Ten million generated ratings", ["Run", "Training (s)", "Whole (s)", "Peak GB"], rows)
+    return Table(
+        "Ten million generated ratings", ["Run", "Training (s)", "Whole (s)", "Peak GB"], rows
+    )
 
 
 def many_clients(dataset: str, scratch: Path) -> Table:
@@ -68,7 +75,10 @@ def many_clients(dataset: str, scratch: Path) -> Table:
 
 def reading(dataset: str, scratch: Path) -> Table:
     runs = {share: command("fedrec", "inspect", _generated(scratch, share)) for share in (0.1, 1.0)}
-    rows = [[f"{10 * share:g}", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"] for share, run in runs.items()]
+    rows = [
+        [f"{10 * share:g}", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"]
+        for share, run in runs.items()
+    ]
     return Table("Reading generated `::` files", ["Million rows", "Seconds", "Peak GB"], rows)
 
 

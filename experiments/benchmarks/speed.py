@@ -5,14 +5,23 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from experiments.benchmarks.harness import command, experiment, frame, median_experiment, process, trained
+from experiments.benchmarks.harness import (
+    command,
+    experiment,
+    frame,
+    median_experiment,
+    process,
+    trained,
+)
 from experiments.tables import Table
 from fedrec.data.federated import Simulation
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 
 
-def _against(peer: str, ours: dict[str, tuple[int, list[str]]], dataset: str, scratch: Path) -> Table:
+def _against(
+    peer: str, ours: dict[str, tuple[int, list[str]]], dataset: str, scratch: Path
+) -> Table:
     if find_spec(peer) is None:
         raise FedrecError(f"{peer} is not installed. Run `poetry install --extras peers`.")
     holding = Simulation(Settings(dataset=dataset)).holding
@@ -21,13 +30,22 @@ def _against(peer: str, ours: dict[str, tuple[int, list[str]]], dataset: str, sc
         frame(part).to_csv(path, index=False)
     theirs = process("-m", "experiments.benchmarks.peers", peer, *files)
     found = json.loads(theirs.output.splitlines()[-1])
-    rows = [[peer, f"{found['rmse']:.4f}", f"{found['train']:.1f}", "1", f"{theirs.seconds:.1f}", "1"]]
+    rows = [
+        [peer, f"{found['rmse']:.4f}", f"{found['train']:.1f}", "1", f"{theirs.seconds:.1f}", "1"]
+    ]
     for name, (repeats, flags) in ours.items():
         whole, metrics = median_experiment(scratch, repeats, "--dataset", dataset, *flags)
         train = metrics["seconds"]["train"]
         times = (train, found["train"] / train, whole.seconds, theirs.seconds / whole.seconds)
         rows.append([name, f"{metrics['rmse']:.4f}", *(f"{value:.1f}" for value in times)])
-    columns = ["Tool", "RMSE", "Training (s)", "Times as fast", "Whole process (s)", "Times as fast"]
+    columns = [
+        "Tool",
+        "RMSE",
+        "Training (s)",
+        "Times as fast",
+        "Whole process (s)",
+        "Times as fast",
+    ]
     return Table(f"One split, beside {peer}", columns, rows)
 
 
@@ -44,12 +62,23 @@ def secure(dataset: str, scratch: Path) -> Table:
     rows = []
     for strategy, repeats in (("fedavg", 3), ("bayes", 1)):
         pairs = [
-            [trained(scratch / f"{strategy}{n}{on}", dataset=dataset, strategy=strategy, secure=on) for on in (False, True)]
+            [
+                trained(
+                    scratch / f"{strategy}{n}{on}", dataset=dataset, strategy=strategy, secure=on
+                )
+                for on in (False, True)
+            ]
             for n in range(repeats)
         ]
         plain, masked = (median(pair[on]["seconds"]["train"] for pair in pairs) for on in (0, 1))
-        rows.append([strategy, *(f"{run['rmse']:.6f}" for run in pairs[0]), f"{masked / plain:.1f}"])
-    return Table("Secure aggregation", ["Strategy", "RMSE plain", "RMSE secure", "Times the training time"], rows)
+        rows.append(
+            [strategy, *(f"{run['rmse']:.6f}" for run in pairs[0]), f"{masked / plain:.1f}"]
+        )
+    return Table(
+        "Secure aggregation",
+        ["Strategy", "RMSE plain", "RMSE secure", "Times the training time"],
+        rows,
+    )
 
 
 def startup(dataset: str, scratch: Path) -> Table:

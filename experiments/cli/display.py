@@ -82,7 +82,9 @@ def _show_opinion(opinion: dict[str, Any]) -> None:
     if opinion["rated"] is None:
         say("Too few people like you have rated it to say how, without giving them away.")
     elif opinion["asked"]:
-        mean = "" if opinion["mean_rating"] is None else f", on average {opinion['mean_rating']:.1f}"
+        mean = (
+            "" if opinion["mean_rating"] is None else f", on average {opinion['mean_rating']:.1f}"
+        )
         say(f"{opinion['rated']} of the {opinion['asked']} people most like you rated it{mean}.")
     for bar in reversed(opinion["histogram"]):
         label = f"{bar['from']:g}" + (f"-{bar['to']:g}" if bar["to"] != bar["from"] else "")

@@ -29,7 +29,9 @@ no_user_data = click.option(
 @no_user_data
 @flags_of(FileOptions)
 @version_option
-def experiment(out: str | None, resume: bool, runtime: str, no_user_data: bool, **flags: Any) -> None:
+def experiment(
+    out: str | None, resume: bool, runtime: str, no_user_data: bool, **flags: Any
+) -> None:
     """Train SVD++ across simulated clients. With no flags: 30 rounds on 100,004 real ratings."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
@@ -91,7 +93,9 @@ def _show_results(run: Any, page: Path) -> None:
         f"{len(metrics['rounds'])} round(s) in {metrics['seconds']['train']:.1f} s; a client uploads "
         f"{last['bytes_up'] / last['clients'] / 1e6:.2f} MB a round. Report: {page}"
     )
-    users = (u for c in run.members() for u in read_arrays(c.path / "ratings.npz")["users"].tolist())
+    users = (
+        u for c in run.members() for u in read_arrays(c.path / "ratings.npz")["users"].tolist()
+    )
     say(f"Next: fedrec recommend {shlex.join([str(run.path), '--user', next(users)])}")
 
 

@@ -13,7 +13,9 @@ from experiments.cli.common import flags_of, given
 from fedrec.settings import FileOptions, GuardSettings, Settings
 
 folder_argument = click.argument("folder", type=click.Path(path_type=Path), default="federation")
-name_option = click.option("--name", default="first", help="The run's name, on the server and on each node.")
+name_option = click.option(
+    "--name", default="first", help="The run's name, on the server and on each node."
+)
 resume_option = click.option("--resume", is_flag=True, help="Go on with the run of this name.")
 
 
@@ -24,12 +26,21 @@ def group() -> None:
 
 @group.command()
 @folder_argument
-@click.option("--nodes", type=click.IntRange(min=1), default=3, help="Number of nodes, without --data.")
-@click.option("--data", multiple=True, type=click.Path(path_type=Path), help="A node's ratings; repeat for each.")
+@click.option(
+    "--nodes", type=click.IntRange(min=1), default=3, help="Number of nodes, without --data."
+)
+@click.option(
+    "--data",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="A node's ratings; repeat for each.",
+)
 @click.option("--sample", is_flag=True, help="Deal the sample's users to the nodes, for a trial.")
 @click.option("--host", default="127.0.0.1", help="The name by which the nodes reach the server.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, help="The server's port.")
-def init(folder: Path, nodes: int, data: tuple[Path, ...], sample: bool, host: str, port: int) -> None:
+def init(
+    folder: Path, nodes: int, data: tuple[Path, ...], sample: bool, host: str, port: int
+) -> None:
     """Make the certificates, keys and configuration."""
     from experiments.deployment.setup import deal_sample, initialise
 
@@ -88,7 +99,17 @@ def _submit(folder: Path, name: str, config: dict[str, Any]) -> None:
 @folder_argument
 @name_option
 @resume_option
-@flags_of(Settings, without=(*FileOptions.model_fields, "client_files", "prefix_users", "test", "clients", "partition"))
+@flags_of(
+    Settings,
+    without=(
+        *FileOptions.model_fields,
+        "client_files",
+        "prefix_users",
+        "test",
+        "clients",
+        "partition",
+    ),
+)
 def train(folder: Path, name: str, resume: bool, **flags: Any) -> None:
     """Train on the running federation. The catalogue defaults to FOLDER/server/items.csv."""
     from experiments.driver import with_absolute_paths

@@ -7,7 +7,15 @@ from typing import Any
 import click
 
 from experiments.cli import federation, studies
-from experiments.cli.common import HELP, flags_of, given, json_option, run_argument, run_command, version_option
+from experiments.cli.common import (
+    HELP,
+    flags_of,
+    given,
+    json_option,
+    run_argument,
+    run_command,
+    version_option,
+)
 from experiments.cli.experiment import no_user_data
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
@@ -61,7 +69,9 @@ def predict(paths: tuple[str, ...], **flags: Any) -> None:
     if len(paths) > 2:
         raise FedrecError("Give one file of pairs, after the run if you name one.")
     table = Recommender(paths[0] if len(paths) == 2 else None, **given(flags)).predict(paths[-1])
-    write_csv(list(table.columns), zip(*(table[name].tolist() for name in table.columns), strict=True))
+    write_csv(
+        list(table.columns), zip(*(table[name].tolist() for name in table.columns), strict=True)
+    )
 
 
 @fedrec.command()
@@ -117,8 +127,12 @@ def recommend(
 @ratings_option
 @click.option("--item", help="The item whose score is explained.")
 @click.option("--neighbors", type=click.IntRange(min=1), default=10, help="Neighbours to list.")
-@click.option("--all-clients", is_flag=True, help="In a simulation, take neighbours from all clients.")
-@click.option("--end-user", is_flag=True, help="Name nobody; give no figure on fewer than five people.")
+@click.option(
+    "--all-clients", is_flag=True, help="In a simulation, take neighbours from all clients."
+)
+@click.option(
+    "--end-user", is_flag=True, help="Name nobody; give no figure on fewer than five people."
+)
 @ranker_option
 @json_option
 @flags_of(FileOptions)

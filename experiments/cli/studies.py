@@ -24,7 +24,9 @@ def _progress(text: str) -> None:
     "--protocol", type=click.Choice(["run", "paper"]), default="run",
     help="The run's own split, or a pooled study with the paper's 1.4% held out.",
 )  # fmt: skip
-@click.option("--paper-table", is_flag=True, help="Study: the paper's table, from 3 variants x 5 seeds.")
+@click.option(
+    "--paper-table", is_flag=True, help="Study: the paper's table, from 3 variants x 5 seeds."
+)
 @no_user_data
 def guard(
     run: str | None, resume: bool, pooled: bool, protocol: str, paper_table: bool,
@@ -73,7 +75,9 @@ def _listed(name: str, default: str, what: str) -> Any:
 @_listed("clients", "5", "Numbers of clients")
 @_listed("partitions", "even", "Ways to deal the users")
 @_listed("seeds", "0,1,2", "Seeds; the split stays that of --split-seed")
-@click.option("--out", default="comparison", help="Folder for the tables, plots and finished cells.")
+@click.option(
+    "--out", default="comparison", help="Folder for the tables, plots and finished cells."
+)
 @flags_of(Settings, without=("strategy", "model", "clients", "partition", "seed", "init_from"))
 def compare(out: str, **flags: Any) -> None:
     """Train a grid of methods on one split, beside pooled data and each client alone."""
@@ -101,7 +105,10 @@ def sweep(trials: tuple[str, ...], out: str | None, **flags: Any) -> None:
     table, winner = run_sweep(trials, given(flags), out, _progress)
     show(table)
     rmse = winner.metrics["rmse"]
-    say(f"The winner is in {winner.path}" + ("" if rmse is None else f"; its test RMSE is {rmse:.4f}."))
+    say(
+        f"The winner is in {winner.path}"
+        + ("" if rmse is None else f"; its test RMSE is {rmse:.4f}.")
+    )
 
 
 COMMANDS = [guard, compare, sweep]

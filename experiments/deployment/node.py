@@ -29,7 +29,11 @@ def foreign_parts(bundle: bytes) -> list[str]:
     own = app_files()
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         inert = ("pyproject.toml", ".info/CONTENT")
-        foreign = [e.filename for e in archive.infolist() if e.filename not in inert and own.get(e.filename) != archive.read(e)]
+        foreign = [
+            e.filename
+            for e in archive.infolist()
+            if e.filename not in inert and own.get(e.filename) != archive.read(e)
+        ]
         project = tomllib.loads(archive.read("pyproject.toml").decode())
     if project["tool"]["flwr"]["app"]["components"]["clientapp"] != CLIENT_APP:
         foreign.append("the clientapp named in pyproject.toml")
@@ -48,7 +52,9 @@ def main() -> None:
         def fetch_checked(*which: Any) -> Any:
             bundle = fetch(*which)
             if foreign := foreign_parts(bundle.content):
-                logging.getLogger("flwr").error("Refused code that is not installed here: %s", foreign[:5])
+                logging.getLogger("flwr").error(
+                    "Refused code that is not installed here: %s", foreign[:5]
+                )
                 sys.exit(3)
             return bundle
 

@@ -34,7 +34,9 @@ def listening(port: int) -> bool:
 
 
 def environment(home: Path) -> dict[str, str]:
-    path = f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"  # Flower starts its helpers by name
+    path = (
+        f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"  # Flower starts its helpers by name
+    )
     return {**os.environ, **QUIET, "PATH": path, "FLWR_HOME": str(home.resolve() / "flwr")}
 
 
@@ -55,7 +57,13 @@ class Processes:
         for home in reversed(list(self.running)):
             self.stop(home)
 
-    def start(self, home: Path, command: list[str], variables: dict[str, str] | None = None, cwd: Path | None = None) -> None:
+    def start(
+        self,
+        home: Path,
+        command: list[str],
+        variables: dict[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
         with (home / "log.txt").open("ab") as log:
             self.running[home] = subprocess.Popen(
                 command, cwd=cwd or home, env=variables or environment(home), stdin=subprocess.DEVNULL,
@@ -74,7 +82,9 @@ class Processes:
     def require_alive(self) -> None:
         for home, process in self.running.items():
             if process.poll() is not None:
-                raise FedrecError(f"The process of {home} has stopped. {home / 'log.txt'} says why.")
+                raise FedrecError(
+                    f"The process of {home} has stopped. {home / 'log.txt'} says why."
+                )
 
     def await_port(self, port: int) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -87,7 +97,9 @@ class Processes:
     def start_server(self, home: Path, listen: str = "127.0.0.1") -> None:
         port = read_json(home / "server.json")["port"]
         if listening(port):
-            raise FedrecError(f"Port {port} is in use. Stop what holds it, or change {home}/server.json.")
+            raise FedrecError(
+                f"Port {port} is in use. Stop what holds it, or change {home}/server.json."
+            )
         flags = (
             f"--host {listen} --port {port} --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile "
             "server.key --enable-supernode-auth --database state.db --disable-runtime-dependency-installation"
@@ -96,7 +108,11 @@ class Processes:
         self.await_port(port)
         for key in sorted((home / "nodes").glob("*.pub")):
             if not (done := key.with_suffix(".registered")).exists():
-                answer = json.loads(flwr(home, "supernode", "register", key.resolve(), CONNECTION, "--format", "json"))
+                answer = json.loads(
+                    flwr(
+                        home, "supernode", "register", key.resolve(), CONNECTION, "--format", "json"
+                    )
+                )
                 if not answer["success"]:
                     raise FedrecError(f"{key} could not be registered: {answer}")
                 done.touch()
@@ -104,8 +120,17 @@ class Processes:
     def start_node(self, home: Path) -> None:
         node = read_json(home / "node.json")
         flags = f"--root-certificates ca.crt --auth-supernode-private-key node.key --host 127.0.0.1 --port {free_port()}"
-        command = [sys.executable, "-P", "-m", "experiments.deployment.node", "--superlink", node["superlink"]]
-        self.start(home, [*command, *flags.split(), "--node-config", " ".join(toml_pairs(node["config"]))])
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "experiments.deployment.node",
+            "--superlink",
+            node["superlink"],
+        ]
+        self.start(
+            home, [*command, *flags.split(), "--node-config", " ".join(toml_pairs(node["config"]))]
+        )
 
     def start_all(self, folder: Path) -> None:
         self.start_server(folder / "server")
@@ -116,12 +141,17 @@ class Processes:
 def flwr(home: Path, *arguments: object, show: bool = False) -> str:
     """Flower's command line, pointed at the SuperLink of this server folder."""
     address = f"127.0.0.1:{read_json(home / 'server.json')['port']}"
-    connection = toml_pairs({"address": address, "root-certificates": str(home.resolve() / "ca.crt")})
+    connection = toml_pairs(
+        {"address": address, "root-certificates": str(home.resolve() / "ca.crt")}
+    )
     lines = ["[superlink]", f'default="{CONNECTION}"', f"[superlink.{CONNECTION}]", *connection, ""]
     write_text(home / "flwr" / "config.toml", "\n".join(lines))
     command = [str(PROGRAMS / "flwr"), *map(str, arguments)]
     output = None if show else subprocess.PIPE
-    return subprocess.run(command, env=environment(home), stdout=output, text=True, check=False).stdout or ""
+    return (
+        subprocess.run(command, env=environment(home), stdout=output, text=True, check=False).stdout
+        or ""
+    )
 
 
 def submit(home: Path, config: Mapping[str, Any]) -> None:
@@ -144,8 +174,14 @@ def submit(home: Path, config: Mapping[str, Any]) -> None:
         raise FedrecError(f"Flower refused the run: {started}")
     while True:  # the log's stream ends with the run; Flower's exit code is 0 even if it failed
         flwr(home, "log", started["run-id"], CONNECTION, "--stream", show=True)
-        listed = json.loads(flwr(home, "list", CONNECTION, "--run-id", started["run-id"], "--format", "json"))
-        status = listed["runs"][0]["status"] if listed["success"] else "finished: no answer from the SuperLink"
+        listed = json.loads(
+            flwr(home, "list", CONNECTION, "--run-id", started["run-id"], "--format", "json")
+        )
+        status = (
+            listed["runs"][0]["status"]
+            if listed["success"]
+            else "finished: no answer from the SuperLink"
+        )
         if status.startswith("finished"):
             break
     if status != "finished:completed":

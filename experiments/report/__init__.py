@@ -20,24 +20,38 @@ EXAMPLE_USERS = 3
 
 
 def _drawn(*groups: sections.Figures) -> list[tuple[str, str]]:
-    return [(caption, base64.b64encode(svg.encode()).decode()) for group in groups for caption, svg in group]
+    return [
+        (caption, base64.b64encode(svg.encode()).decode())
+        for group in groups
+        for caption, svg in group
+    ]
 
 
 def _example(recommender: Recommender, user: str) -> tuple[str, list[Table]]:
     listed = recommender.recommend(user, n=5)
-    rows = [[each["title"], f"{each['prediction']:.2f}", each["reason"]] for each in listed["items"]]
+    rows = [
+        [each["title"], f"{each['prediction']:.2f}", each["reason"]] for each in listed["items"]
+    ]
     found = recommender.explain(user, neighbors=5)["neighbors"]
     return user, [
         Table(f"List, ranked by {listed['ranker']}", ["Title", "Predicted", "Why"], rows),
-        Table("Neighbours' distance", ["User", "Distance"], [[n["user"], f"{n['distance']:,.1f}"] for n in found]),
-        Table("Their influence", ["User", "Influence"], [[n["user"], n["influence"]] for n in found]),
+        Table(
+            "Neighbours' distance",
+            ["User", "Distance"],
+            [[n["user"], f"{n['distance']:,.1f}"] for n in found],
+        ),
+        Table(
+            "Their influence", ["User", "Influence"], [[n["user"], n["influence"]] for n in found]
+        ),
     ]
 
 
 def write_report(run: RunFolder, user_data: bool = True) -> Path:
     record, settings, metrics = run.record(), run.settings(), read_json(run.metrics_file)
     catalogue = Catalogue.load(run.public() / "catalogue.json")
-    shards = [Shard.from_arrays(read_arrays(member.path / "ratings.npz")) for member in run.members()]
+    shards = [
+        Shard.from_arrays(read_arrays(member.path / "ratings.npz")) for member in run.members()
+    ]
     method = f"{settings.model} ({settings.strategy})"
     page: dict[str, Any] = {
         "name": run.path.resolve().name,
@@ -47,7 +61,9 @@ def write_report(run: RunFolder, user_data: bool = True) -> Path:
         "notes": list(record.get("notes", [])),
         "command": None if record["deployed"] else f"experiment {settings.flags()}".strip(),
         "all_settings": Table(
-            "", ["Setting", "Value"], [[k, str(v)] for k, v in settings.model_dump(exclude_none=True).items()]
+            "",
+            ["Setting", "Value"],
+            [[k, str(v)] for k, v in settings.model_dump(exclude_none=True).items()],
         ),
         "results": [],
         "sections": {

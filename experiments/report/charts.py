@@ -22,17 +22,25 @@ WIDTH = 4.4
 
 
 @contextmanager
-def _chart(svg: io.StringIO, height: float = 2.7, left: float = 0.7, bottom: float = 0.55) -> Iterator[Any]:
+def _chart(
+    svg: io.StringIO, height: float = 2.7, left: float = 0.7, bottom: float = 0.55
+) -> Iterator[Any]:
     """Margins are in inches and fixed: measuring the text would double the drawing time."""
     # The browser supplies the glyphs, so those that matplotlib's own font lacks do not matter.
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure((max(WIDTH, left + 2.4), height))
-        figure.subplots_adjust(left / figure.get_figwidth(), bottom / height, 0.96, 1 - 0.12 / height)
+        figure.subplots_adjust(
+            left / figure.get_figwidth(), bottom / height, 0.96, 1 - 0.12 / height
+        )
         axes = figure.add_subplot()
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         yield axes
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+        figure.savefig(
+            svg,
+            format="svg",
+            metadata={"Date": None, "Creator": None, "Format": None, "Type": None},
+        )
 
 
 def _labels(names: Sequence[str], longest: int) -> tuple[list[str], float]:
@@ -41,7 +49,9 @@ def _labels(names: Sequence[str], longest: int) -> tuple[list[str], float]:
     return short, 0.25 + 0.075 * max(map(len, short), default=0)
 
 
-def lines(series: Mapping[str, tuple[Sequence[float], Sequence[Any]]], x: str, y: str, log_x: bool = False) -> str:
+def lines(
+    series: Mapping[str, tuple[Sequence[float], Sequence[Any]]], x: str, y: str, log_x: bool = False
+) -> str:
     with _chart(svg := io.StringIO()) as axes:
         for name, (xs, ys) in series.items():
             axes.plot(xs, ys, label=name, marker="o" if len(xs) < 12 else None, markersize=3)
@@ -87,7 +97,9 @@ def dots(names: Sequence[str], values: Sequence[float], x: str) -> str:
     return _by_name(names, values, x, as_dots=True)
 
 
-def scatter(xs: Sequence[float], ys: Sequence[float], shades: Sequence[float], names: tuple[str, str, str]) -> str:
+def scatter(
+    xs: Sequence[float], ys: Sequence[float], shades: Sequence[float], names: tuple[str, str, str]
+) -> str:
     with _chart(svg := io.StringIO()) as axes:
         axes.figure.colorbar(axes.scatter(xs, ys, c=shades, s=16), label=names[2], fraction=0.2)
         axes.set(xlabel=names[0], ylabel=names[1])
@@ -98,7 +110,9 @@ def heat_map(names: Sequence[str], values: Array) -> str:
     labels, margin = _labels(names, 14)
     with _chart(svg := io.StringIO(), 3.9, margin, margin) as axes:
         reach = float(abs(values).max()) or 1.0
-        image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
+        image = axes.imshow(
+            values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none"
+        )
         axes.figure.colorbar(image)
         axes.set_xticks(range(len(names)), labels, rotation=90, fontsize=8)
         axes.set_yticks(range(len(names)), labels, fontsize=8)

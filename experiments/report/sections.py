@@ -22,7 +22,10 @@ MOST_BARS = 20
 
 def training(rounds: list[dict[str, Any]]) -> Figures:
     def series(names: dict[str, str], unit: float = 1) -> dict[str, Any]:
-        found = {n: [(r["round"], r[k] / unit) for r in rounds if r[k] is not None] for k, n in names.items()}
+        found = {
+            n: [(r["round"], r[k] / unit) for r in rounds if r[k] is not None]
+            for k, n in names.items()
+        }
         return {name: tuple(zip(*points, strict=True)) for name, points in found.items() if points}
 
     if losses := series({"train_rmse": "training", "rmse": "held out"}):
@@ -43,9 +46,15 @@ def fairness(metrics: dict[str, Any]) -> Figures:
             continue
         caption = f"{title}. Gap between best and worst: {max(errors) - min(errors):.3f}"
         if len(groups) > MOST_BARS:
-            yield caption, charts.bars(range(len(errors)), sorted(errors), "Clients, best first", "RMSE")
+            yield (
+                caption,
+                charts.bars(range(len(errors)), sorted(errors), "Clients, best first", "RMSE"),
+            )
         else:
-            yield caption, charts.ranked_bars([str(group[label]) for group in groups], errors, "RMSE")
+            yield (
+                caption,
+                charts.ranked_bars([str(group[label]) for group in groups], errors, "RMSE"),
+            )
 
 
 def ratings(values: Array, scale: Scale) -> Figures:
@@ -60,7 +69,9 @@ def ratings(values: Array, scale: Scale) -> Figures:
     high, low = scale.from_stars([LIKED_STARS, DISLIKED_STARS])
     yield (
         f"Positive ({high:.3g} and up), neutral and negative (under {low:.3g}) shares",
-        charts.ranked_bars(["positive", "neutral", "negative"], [good, 100 - good - bad, bad], "% of ratings"),
+        charts.ranked_bars(
+            ["positive", "neutral", "negative"], [good, 100 - good - bad, bad], "% of ratings"
+        ),
     )
 
 
@@ -70,21 +81,38 @@ def films(catalogue: Catalogue, items: Array, values: Array) -> Figures:
     names, table = catalogue.genre_table(MOST_BARS)
     if names:
         order = np.argsort(-table.sum(0))
-        yield "Films by genre", charts.ranked_bars([names[g] for g in order], table.sum(0)[order], "Films")
+        yield (
+            "Films by genre",
+            charts.ranked_bars([names[g] for g in order], table.sum(0)[order], "Films"),
+        )
         means = sums @ table / np.maximum(counts @ table, 1)
         if order := [g for g in np.argsort(-means) if counts @ table[:, g]]:
-            yield "Mean rating by genre", charts.dots([names[g] for g in order], means[order], "Mean rating")
+            yield (
+                "Mean rating by genre",
+                charts.dots([names[g] for g in order], means[order], "Mean rating"),
+            )
     dated = np.array([year is not None for year in catalogue.years])
     if dated.any():
-        years, rows = np.unique([year for year in catalogue.years if year is not None], return_inverse=True)
-        yield "Films by year", charts.bars(years.tolist(), np.bincount(rows).tolist(), "Year", "Films")
+        years, rows = np.unique(
+            [year for year in catalogue.years if year is not None], return_inverse=True
+        )
+        yield (
+            "Films by year",
+            charts.bars(years.tolist(), np.bincount(rows).tolist(), "Year", "Films"),
+        )
         rated = np.bincount(rows, counts[dated])
         means = np.bincount(rows, sums[dated])[rated > 0] / rated[rated > 0]
-        yield "Mean rating by year", charts.lines({"": (years[rated > 0], means)}, "Year", "Mean rating")
+        yield (
+            "Mean rating by year",
+            charts.lines({"": (years[rated > 0], means)}, "Year", "Mean rating"),
+        )
     varied = np.flatnonzero(table.std(0) > 0)
     if len(varied) > 1:
         correlation = np.corrcoef(table[:, varied].T) - np.eye(len(varied))
-        yield "Correlation of genres across films", charts.heat_map([names[g] for g in varied], correlation)
+        yield (
+            "Correlation of genres across films",
+            charts.heat_map([names[g] for g in varied], correlation),
+        )
 
 
 def tags(settings: Settings) -> Figures:
@@ -96,7 +124,10 @@ def tags(settings: Settings) -> Figures:
     with suppress(FedrecError):
         source = source_of(settings)
         if source and source.tags and (found := commonest_tags(source.tags)):
-            yield "Commonest tags", charts.ranked_bars([t for t, _ in found], [n for _, n in found], "Uses")
+            yield (
+                "Commonest tags",
+                charts.ranked_bars([t for t, _ in found], [n for _, n in found], "Uses"),
+            )
 
 
 def evolution(results: dict[str, Any]) -> Figures:
@@ -105,8 +136,13 @@ def evolution(results: dict[str, Any]) -> Figures:
     series = {kind: (numbers, [each[kind][0] for each in history]) for kind in ("best", "mean")}
     yield "Fitness by generation", charts.lines(series, "Generation", "Validation recall")
     names = ("recall", "novelty", "diversity")
-    recall, novelty, diversity = ([each["validation"][n] for each in results["front"]] for n in names)
+    recall, novelty, diversity = (
+        [each["validation"][n] for each in results["front"]] for n in names
+    )
     yield "The Pareto front, on validation cases", charts.scatter(recall, novelty, diversity, names)
     survivors = sorted(history[-1]["terminals"].items(), key=lambda pair: -pair[1])
     shares = [100 * share for _, share in survivors]
-    yield "How often each terminal survives", charts.ranked_bars([n for n, _ in survivors], shares, "% of last generation")
+    yield (
+        "How often each terminal survives",
+        charts.ranked_bars([n for n, _ in survivors], shares, "% of last generation"),
+    )

@@ -123,7 +123,9 @@ class Delimited:
                     column_names=names, skip_rows=first_line - 1, block_size=8 * limits.LINE_BYTES
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char='"' if quoted else False, newlines_in_values=quoted
+                    delimiter=self.delimiter,
+                    quote_char='"' if quoted else False,
+                    newlines_in_values=quoted,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )

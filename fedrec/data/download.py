@@ -43,7 +43,9 @@ def fetch(name: str) -> Path:
     path = cache_folder() / f"{name}.zip"
     expected = CHECKSUMS[name]
     if not path.exists():
-        _download(os.environ.get("FEDREC_MIRROR", HOST).rstrip("/") + f"/{path.name}", path, expected)
+        _download(
+            os.environ.get("FEDREC_MIRROR", HOST).rstrip("/") + f"/{path.name}", path, expected
+        )
     elif expected and pooch.file_hash(str(path), "md5") != expected:
         raise FedrecError(f"{path} is damaged: its checksum is wrong. Delete it and try again.")
     return path
@@ -71,6 +73,8 @@ def _download(url: str, path: Path, expected: str | None) -> None:
             downloader = pooch.HTTPDownloader(progressbar=bar, timeout=PATIENCE_SECONDS)
             pooch.retrieve(url, f"md5:{expected}", path.name, path.parent, downloader=downloader)
     except OSError as error:
-        raise FedrecError(f"Cannot download {path.name} ({type(error).__name__}). {by_hand}") from None
+        raise FedrecError(
+            f"Cannot download {path.name} ({type(error).__name__}). {by_hand}"
+        ) from None
     except ValueError:
         raise FedrecError(f"{path.name} arrived with a wrong checksum. {by_hand}") from None

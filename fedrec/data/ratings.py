@@ -157,7 +157,9 @@ def read_newcomer(source: File | pd.DataFrame, options: FileOptions) -> Ratings:
         )
     ratings = in_order(_from_table(table, options))
     if len(ratings.user_ids) > 1:
-        raise FedrecError(f"{table.source} holds {len(ratings.user_ids)} users' ratings, not one's.")
+        raise FedrecError(
+            f"{table.source} holds {len(ratings.user_ids)} users' ratings, not one's."
+        )
     return ratings
 
 

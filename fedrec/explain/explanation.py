@@ -19,7 +19,9 @@ def neighbourhood(
     model = person.user.model
     others, ids = together(model, members)
     row = distances(Population.of(person.user), others)[0] * model.scale.star
-    own = ids.index(person.home.shard.users[person.row]) if person.home and person.row >= 0 else None
+    own = (
+        ids.index(person.home.shard.users[person.row]) if person.home and person.row >= 0 else None
+    )
     order = by_distance(row, own)[own is not None :]
     order = order[others.stars.lengths[order] > 0]
     median = float(np.median(row[order])) if len(order) else 0.0
@@ -33,7 +35,9 @@ def neighbourhood(
         nearest = others.take(order[:NEAREST])
         given = nearest.stars.items == item
         silent = nearest.take(np.setdiff1d(np.arange(len(nearest)), nearest.stars.owners[given]))
-        asked = Rows.group(np.arange(len(silent)), np.full(len(silent), item), np.zeros(len(silent)), len(silent))
+        asked = Rows.group(
+            np.arange(len(silent)), np.full(len(silent), item), np.zeros(len(silent)), len(silent)
+        )
         real = model.scale.from_stars(nearest.stars.values[given])
         real = real.round(3 - int(np.floor(np.log10(model.scale.star))))
         predicted = model.scale.clipped(silent.score(asked))
@@ -51,5 +55,7 @@ def score_parts(person: Person, item: int, catalogue: Catalogue) -> dict[str, An
         "score": float(scale.from_stars(stars)),
         "prediction": float(scale.clipped(stars)),
         "baseline": float(scale.from_stars(user.model.offsets[item])),
-        "contributions": contributions(user, person.ratings, user.shares(item) * scale.star, catalogue),
+        "contributions": contributions(
+            user, person.ratings, user.shares(item) * scale.star, catalogue
+        ),
     }

@@ -19,7 +19,9 @@ def hold_out_cases(shard: Shard, seed: int) -> Shard:
     """
     train = shard.train
     rows = map(str, range(int(train.items.max(initial=0)) + 1))
-    held = pair_draws(shard.users, rows, train.owners, train.items, seed, "guard") < VALIDATION_SHARE
+    held = (
+        pair_draws(shard.users, rows, train.owners, train.items, seed, "guard") < VALIDATION_SHARE
+    )
     return Shard(shard.users, train.where(~held), train.where(held), shard.scale)
 
 

@@ -50,7 +50,9 @@ class Site:
     @cached_property
     def centred(self) -> Any:
         stars = self.population.stars
-        return stars.with_values(stars.values - user_means(stars)[stars.owners]).matrix(self.item_count)
+        return stars.with_values(stars.values - user_means(stars)[stars.owners]).matrix(
+            self.item_count
+        )
 
     @cached_property
     def item_neighbours(self) -> Any:

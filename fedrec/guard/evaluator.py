@@ -78,7 +78,9 @@ def _judge(
         novelty += positions[length, a] * facts.novelty[listed[a]]
         row = np.uint32(facts.places[listed[a]])
         for b in range(a):
-            diversity += pairs[length, a, b] * facts.distances[row, np.uint32(facts.places[listed[b]])]
+            diversity += (
+                pairs[length, a, b] * facts.distances[row, np.uint32(facts.places[listed[b]])]
+            )
     return float(novelty), float(diversity)
 
 
@@ -142,7 +144,9 @@ class Cases:
         def score_users(users: slice) -> Array:
             sums, space = np.zeros((len(formulas), 3)), workspace(programs, widest)
             for user in range(users.start, users.stop):
-                _score_user(programs, *self.of(user), negatives[user], facts, *weights, *space, sums)
+                _score_user(
+                    programs, *self.of(user), negatives[user], facts, *weights, *space, sums
+                )
             return sums
 
         parts = in_parallel(score_users, blocks(len(negatives), USERS_A_TASK))

@@ -10,7 +10,15 @@ import numpy as np
 
 from fedrec.arrays import Array
 from fedrec.guard.formula import Formula, for_ranking, parse, terminals_of, text
-from fedrec.guard.selection import DIVERSITY, HITS, NOVELTY, Lexicographic, Pareto, crowded_order, front
+from fedrec.guard.selection import (
+    DIVERSITY,
+    HITS,
+    NOVELTY,
+    Lexicographic,
+    Pareto,
+    crowded_order,
+    front,
+)
 from fedrec.guard.terminals import terminal_names
 from fedrec.guard.variation import Breeder
 from fedrec.settings import GuardSettings
@@ -41,7 +49,9 @@ class Evolution:
 
     @property
     def generations(self) -> int:
-        return self.settings.generations or {"nsga2": 30, "lex3": 50}.get(self.settings.variant, 100)
+        return self.settings.generations or {"nsga2": 30, "lex3": 50}.get(
+            self.settings.variant, 100
+        )
 
     @property
     def tournament(self) -> int:
@@ -67,7 +77,9 @@ class Evolution:
             population = breeder.ramped_half_and_half(size) + (self._hunches() if nsga else [])
         else:
             population = self._nsga_brood(breeder) if nsga else self._paper_brood(breeder)
-        unscored = list(dict.fromkeys(f for f in map(for_ranking, population) if f not in self.fitness))
+        unscored = list(
+            dict.fromkeys(f for f in map(for_ranking, population) if f not in self.fitness)
+        )
         if unscored:
             # Rounded, so that the order in which clients' sums were added decides nothing.
             self.fitness |= zip(unscored, score(unscored).round(6).tolist(), strict=True)
@@ -84,7 +96,9 @@ class Evolution:
 
     def _hunches(self) -> list[Formula]:
         hunches = [parse(hunch, terminal_names("extended")) for hunch in HUNCHES]
-        fitting = [h for h in hunches if len(h) <= self.cap and set(terminals_of(h)) <= set(self.terminals)]
+        fitting = [
+            h for h in hunches if len(h) <= self.cap and set(terminals_of(h)) <= set(self.terminals)
+        ]
         return [*((name,) for name in self.terminals), *fitting]
 
     def _nsga_brood(self, breeder: Breeder) -> list[Formula]:
@@ -92,7 +106,9 @@ class Evolution:
         random, ranks = breeder.random, range(len(self.population))
         children: dict[Formula, Formula] = {}
         for _ in range(20 * self.settings.population):
-            mother, father = (self.population[min(random.choices(ranks, k=self.tournament))] for _ in "mf")
+            mother, father = (
+                self.population[min(random.choices(ranks, k=self.tournament))] for _ in "mf"
+            )
             if random.random() < 0.3:  # terminals that died out early get another chance
                 father = breeder.tree(2, False, self.cap)
             child = breeder.child(mother, father)
@@ -112,7 +128,11 @@ class Evolution:
         return [distinct[n] for n in crowded_order(fitness, useful)[: self.settings.population]]
 
     def _paper_brood(self, breeder: Breeder) -> list[Formula]:
-        fitness, variant, parents = self.table(self.population), self.settings.variant, self.population
+        fitness, variant, parents = (
+            self.table(self.population),
+            self.settings.variant,
+            self.population,
+        )
         selection = (Lexicographic if variant == "lex3" else Pareto)(
             fitness[:, :1] if variant == "p" else fitness, self.tournament, breeder.random
         )

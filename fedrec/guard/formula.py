@@ -76,7 +76,9 @@ def parse(source: object, terminals: Collection[str]) -> Formula:
                 return (name,)
             case ast.Name(name):
                 raise refuse(f"uses {name!r}, which is no terminal; is its plug-in loaded?")
-            case ast.UnaryOp(ast.USub(), ast.Constant(int(value) | float(value))) if value <= LARGEST:
+            case ast.UnaryOp(ast.USub(), ast.Constant(int(value) | float(value))) if (
+                value <= LARGEST
+            ):
                 return (-float(value),)
             case ast.Constant(int(value) | float(value)) if value <= LARGEST:
                 return (float(value),)

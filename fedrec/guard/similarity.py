@@ -60,5 +60,7 @@ def strongest(weights: Array, own: Array, count: int) -> Rows:
     bar = np.partition(weights, -count, axis=1)[:, -count, None]
     level = weights == bar
     room = count - (weights > bar).sum(1, keepdims=True)
-    rows, columns = np.nonzero(((weights > bar) | (level & (level.cumsum(1) <= room))) & (weights > 0))
+    rows, columns = np.nonzero(
+        ((weights > bar) | (level & (level.cumsum(1) <= room))) & (weights > 0)
+    )
     return Rows.group(rows, columns, weights[rows, columns], len(weights))

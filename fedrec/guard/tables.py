@@ -55,7 +55,9 @@ def build_tables(
 
     square = gram("ratings")
     factors = min(PURESVD_FACTORS, len(core))
-    tables["puresvd"] = randomized_svd(square, factors, n_oversamples=30, n_iter=10, random_state=0)[0]
+    tables["puresvd"] = randomized_svd(
+        square, factors, n_oversamples=30, n_iter=10, random_state=0
+    )[0]
     if settings.item_similarity == "adjusted":
         square = gram("centred")
     nearest = pair_tables.nearest_items(square, core, len(counts), NEIGHBOURS)

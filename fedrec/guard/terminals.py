@@ -24,7 +24,9 @@ def _user_mean(block: Block) -> Array:
 
 def _item_bias(block: Block) -> Array:
     tables = block.site.tables
-    return np.asarray((tables["sums"] - block.site.mean * tables["counts"]) / (tables["counts"] + BIAS_DAMPING))
+    return np.asarray(
+        (tables["sums"] - block.site.mean * tables["counts"]) / (tables["counts"] + BIAS_DAMPING)
+    )
 
 
 def _user_bias(block: Block) -> Array:
@@ -116,7 +118,12 @@ _added: dict[str, Terminal] = {}
 def register_terminal(function: Terminal) -> Terminal:
     """A decorator. The function's name becomes a terminal of `--terminals extended`."""
     name = function.__name__
-    if not (name.isidentifier() and name.isascii()) or name in (*PAPER, *EXTENDED, *ARITY, "memory"):
+    if not (name.isidentifier() and name.isascii()) or name in (
+        *PAPER,
+        *EXTENDED,
+        *ARITY,
+        "memory",
+    ):
         raise FedrecError(f"A terminal cannot be named {name!r}.")
     _added[name] = function
     return function
@@ -129,7 +136,9 @@ def all_terminals() -> dict[str, Terminal]:
 
 def terminal_names(kind: str) -> list[str]:
     """What evolution may use."""
-    return list(PAPER) if kind == "paper" else [name for name in all_terminals() if name != "memory"]
+    return (
+        list(PAPER) if kind == "paper" else [name for name in all_terminals() if name != "memory"]
+    )
 
 
 def _finite(values: Array) -> Array:

@@ -41,12 +41,20 @@ class Breeder:
         end = subtree_end(mother, start)
         room = self.cap - len(mother) + end - start
         gifts = [father[at : subtree_end(father, at)] for at in range(len(father))]
-        return mother[:start] + self.random.choice([g for g in gifts if len(g) <= room]) + mother[end:]
+        return (
+            mother[:start] + self.random.choice([g for g in gifts if len(g) <= room]) + mother[end:]
+        )
 
     def point_mutation(self, formula: Formula) -> Formula:
         at = self.random.randrange(len(formula))
-        alike = [o for o, count in ARITY.items() if count == arity(formula[at]) and o != formula[at]]
-        return (*formula[:at], self.random.choice(alike) if alike else self.leaf(), *formula[at + 1 :])
+        alike = [
+            o for o, count in ARITY.items() if count == arity(formula[at]) and o != formula[at]
+        ]
+        return (
+            *formula[:at],
+            self.random.choice(alike) if alike else self.leaf(),
+            *formula[at + 1 :],
+        )
 
     def shrink_mutation(self, formula: Formula) -> Formula:
         at = self.random.choice([n for n, node in enumerate(formula) if arity(node)] or [0])

@@ -89,7 +89,9 @@ def user_posteriors(model: SharedModel, stars: Rows) -> tuple[Posterior, Array, 
 
 def user_trust(model: SharedModel, counts: Array, misfits: Array) -> Array:
     """Each user's noise precision, as a multiple of the common one."""
-    return np.asarray((NOISE_DAMPING + counts) / (NOISE_DAMPING + model["noise_precision"] * misfits))
+    return np.asarray(
+        (NOISE_DAMPING + counts) / (NOISE_DAMPING + model["noise_precision"] * misfits)
+    )
 
 
 def spreads(model: SharedModel, stars: Rows, wanted: Rows) -> Array:

@@ -10,8 +10,8 @@ from server.strategies.base import State, Strategy
 
 FIRST_SPREAD = 0.1
 # Converged: the training error has moved by less than this, in stars, for a few rounds running.
-TOLERANCE = 2e-4
-CALM_ROUNDS = 3
+TOLERANCE = 1e-4
+CALM_ROUNDS = 5
 
 
 class Bayes(Strategy):

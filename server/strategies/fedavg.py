@@ -29,9 +29,13 @@ class FedAvg(Strategy):
         packet = self.packet(model.arrays | {"core": core})
         shapes = {"products": (triangle_size(len(core)),)}
         total = self.federation.sum("deviation_products", packet, shapes, everyone=True)
-        neighbours, _ = nearest_items(unpack(total["products"]), core, self.item_count, NEIGHBOURS, 25)
+        neighbours, _ = nearest_items(
+            unpack(total["products"]), core, self.item_count, NEIGHBOURS, 25
+        )
         zeros = np.zeros(neighbours.shape, np.float32)
-        return model.updated(neighbours=neighbours, neighbour_weights=zeros, neighbour_offsets=zeros)
+        return model.updated(
+            neighbours=neighbours, neighbour_weights=zeros, neighbour_offsets=zeros
+        )
 
     def round(self, number: int, state: State) -> Total:
         settings, model, warm = self.settings, state.model, "warm" in state.memory
