@@ -1,0 +1,126 @@
+"""What leaves a client, and what it refuses."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from clients.dispatch import answer
+from clients.node import Call, Node, Refusal
+from clients.store import Store
+from experiments import guard
+from experiments.driver import simulate
+from fedrec import FedrecError
+from fedrec.protocol import Packet
+from fedrec.runs import RunFolder
+from fedrec.settings import Settings
+from server.guard import GuardJob
+from tests.support import metrics, snapshot, tapped, train, train_with, unpacked, weights
+
+
+@pytest.mark.parametrize("settings", [{}, {"strategy": "bayes"}, {"epsilon": 5}, {"secure": True}])
+def test_no_message_holds_a_user_id_a_rating_or_a_user_factor(ratings_file, settings):
+    sent = []
+
+    def record(client, request, reply):
+        text = reply.content["text"]["facts"] + reply.content["text"]["layout"]
+        sent.append((text.encode() + reply.content["arrays"]["payload"].data, unpacked(reply)[1]))
+
+    run = train_with(tapped(record), "run", ratings_file, rounds=2, factors=4, **settings)
+    if not settings:
+        simulate(
+            GuardJob(RunFolder(run), {"generations": 1, "relevant": 4}), 3, client=tapped(record)
+        )
+    secrets, private_sizes = [b"person-", "person-".encode("utf-32-le")], set()
+    for folder in (run / "clients").iterdir():
+        shard = Store(folder).shard
+        vectors = [
+            np.load(folder / "users.npz")["vectors"],
+            *(np.load(f)["factors"] for f in folder.glob("factors/*")),
+        ]
+        secrets += [row[:3].tobytes() for table in vectors for row in table if row[:3].all()]
+        secrets += [
+            rows.of(user)[1].tobytes()
+            for rows in (shard.train, shard.stars)
+            for user in range(50)
+            if rows.lengths[user] > 12
+        ]
+        private_sizes |= {len(shard.users), len(shard.train.items), len(shard.test.items)}
+    outside = b"".join([raw for raw, _ in sent] + list(snapshot(run / "server").values()))
+    assert len(sent) > 20 and not [secret for secret in secrets if secret in outside]
+    assert not private_sizes & {
+        size for _, arrays in sent for array in arrays.values() for size in array.shape
+    }
+    assert (run / "clients" / "0").stat().st_mode & 0o077 == 0
+
+
+def test_factors_survive_a_skipped_round_and_a_restart(tmp_path):
+    for number in (1, 2):
+        Store(tmp_path).save_factors("factors", number, np.full((2, 2), number))
+    assert (Store(tmp_path).factors_before("factors", 5) == 2).all()
+    assert (Store(tmp_path).factors_before("factors", 2) == 1).all()
+
+
+def ask(run, task, **facts):
+    record = json.loads((run / "run.json").read_text())
+    header = {
+        "run": str(run),
+        "run_id": record["run_id"],
+        "session": task,
+        "scope": "train",
+        "task": task,
+    }
+    return answer(Call(Node({"partition-id": 0, "num-partitions": 3}), Packet(header | facts)), {})
+
+
+def test_a_private_run_is_noisy_and_releases_nothing_more(ratings_file):
+    run, twin = (train(name, ratings_file, epsilon=2) for name in "ab")
+    assert not np.allclose(weights(run)["item_bias"], weights(twin)["item_bias"])
+    assert 1.99 < metrics(run)["privacy"]["epsilon"] <= 2
+    repeats = [ask(run, "release", round=2).arrays["release"] for _ in range(2)]
+    assert (repeats[0] == repeats[1]).all()
+    for task, facts in (
+        ("release", {"round": 11}),
+        ("counts", {"items": 160}),
+        ("guard.census", {}),
+    ):
+        with pytest.raises(Refusal):
+            ask(run, task, **facts)
+    with pytest.raises(FedrecError, match="private run"):
+        train(run, ratings_file, rounds=40)
+    with pytest.raises(FedrecError, match="private run"):
+        guard(run)
+
+
+def test_a_secure_client_uploads_nothing_unmasked(ratings_file):
+    with pytest.raises(Refusal, match="unmasked"):
+        ask(train("run", ratings_file, secure=True, rounds=1), "counts", items=160)
+
+
+def test_a_node_reads_only_its_own_files_and_can_insist_on_protection():
+    node = Node(
+        {"data-path": "own.csv", "delimiter": ";", "require-secure": True, "max-epsilon": 3}
+    )
+    own = node.own_settings(Settings(dataset="theirs", test="theirs"))
+    assert (own.dataset, own.test, own.delimiter) == ("own.csv", None, ";")
+    node.require_promised(Settings(secure=True, epsilon=3))
+    for weaker in (Settings(epsilon=3), Settings(secure=True), Settings(secure=True, epsilon=4)):
+        with pytest.raises(Refusal):
+            node.require_promised(weaker)
+
+
+def test_a_deployed_nodes_errors_stay_at_home():
+    from clients.app import app
+
+    Path("own.csv").write_text("alice,x,3\nalice,y,secret\n")
+
+    def deployed(message, context):
+        context.node_config |= {"data-path": "own.csv", "runs-path": "node"}
+        return app(message, context)
+
+    with pytest.raises(FedrecError, match="own log") as failure:
+        train_with(deployed, "run", "sample", clients=1)
+    assert "secret" not in str(failure.value)
+    with pytest.raises(FedrecError, match="not asked which items"):
+        train_with(deployed, "run", "sample", clients=1, epsilon=1)

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+
+from fedrec.model.solve import solve_users, spreads
+from fedrec.model.user import User, unpacking
+from fedrec.training import bayes
+from tests.support import generated_frame, metrics, random_problem, train
+
+
+def one_round(model, stars):
+    sums, _ = bayes.client_sums(model, stars, stars.by_item(model.item_count))
+    return bayes.server_step(model, sums, {}, learn_priors=True)[0]
+
+
+@pytest.fixture
+def problem():
+    """A model one round old, so that its items have a covariance."""
+    model, stars = random_problem(1)
+    return one_round(bayes.with_first_priors(model), stars), stars
+
+
+def dense_users(model, stars):
+    """Each user's posterior and trust, written out from the model's definition."""
+    k, tau, prior = (
+        model.factors,
+        float(model["noise_precision"]),
+        np.diag(model["prior_precision"]),
+    )
+    second = model["item_moments"][:, unpacking(k + 2)].astype(float)  # of [q, 1, b]
+    for user in range(stars.user_count):
+        items, ratings = stars.of(user)
+        ratings = ratings - model.mean
+        start = np.append(model["implicit"][items].sum(0) / np.sqrt(len(items)), 0)
+        covariance = np.linalg.inv(prior + tau * second[items, :-1, :-1].sum(0))
+        pull = ratings @ second[items, k, :-1] - second[items, -1, :-1].sum(0)
+        mean = covariance @ (prior @ start + tau * pull)
+        both = np.outer(np.append(mean, 1), np.append(mean, 1)) + np.pad(covariance, (0, 1))
+        misfit = sum(
+            r * r - 2 * r * second[i, k] @ both[-1] + np.sum(second[i] * both)
+            for i, r in zip(items, ratings, strict=True)
+        )
+        yield (
+            items,
+            ratings,
+            start,
+            mean,
+            covariance,
+            misfit,
+            (15 + len(items)) / (15 + tau * misfit),
+        )
+
+
+def test_a_round_matches_dense_numpy(problem):
+    model, stars = problem
+    k, users = model.factors, list(dense_users(model, stars))
+    tau = len(stars.items) / sum(user[5] * user[6] for user in users)
+    precision, pull = np.tile(np.diag(model["item_precision"]), (12, 1, 1)), np.zeros((12, k + 1))
+    gradient, spread = np.zeros((12, k)), 0
+    for items, ratings, start, mean, covariance, _, trust in users:
+        x = np.append(mean[:k], 1)
+        gradient[items] += (mean - start)[:k] / np.sqrt(len(items))
+        spread += (mean - start) ** 2 + covariance.diagonal()
+        precision[items] += tau * trust * (np.outer(x, x) + np.pad(covariance[:k, :k], (0, 1)))
+        pull[items] += (
+            tau * trust * (np.outer(ratings - mean[k], x) - np.append(covariance[:k, k], 0))
+        )
+    stepped = one_round(model, stars)
+    close = {"atol": 1e-4, "rtol": 1e-4}
+    np.testing.assert_allclose(
+        stepped.item_means, np.linalg.solve(precision, pull[..., None])[..., 0], **close
+    )
+    np.testing.assert_allclose(stepped["noise_precision"], tau, **close)
+    np.testing.assert_allclose(stepped["prior_precision"], len(users) / spread, **close)
+    step = (gradient - model["implicit"] / 3) / (model["counts"][:, None] + 1 / 3)
+    np.testing.assert_allclose(stepped["implicit"], model["implicit"] + step, **close)
+
+
+def test_serving_uses_the_same_posterior_and_shares_add_up(problem):
+    model, stars = problem
+    for row, (items, _, _, mean, *_) in enumerate(dense_users(model, stars)):
+        user = User(model, *stars.of(row))
+        np.testing.assert_allclose(
+            [user.vector, solve_users(model, stars)[row]], [mean, mean], atol=1e-4
+        )
+        assert model.offsets[3] + user.shares(3).sum() == pytest.approx(
+            user.scores(np.array([3]))[0], abs=1e-4
+        )
+        assert len(user.shares(3)) == len(items)
+
+
+def test_the_spread_matches_sampling(problem):
+    model, stars = problem
+    items, _, _, mean, covariance, _, trust = next(dense_users(model, stars))
+    random, free = np.random.default_rng(0), [0, 1, 2, 3, 5]
+    item_mean = model.item_means[items[0]]
+    second = model["item_moments"][items[0]][unpacking(6)][np.ix_(free, free)]
+    item = random.multivariate_normal(item_mean, second - np.outer(item_mean, item_mean), 200_000)
+    user = random.multivariate_normal(mean, covariance, 200_000)
+    scores = (item[:, :4] * user[:, :4]).sum(1) + item[:, 4] + user[:, 4]
+    expected = np.sqrt(scores.var() + 1 / (model["noise_precision"] * trust))
+    assert spreads(model, stars, stars)[0] == pytest.approx(expected, rel=0.005)
+
+
+def test_the_deal_does_not_matter_and_intervals_cover():
+    data, same = generated_frame(), {"strategy": "bayes", "rounds": 6, "factors": 4}
+    deals = [
+        {"clients": 1},
+        {"clients": 5, "partition": "taste"},
+        {"clients": 150},
+        {"secure": True},
+    ]
+    runs = [metrics(train(str(n), data, **same, **deal)) for n, deal in enumerate(deals)]
+    assert np.ptp([run["rmse"] for run in runs]) < 1e-5
+    assert 0.85 < runs[0]["interval_coverage"] < 0.96
+
+
+def test_it_stops_when_it_has_converged(ratings_file):
+    run = metrics(train("run", ratings_file, strategy="bayes", rounds=500, factors=4))
+    assert 8 < len(run["rounds"]) < 300 and run["rmse"] < 1.005 * run["baselines"]["biases"]["rmse"]

@@ -1,0 +1,109 @@
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from experiments.benchmarks.ranking import numpy_scores
+from fedrec import FedrecError
+from fedrec.guard.evolution import Evolution
+from fedrec.guard.formula import ARITY, apply, for_ranking, parse, subtree_end, text
+from fedrec.guard.program import scores_of
+from fedrec.guard.selection import Lexicographic, Pareto, crowded_order, front
+from fedrec.guard.variation import Breeder
+from fedrec.settings import GuardSettings
+
+NAMES = ["a", "b", "c"]
+
+
+@given(st.integers(0, 10**6), st.integers(3, 40))
+def test_every_operator_keeps_trees_valid_and_under_the_cap(seed, cap):
+    breeder = Breeder(NAMES, cap, Random(seed))
+    trees = breeder.ramped_half_and_half(16)
+    for mother, father in zip(trees[:8], trees[8:], strict=True):
+        trees += [
+            breeder.crossover(mother, father),
+            breeder.point_mutation(mother),
+            breeder.shrink_mutation(father),
+        ]
+    for tree in trees + [for_ranking(tree) for tree in trees]:
+        assert subtree_end(tree, 0) == len(tree) <= cap and parse(text(tree), NAMES) == tree
+
+
+@pytest.mark.parametrize("variant", ["nsga2", "p", "p3", "lex3"])
+def test_200_generations_keep_the_cap_and_score_each_formula_once(variant):
+    scored = []
+
+    def rewards_size(formulas):
+        scored.extend(formulas)
+        return np.array([[len(f), f.count("a"), f.count("b")] for f in formulas], float)
+
+    evolution = Evolution(
+        GuardSettings(variant=variant, generations=200, population=10, max_size=11), NAMES, 0
+    )
+    while not evolution.finished:
+        evolution.step(rewards_size)
+        assert max(map(len, evolution.population)) <= 11
+    best = [generation["best"][0] for generation in evolution.history]
+    assert len(scored) == len(set(scored)) and best == sorted(best) and best[-1] == 11
+
+
+@pytest.mark.parametrize("operator", ARITY)
+def test_each_compiled_operator_is_its_definition_and_finite(operator):
+    edges = np.array([0, 1e-20, 1e-8, 0.3, 1, 2.5, 700, 1e15], np.float32)
+    values = np.array(np.meshgrid([*edges, *-edges], [*edges, *-edges])).reshape(2, -1)
+    found = scores_of((operator, *NAMES[: ARITY[operator]]), NAMES[:2], values)
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found, apply(operator, *values), rtol=3e-5, atol=1e-30)
+
+
+def test_whole_programs_agree_with_numpy():
+    values = np.random.default_rng(0).uniform(0.5, 2, (3, 50)).astype(np.float32)
+    for tree in Breeder(NAMES, 31, Random(0)).ramped_half_and_half(200):
+        expected = numpy_scores(tree, dict(zip(NAMES, values, strict=True)))
+        assert (
+            np.isclose(scores_of(tree, NAMES, values), expected, rtol=1e-2, atol=1e-4).mean() > 0.95
+        ), text(tree)
+
+
+@pytest.mark.parametrize(
+    ("source", "simple"),
+    [
+        ("(b * a + (c - c)) * (1 + 2) - 4", "a * b"),
+        ("a * (b / b)", "a"),
+        ("a * (1 - 3)", "a * -2"),
+        ("2 / a", "2 / a"),
+    ],
+)
+def test_simplification(source, simple):
+    assert text(for_ranking(parse(source, NAMES))) == simple
+
+
+@settings(max_examples=300)
+@given(st.text("ab1.e()+-*/, _logpw'[\0é", max_size=14))
+def test_a_mangled_formula_parses_or_gets_a_message(source):
+    try:
+        formula = parse(source, NAMES)
+    except FedrecError as error:
+        assert "formula" in str(error)
+    else:
+        assert parse(text(formula), NAMES) == formula
+
+
+@pytest.mark.parametrize(
+    "source", ["a+" * 200 + "a", "(" * 5000, "-" * 9000 + "1", "__import__('os')", "1e999"]
+)
+def test_oversized_and_foreign_formulas_are_refused(source):
+    with pytest.raises(FedrecError):
+        parse(source, NAMES)
+
+
+def test_selection_on_a_known_population():
+    fitness = np.array(
+        [[0.60, 0.70, 0.80], [0.59, 0.70, 0.95], [0.10, 0.99, 0.96], [0.5, 0.6, 0.7]]
+    )
+    assert front(fitness).tolist() == [0, 1, 2] and crowded_order(fitness, 0.4) == [0, 1, 3, 2]
+    lexical, pareto = Lexicographic(fitness, 2, Random(0)), Pareto(fitness, 4, Random(0))
+    assert (lexical.better(0, 1), lexical.better(0, 2), lexical.elite()) == (1, 0, [0, 2])
+    assert {pareto.parent() for _ in range(200)} == {0, 1, 2} and len(pareto.elite()) == 2

@@ -1,0 +1,203 @@
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from clients.app import app
+from experiments.grid import LocalGrid
+from fedrec import FedrecError
+from fedrec.protocol import ROWS
+from fedrec.runs import RunFolder
+from tests.support import (
+    assert_same_model,
+    generated_frame,
+    metrics,
+    snapshot,
+    tapped,
+    train,
+    train_with,
+    unpacked,
+    weights,
+)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "moved"),
+    [
+        ("plain", 2 * 0.225),
+        ("momentum", 0.225 + 1.7 * 0.225),
+        ("adam", 0.01 * 0.5 * 0.225 * (1 / (0.0225 + 1e-3) + 1.5 / (0.225 * 0.0199**0.5 + 1e-3))),
+    ],
+)
+def test_fedavg_is_the_mean_weighted_by_ratings(ratings_file, optimizer, moved):
+    """Changes of 0.1, 0.2 and 0.3 from 10, 10 and 20 ratings average to 0.225."""
+
+    def dictate(client, request, reply):
+        if request["task"] != "fedavg":
+            return None
+        count, change = (10.0, 10.0, 20.0)[client], 0.1 * (client + 1)
+        return {
+            "item_bias": np.full((160, 1), count * change),
+            "ratings": np.array([count]),
+            "progress": np.ones(4),
+        }
+
+    model = weights(
+        train_with(
+            tapped(dictate),
+            "run",
+            ratings_file,
+            model="biases",
+            rounds=2,
+            server_optimizer=optimizer,
+        )
+    )
+    np.testing.assert_allclose(model["item_bias"][:, 0] - model["baseline_bias"], moved, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda a: a | {"implicit": a["implicit"] * np.nan}, "NaN"),
+        (lambda a: a | {"item_factors": a["item_factors"][:, :3]}, "shape"),
+        (lambda a: a | {"implicit" + ROWS: np.array([999], np.int32)}, "rows"),
+        (lambda a: {}, "holds"),
+    ],
+)
+def test_a_bad_reply_is_dropped_and_reported(ratings_file, damage, reason):
+    def spoil(who):
+        return tapped(
+            lambda c, request, reply: (
+                damage(unpacked(reply)[1]) if request["task"] == "fedavg" and c in who else None
+            )
+        )
+
+    last = metrics(train_with(spoil({1}), "one", ratings_file, rounds=2))["rounds"][-1]
+    assert (
+        last["clients"] == 2
+        and last["dropped"][0]["client"] == 1
+        and reason in last["dropped"][0]["reason"]
+    )
+    with pytest.raises(FedrecError, match="needs 2 of 3 clients"):
+        train_with(spoil({0, 1}), "two", ratings_file, rounds=2)
+    assert not Path("two/metrics.json").exists() and not Path("two/server/model.npz").exists()
+
+
+def test_a_silent_client_is_not_waited_for(small_run, ratings_file, monkeypatch):
+    push = LocalGrid.push_messages
+    pull = LocalGrid.pull_messages
+
+    def losing(grid, messages):
+        lost = [
+            m
+            for m in messages
+            if m.metadata.dst_node_id == 102 and unpacked(m)[0]["task"] == "fedavg"
+        ]
+        return ["lost"] if lost else push(grid, messages)
+
+    monkeypatch.setattr(LocalGrid, "push_messages", losing)
+    monkeypatch.setattr(
+        LocalGrid, "pull_messages", lambda grid, ids: [] if ids == ["lost"] else pull(grid, ids)
+    )
+    dropped = metrics(train("run", ratings_file, rounds=1, timeout=2))["rounds"][0]["dropped"]
+    assert dropped == [{"client": 2, "reason": "no answer within 2 s (--timeout)"}]
+
+
+def test_workers_and_the_order_of_replies_do_not_matter(small_run, ratings_file, monkeypatch):
+    monkeypatch.setenv("FEDREC_WORKERS", "1")
+    assert_same_model(train("one", ratings_file, rounds=8), small_run)
+    monkeypatch.setenv("FEDREC_WORKERS", "2")
+    last_first = tapped(lambda client, request, reply: time.sleep(0.02 * (2 - client)))
+    assert_same_model(train_with(last_first, "reversed", ratings_file, rounds=8), small_run)
+
+
+def test_few_replies_exist_at_once_among_a_thousand_clients(monkeypatch):
+    monkeypatch.setenv("FEDREC_WORKERS", "2")
+    generated_frame(5000, 1000, 60).to_csv("r.csv", index=False)
+    lock, alive, pull = threading.Lock(), [0, 0], LocalGrid.pull_messages
+
+    def counting(message, context):
+        with lock:
+            alive[:] = alive[0] + 1, max(alive[1], alive[0] + 1)
+        return app(message, context)
+
+    def collected(grid, ids):
+        replies = pull(grid, ids)
+        with lock:
+            alive[0] -= len(replies)
+        return replies
+
+    monkeypatch.setattr(LocalGrid, "pull_messages", collected)
+    run = train_with(counting, "run", "r.csv", clients=1000, rounds=1, test_size=0)
+    assert metrics(run)["rounds"][0]["clients"] == 1000 and alive[1] <= 5
+
+
+@pytest.mark.parametrize(
+    "settings", [{"server_optimizer": "adam", "fraction": 0.7}, {"strategy": "bayes", "factors": 4}]
+)
+def test_five_rounds_and_five_more_equal_ten(ratings_file, settings):
+    train("resumed", ratings_file, rounds=5, **settings)
+    assert_same_model(
+        train("resumed", ratings_file, rounds=10),
+        train("straight", ratings_file, rounds=10, **settings),
+    )
+
+
+def test_resume_names_what_changed_and_changes_nothing(own_run, ratings_file):
+    before = snapshot(own_run)
+    with pytest.raises(FedrecError, match="--factors was 32, now 8"):
+        train(own_run, ratings_file, factors=8)
+    with pytest.raises(FedrecError, match="the data"):
+        train(own_run, generated_frame()[1:])
+    with RunFolder(own_run).locked(), pytest.raises(FedrecError, match="Another process"):
+        train(own_run, ratings_file, rounds=9)
+    assert snapshot(own_run) == before
+
+
+@pytest.mark.parametrize("full_after", [3, 12, 20, 33, 46])
+def test_a_full_disk_loses_nothing(small_run, ratings_file, monkeypatch, full_after):
+    writes = []
+
+    def fsync(descriptor):
+        writes.append(descriptor)
+        if len(writes) > full_after:
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(FedrecError, match="No space left"):
+        patch.setattr("os.fsync", fsync)
+        train("run", ratings_file, rounds=8)
+    assert_same_model(train("run", ratings_file, rounds=8), small_run)
+
+
+def test_the_test_file_has_no_say_in_the_model():
+    table = generated_frame()
+    test = table.sample(500, random_state=0)
+    changed = pd.concat(
+        [test.assign(rating=99.0), pd.DataFrame([("new", "new", 1.0)], columns=test.columns)]
+    )
+    assert_same_model(
+        *(train(name, table, test=t, rounds=3) for name, t in (("a", test), ("b", changed)))
+    )
+
+
+def test_wild_data_converges_and_a_wild_rate_stops_clearly(ratings_file):
+    table = generated_frame().assign(rating=1.0)
+    table.loc[0, "rating"] = 660
+    for strategy in ("fedavg", "bayes"):
+        assert metrics(train(strategy, table, rounds=6, strategy=strategy, factors=4))["rmse"] < 25
+    with pytest.raises(FedrecError, match="--learning-rate"):
+        train("rate", ratings_file, learning_rate=50)
+    assert not Path("rate/server/model.npz").exists()
+
+
+def test_a_warm_start_carries_over_to_new_users_and_items():
+    table = pd.read_csv(Path(__file__).parents[2] / "fedrec/data/sample/ratings.csv.gz")
+    earlier = train("earlier", table[table.timestamp < table.timestamp.quantile(0.9)], rounds=20)
+    warm, cold = train("warm", table, init_from=earlier, rounds=3), train("cold", table, rounds=3)
+    assert weights(warm).item_count > weights(earlier).item_count
+    assert metrics(warm)["rmse"] < metrics(cold)["rmse"] - 0.004
+    with pytest.raises(FedrecError, match="--factors 32"):
+        train("other", table, init_from=earlier, factors=8)

@@ -1,0 +1,125 @@
+"""Helpers for the tests. Their small data sets are generated."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from clients.app import app
+from experiments.api import as_files
+from experiments.benchmarks.harness import frame
+from experiments.driver import simulate, train_quietly
+from fedrec.arrays import Rows
+from fedrec.data.catalogue import Scale
+from fedrec.data.generate import generate
+from fedrec.model.family import model_named
+from fedrec.model.shared import SharedModel
+from fedrec.protocol import deserialise, serialise
+from fedrec.runs import RunFolder
+from fedrec.storage import read_arrays
+from server.job import TrainingJob
+
+PROJECT = Path(__file__).parents[1]
+
+
+def generated_frame(ratings=6000, users=150, items=160, seed=0):
+    table = frame(generate(ratings, users, items, seed))
+    return table.assign(user="person-" + table.user)
+
+
+def train(out, dataset, **settings):
+    with as_files({"dataset": dataset, "clients": 3} | settings) as given:
+        return train_quietly(Path(out), given).path
+
+
+def train_with(client, out, dataset, resume=False, **settings):
+    """Train with `client` standing in for the ClientApp."""
+    given = {"dataset": str(dataset), "clients": 3} | settings
+    job = TrainingJob(RunFolder(Path(out)), given, resume, export=lambda model, path: None)
+    simulate(job, given["clients"], client=client)
+    return Path(out)
+
+
+def unpacked(message):
+    text, payload = message.content["text"], message.content["arrays"]["payload"].data
+    return json.loads(text["facts"]), deserialise(text["layout"], payload)
+
+
+def tapped(watch):
+    """A ClientApp that calls watch(client, request facts, reply). It may return other arrays."""
+
+    def client(message, context):
+        reply = app(message, context)
+        changed = watch(context.node_config["partition-id"], unpacked(message)[0], reply)
+        if changed is not None:
+            reply.content["text"]["layout"], reply.content["arrays"]["payload"].data = serialise(
+                changed
+            )
+        return reply
+
+    return client
+
+
+def metrics(run):
+    return json.loads((Path(run) / "metrics.json").read_text())
+
+
+def weights(run):
+    return SharedModel(read_arrays(Path(run) / "server" / "model.npz"))
+
+
+def assert_same_model(one, other, tolerance=0.0):
+    one, other = weights(one), weights(other)
+    for name in one.family.weight_names:
+        np.testing.assert_allclose(one[name], other[name], rtol=0, atol=tolerance)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def random_problem(seed, name="svdpp", users=7, items=12, factors=4):
+    """A model with random weights, and random ratings in stars. Some users may have none."""
+    random, family = np.random.default_rng(seed), model_named(name)
+    rows, columns = np.nonzero(random.random((users, items)) < 0.45)
+    stars = Rows.group(rows, columns, random.integers(1, 6, len(rows)), users)
+    shape = (items, factors * family.factors)
+    model = SharedModel.biases(
+        Scale(1, 5), 3.2, stars.item_sums(None, items), random.normal(0, 0.5, items)
+    )
+    model = model.with_factors(name, random.normal(0, 0.6, shape))
+    tables = {table: random.normal(0, 0.3, shape).astype(np.float32) for table in family.tables}
+    if family.neighbours:
+        others = [
+            random.permutation(np.delete(np.arange(items + 1), item))[:3] for item in range(items)
+        ]
+        tables["neighbours"] = np.array(others, np.int32)
+        for table in ("neighbour_weights", "neighbour_offsets"):
+            tables[table] = random.normal(0, 0.3, (items, 3)).astype(np.float32)
+    return model.updated(**tables), stars
+
+
+def shell(program, *arguments, **options):
+    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def cli(program, *arguments):
+    """A command, in this process. Any exception that it lets out fails the test."""
+    from experiments.cli import experiment, main
+
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    argv = mock.patch.object(sys, "argv", [program, *map(str, arguments)])
+    with argv, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            (experiment if program == "experiment" else main).main()
+        except SystemExit as stop:
+            code = stop.code
+    message = code if isinstance(code, str) else ""
+    return SimpleNamespace(failed=bool(code), out=out.getvalue(), err=err.getvalue() + message)
