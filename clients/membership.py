@@ -107,7 +107,7 @@ def deliver(call: Call) -> dict[str, Any]:
     seconds = time.perf_counter() - started
     store.keep_public("model.npz", model.arrays)
     store.write("users.npz", {"vectors": population.vectors, "round": model["round"]})
-    store.write("evaluation.npz", sums | {"seconds": np.array(seconds)})
+    store.write("evaluation.npz", sums | {"seconds": np.array(seconds), "round": model["round"]})
     own = metrics.figures(sums, model.scale.star, model.is_bayesian)
     store.write_json("metrics.json", own | {"test_seconds": seconds, "clients": [], "rounds": []})
     store.forget()

@@ -92,6 +92,8 @@ def release(call: Call) -> Arrays:
 def evaluate(call: Call) -> Arrays:
     sums = dict(call.store.read("evaluation.npz"))
     del sums["seconds"]
+    if sums.pop("round") != call["round"]:
+        raise Refusal("it has not received the final model")
     return sums
 
 

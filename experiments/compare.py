@@ -78,7 +78,7 @@ class Comparison:
         cells: list[dict[str, Any]] = []
         for values in itertools.product(*axes.values()):
             cell = self.given | dict(zip(axes, values, strict=True))
-            model_named(cell["model"])
+            model_named(str(cell["model"]))
             for name, owner in (("model", "fedavg"), ("engine", "fedavg"), ("fraction", "fedavg"),
                                 ("proximal", "fedavg"), ("server_optimizer", "fedavg"),
                                 ("epsilon", "private"), ("clients", None)):  # fmt: skip

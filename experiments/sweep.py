@@ -19,11 +19,12 @@ from server.job import TrainingJob
 
 VALIDATION = 0.1
 DATA_SETTINGS = {
-    "dataset", "client_files", "test", "test_size", "split", "folds", "fold", "validation", "split_seed",
+    "dataset", "client_files", "test", "test_size", "split", "folds", "fold",
+    "validation", "split_seed",
 }  # fmt: skip
 
 
-def _grid(trials: Iterable[str]) -> list[dict[str, str]]:
+def _grid(trials: Iterable[str]) -> list[dict[str, Any]]:
     axes = {}
     for trial in trials:
         name, _, values = trial.lstrip("-").partition("=")

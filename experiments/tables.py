@@ -74,6 +74,7 @@ def formulas(results: dict[str, Any]) -> Table:
 def privacy_sentence(privacy: dict[str, Any]) -> str:
     return (
         f"The model is private for each user at epsilon {privacy['epsilon']:.3g}, delta "
-        f"{privacy['delta']:g}; against the server, epsilon {privacy['epsilon_against_server']:.3g}. "
+        f"{privacy['delta']:g}; against the server, epsilon "
+        f"{privacy['epsilon_against_server']:.3g}. "
         "Errors and data figures are a simulation's, and are outside that guarantee."
     )

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from fedrec.data.files import File
     from fedrec.guard.ranker import FormulaRanker
 
-    Source = pd.DataFrame | str | Path
+    Source: TypeAlias = pd.DataFrame | str | Path
 
 log = logging.getLogger("fedrec")
 
@@ -128,7 +128,8 @@ class Recommender:
 
     def explain(
         self, user: object = None, item: object = None, *, ratings: Source | None = None,
-        neighbors: int = 10, ranker: str | None = None, all_clients: bool = False, end_user: bool = False,
+        neighbors: int = 10, ranker: str | None = None, all_clients: bool = False,
+        end_user: bool = False,
     ) -> dict[str, Any]:  # fmt: skip
         """The nearest users and, for an item, their opinion and each rating's exact share."""
         from fedrec.explain.explanation import neighbourhood, score_parts

@@ -12,7 +12,7 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fedrec import metrics
-from fedrec.errors import FedrecError
+from fedrec.errors import FedrecError, RoundRefused
 from fedrec.model.family import BUILT_IN, model_named
 from fedrec.model.shared import SharedModel
 from fedrec.privacy.differential import spent
@@ -106,8 +106,9 @@ class TrainingJob:
     def _open(self, federation: Federation, public: Public, run_id: str) -> None:
         if self.resuming and self.run.record()["fingerprint"] != public.fingerprint:
             raise FedrecError(
-                f"Cannot resume: the data (ratings, test rows or items) is not what {self.run.path} "
-                "was trained on. Use the same files, or start a new run with --init-from."
+                "Cannot resume: the data (ratings, test rows or items) is not what "
+                f"{self.run.path} was trained on. Use the same files, or start a new run with "
+                "--init-from."
             )
         for note in public.notes:
             log.warning(note)
@@ -130,7 +131,10 @@ class TrainingJob:
         model = checkpoint.state.model.updated(round=np.array(rounds))
         write_arrays(self.run.server / "model.npz", model.arrays)
         self.export(model, self.run.server / "model.keras")
-        federation.tell("deliver", Packet(arrays=model.arrays))
+        try:
+            federation.tell("deliver", Packet(arrays=model.arrays))
+        except RoundRefused as error:
+            log.warning("%s It gets the final model when the run is resumed.", error)
         results: dict[str, Any] = {"rmse": None, "mae": None, "clients": []}
         if settings.epsilon is not None:
             results["privacy"] = spent(settings, rounds) | {"covers_test_errors": False}
@@ -150,7 +154,8 @@ def connect(grid: Grid, run: RunFolder, run_id: str, timeout: float, session: st
 
 
 def _evaluate(federation: Federation, checkpoint: Checkpoint, model: SharedModel) -> dict[str, Any]:
-    total = federation.sum("evaluate", Packet(), metrics.evaluation_shapes(model.item_count))
+    request = Packet({"round": len(checkpoint.rounds)})
+    total = federation.sum("evaluate", request, metrics.evaluation_shapes(model.item_count))
     checkpoint.note_errors(total["progress"])
     clients = [
         {"client": client, "fit_seconds": checkpoint.fit_seconds.get(str(client), 0.0)} | facts

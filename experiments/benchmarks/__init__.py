@@ -1,1 +1,1 @@
-"""Benchmarks. Run one with `python -m experiments.benchmarks NAME`; docs/benchmarks.md has results."""
+"""Benchmarks: `python -m experiments.benchmarks NAME`. docs/benchmarks.md has the results."""

@@ -12,8 +12,8 @@ MODULES = {
     "surprise": "speed", "myfm": "speed", "secure": "speed", "startup": "speed",
     "ten_million": "scale", "many_clients": "scale", "reading": "scale", "neighbours": "scale",
     "newcomers": "accuracy", "warm_start": "accuracy", "sparse": "accuracy", "deals": "accuracy",
-    "epsilon": "accuracy", "faithfulness": "explanations", "evaluator": "ranking", "lists": "ranking",
-    "leak": "leak",
+    "epsilon": "accuracy", "faithfulness": "explanations",
+    "evaluator": "ranking", "lists": "ranking", "leak": "leak",
 }  # fmt: skip
 
 

@@ -18,7 +18,7 @@ from fedrec.storage import read_arrays, write_text
 
 
 def newcomers(dataset: str, scratch: Path) -> Table:
-    """A tenth of the users are kept out of training; half of each one's ratings predict the rest."""
+    """A tenth of the users are not trained on; half of each one's ratings predict the rest."""
     ratings, random = read_dataset(dataset, FileOptions()), np.random.default_rng(0)
     unseen = (random.random(len(ratings.user_ids)) < 0.1)[ratings.users]
     trained(scratch, dataset=frame(ratings.where(~unseen)), test_size=0)

@@ -54,7 +54,9 @@ def faithfulness(dataset: str, scratch: Path) -> Table:
     rows = [
         [f"Fall of the top item's score without {n}", f"{np.mean(v):.3f}"] for n, v in falls.items()
     ]
+    cited, favourites = (np.mean(fallen) for fallen in list(falls.values())[:2])
+    rows.append(["The first over the second", f"{cited / favourites:.2f}"])
     for name, parts in errors.items():
         rmse = np.sqrt(np.mean(np.concatenate(parts) ** 2))
         rows.append([f"RMSE of the mean real rating of {NEAREST} {name} users", f"{rmse:.3f}"])
-    return Table(f"{len(asked)} users of one client", ["Measure", "Stars"], rows)
+    return Table(f"{len(asked)} users of one client", ["Measure", "Value"], rows)

@@ -120,7 +120,7 @@ def evaluator(dataset: str, scratch: Path) -> Table:
 
 
 def lists(dataset: str, scratch: Path) -> Table:
-    """Top-rated held-out items in top-10 lists over the whole catalogue. A folder with u1.base uses u1."""
+    """Top-rated held-out items in whole-catalogue top-10 lists; on the fold u1 if it is there."""
     fold = Path(dataset) / "u1.base"
     data = {"dataset": fold, "test": fold.with_suffix(".test"), "items": fold.with_name("u.item")}
     trained(scratch, **(data if fold.exists() else {"dataset": dataset}))

@@ -68,7 +68,8 @@ def many_clients(dataset: str, scratch: Path) -> Table:
     rows = []
     for clients in (10, 1000):
         given = {"dataset": dataset, "clients": clients, "rounds": 3}
-        code = f"from experiments.driver import *; train_quietly(Path({str(scratch / str(clients))!r}), {given})"
+        out = str(scratch / str(clients))
+        code = f"from experiments.driver import *; train_quietly(Path({out!r}), {given})"
         rows.append([str(clients), f"{process('-c', code).gigabytes:.2f}"])
     return Table("Memory by number of clients", ["Clients", "Peak GB"], rows)
 
@@ -86,7 +87,7 @@ def time_neighbours() -> None:
     random = np.random.default_rng(0)
     model = SharedModel.biases(Scale(1, 5), 3.5, np.ones(ITEMS), random.normal(0, 0.4, ITEMS))
     model = model.with_factors("svd", random.normal(0, 0.2, (ITEMS, 32)))
-    nobody = Rows.group(*np.zeros((3, 0), int), USERS)
+    nobody = Rows(np.zeros(USERS + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
     everyone = Population(model, nobody, random.normal(0, 0.3, (USERS, 33)).astype(np.float32))
 
     def product(size: int) -> None:

@@ -90,8 +90,8 @@ def _show_results(run: Any, page: Path) -> None:
         say(tables.privacy_sentence(metrics["privacy"]))
     last = metrics["rounds"][-1]
     say(
-        f"{len(metrics['rounds'])} round(s) in {metrics['seconds']['train']:.1f} s; a client uploads "
-        f"{last['bytes_up'] / last['clients'] / 1e6:.2f} MB a round. Report: {page}"
+        f"{len(metrics['rounds'])} round(s) in {metrics['seconds']['train']:.1f} s; a client "
+        f"uploads {last['bytes_up'] / last['clients'] / 1e6:.2f} MB a round. Report: {page}"
     )
     users = (
         u for c in run.members() for u in read_arrays(c.path / "ratings.npz")["users"].tolist()

@@ -56,9 +56,10 @@ def guard(
     else:
         say("The run holds out no relevant rating, so there are no test figures.")
     show(tables.formulas(results))
-    if pooled and protocol == "run" and (whole.guard / "results.json").exists():
-        if federated := read_json(whole.guard / "results.json")["test"]:
-            say(f"Federated, the chosen formula's recall was {federated['guard']['recall']:.3f}.")
+    earlier = whole.guard / "results.json"
+    comparable = pooled and protocol == "run" and earlier.exists()
+    if comparable and (federated := read_json(earlier)["test"]):
+        say(f"Federated, the chosen formula's recall was {federated['guard']['recall']:.3f}.")
     with folder.locked():
         page = write_report(folder, user_data=not no_user_data)
     say(f"Ranking by {results['formula']}")

@@ -7,8 +7,10 @@ compares each app with the local packages before the SuperNode stores it.
 import io
 import logging
 import sys
+import time
 import tomllib
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ import fedrec
 ROOT = Path(fedrec.__file__).parents[1]
 PACKAGES = ("fedrec", "server", "clients")
 CLIENT_APP = "clients.app:app"
+HEARTBEAT_SECONDS = 10  # the shortest that Flower allows
 
 
 def app_files() -> dict[str, bytes]:
@@ -40,11 +43,10 @@ def foreign_parts(bundle: bytes) -> list[str]:
     return foreign
 
 
-def main() -> None:
+def _check_code() -> None:
     from flwr.supernode import start_client_internal as internals
-    from flwr.supernode.cli import flower_supernode
 
-    pull = internals._pull_and_store_message
+    pull: Any = internals._pull_and_store_message
 
     def pull_checked(**arguments: Any) -> int | None:
         fetch = arguments["get_fab"]
@@ -61,6 +63,34 @@ def main() -> None:
         return pull(**(arguments | {"get_fab": fetch_checked}))
 
     setattr(internals, "_pull_and_store_message", pull_checked)  # noqa: B010
+
+
+def _rejoin_after_a_crash() -> None:
+    """The SuperLink refuses a node until two of its heartbeats are overdue. Flower gives up at
+    the first refusal; this beats faster, and waits them out."""
+    from flwr.supercore import heartbeat
+    from flwr.supernode import fleet_http_connection
+    from flwr.supernode.fleet_http_client import FleetHttpClient
+
+    for module in (heartbeat, fleet_http_connection):
+        setattr(module, "HEARTBEAT_DEFAULT_INTERVAL", HEARTBEAT_SECONDS)  # noqa: B010
+    activate = FleetHttpClient.ActivateNode
+
+    def activate_patiently(*arguments: Any, **keywords: Any) -> Any:
+        for _ in range(3 * HEARTBEAT_SECONDS):
+            with suppress(Exception):  # the last attempt, below, reports it
+                return activate(*arguments, **keywords)
+            time.sleep(1)
+        return activate(*arguments, **keywords)
+
+    setattr(FleetHttpClient, "ActivateNode", activate_patiently)  # noqa: B010
+
+
+def main() -> None:
+    from flwr.supernode.cli import flower_supernode
+
+    _check_code()
+    _rejoin_after_a_crash()
     flower_supernode()
 
 

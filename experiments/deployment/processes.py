@@ -37,7 +37,8 @@ def environment(home: Path) -> dict[str, str]:
     path = (
         f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"  # Flower starts its helpers by name
     )
-    return {**os.environ, **QUIET, "PATH": path, "FLWR_HOME": str(home.resolve() / "flwr")}
+    brisk = {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.3"}
+    return {**brisk, **os.environ, **QUIET, "PATH": path, "FLWR_HOME": str(home.resolve() / "flwr")}
 
 
 def toml_pairs(values: Mapping[str, Any]) -> list[str]:
@@ -66,9 +67,15 @@ class Processes:
     ) -> None:
         with (home / "log.txt").open("ab") as log:
             self.running[home] = subprocess.Popen(
-                command, cwd=cwd or home, env=variables or environment(home), stdin=subprocess.DEVNULL,
-                stdout=log, stderr=log, start_new_session=True, umask=0o077,
-            )  # fmt: skip
+                command,
+                cwd=cwd or home,
+                env=variables or environment(home),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                umask=0o077,
+            )
 
     def stop(self, home: Path, how: signal.Signals = signal.SIGTERM) -> None:
         process = self.running.pop(home)
@@ -101,8 +108,9 @@ class Processes:
                 f"Port {port} is in use. Stop what holds it, or change {home}/server.json."
             )
         flags = (
-            f"--host {listen} --port {port} --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile "
-            "server.key --enable-supernode-auth --database state.db --disable-runtime-dependency-installation"
+            f"--host {listen} --port {port} --ssl-ca-certfile ca.crt "
+            "--ssl-certfile server.crt --ssl-keyfile server.key --enable-supernode-auth "
+            "--database state.db --disable-runtime-dependency-installation"
         )
         self.start(home, [str(PROGRAMS / "flower-superlink"), *flags.split()])
         self.await_port(port)
@@ -119,7 +127,8 @@ class Processes:
 
     def start_node(self, home: Path) -> None:
         node = read_json(home / "node.json")
-        flags = f"--root-certificates ca.crt --auth-supernode-private-key node.key --host 127.0.0.1 --port {free_port()}"
+        flags = "--root-certificates ca.crt --auth-supernode-private-key node.key "
+        flags += f"--host 127.0.0.1 --port {free_port()}"
         command = [
             sys.executable,
             "-P",

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import matplotlib.rcsetup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -16,9 +17,10 @@ COLOURS = ["#2563a8", "#d9730d", "#2f8f5b", "#8a4fa8", "#666666", "#c23b4b", "#1
 STYLE: Any = {
     "svg.fonttype": "none", "svg.hashsalt": "fedrec", "text.parse_math": False, "font.size": 9.5,
     "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
 }  # fmt: skip
 WIDTH = 4.4
+Numbers = Sequence[float] | Array
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def _labels(names: Sequence[str], longest: int) -> tuple[list[str], float]:
 
 
 def lines(
-    series: Mapping[str, tuple[Sequence[float], Sequence[Any]]], x: str, y: str, log_x: bool = False
+    series: Mapping[str, tuple[Numbers, Numbers]], x: str, y: str, log_x: bool = False
 ) -> str:
     with _chart(svg := io.StringIO()) as axes:
         for name, (xs, ys) in series.items():
@@ -65,7 +67,7 @@ def lines(
     return svg.getvalue()
 
 
-def bars(places: Sequence[Any], values: Sequence[float], x: str, y: str, width: float = 0.8) -> str:
+def bars(places: Numbers, values: Numbers, x: str, y: str, width: float = 0.8) -> str:
     with _chart(svg := io.StringIO(), left=0.85) as axes:
         if len(places) > 40:
             axes.fill_between(places, values, step="mid")
@@ -75,7 +77,7 @@ def bars(places: Sequence[Any], values: Sequence[float], x: str, y: str, width: 
     return svg.getvalue()
 
 
-def _by_name(names: Sequence[str], values: Sequence[float], x: str, as_dots: bool) -> str:
+def _by_name(names: Sequence[str], values: Numbers, x: str, as_dots: bool) -> str:
     labels, margin = _labels(names, 44)
     with _chart(svg := io.StringIO(), 0.9 + 0.19 * len(names), margin) as axes:
         rows = range(len(names))
@@ -88,18 +90,16 @@ def _by_name(names: Sequence[str], values: Sequence[float], x: str, as_dots: boo
     return svg.getvalue()
 
 
-def ranked_bars(names: Sequence[str], values: Sequence[float], x: str) -> str:
+def ranked_bars(names: Sequence[str], values: Numbers, x: str) -> str:
     return _by_name(names, values, x, as_dots=False)
 
 
-def dots(names: Sequence[str], values: Sequence[float], x: str) -> str:
+def dots(names: Sequence[str], values: Numbers, x: str) -> str:
     """For values whose differences matter more than their distance from zero."""
     return _by_name(names, values, x, as_dots=True)
 
 
-def scatter(
-    xs: Sequence[float], ys: Sequence[float], shades: Sequence[float], names: tuple[str, str, str]
-) -> str:
+def scatter(xs: Numbers, ys: Numbers, shades: Numbers, names: tuple[str, str, str]) -> str:
     with _chart(svg := io.StringIO()) as axes:
         axes.figure.colorbar(axes.scatter(xs, ys, c=shades, s=16), label=names[2], fraction=0.2)
         axes.set(xlabel=names[0], ylabel=names[1])

@@ -86,7 +86,8 @@ def films(catalogue: Catalogue, items: Array, values: Array) -> Figures:
             charts.ranked_bars([names[g] for g in order], table.sum(0)[order], "Films"),
         )
         means = sums @ table / np.maximum(counts @ table, 1)
-        if order := [g for g in np.argsort(-means) if counts @ table[:, g]]:
+        order = np.array([g for g in np.argsort(-means) if counts @ table[:, g]])
+        if len(order):
             yield (
                 "Mean rating by genre",
                 charts.dots([names[g] for g in order], means[order], "Mean rating"),

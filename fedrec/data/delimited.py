@@ -6,8 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from bs4.dammit import UnicodeDammit
 
@@ -70,7 +72,7 @@ class Delimited:
 
         def merit(mark: str) -> tuple[int, bool, float]:
             marked = head.replace(b"::", mark.encode()) if mark == DOUBLE_COLON else head
-            rows = [row for _, row in islice(self._records(marked, mark), HEAD_ROWS)]
+            rows = [row for _, row in islice(self._records(marked, mark, False), HEAD_ROWS)]
             if not rows:
                 return 0, False, 0
             width, agreeing = Counter(map(len, rows)).most_common(1)[0]
@@ -86,38 +88,43 @@ class Delimited:
         # MovieLens's own formats never quote, and some of their titles begin with a quote mark.
         return mark != DOUBLE_COLON
 
-    def _records(self, data: bytes, mark: str) -> Iterator[tuple[int, list[str]]]:
-        lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", errors="ignore", newline="")
-        reader = csv.reader(
-            (line.strip(" \r\n") + "\n" for line in lines) if mark == " " else lines,
-            delimiter=mark,
-            skipinitialspace=True,
-            quoting=csv.QUOTE_MINIMAL if self._quotes(mark) else csv.QUOTE_NONE,
-        )
+    def _records(self, data: bytes, mark: str, check: bool) -> Iterator[tuple[int, list[str]]]:
+        quoting = csv.QUOTE_MINIMAL if self._quotes(mark) else csv.QUOTE_NONE
+        dialect: Any = {"delimiter": mark, "skipinitialspace": True, "quoting": quoting}
+        taken: list[str] = []
+
+        def lines() -> Iterator[str]:
+            for text in io.TextIOWrapper(io.BytesIO(data), "utf-8", errors="ignore", newline=""):
+                taken.append(text.strip(" \r\n") + "\n" if mark == " " else text)
+                yield taken[-1]
+
         line = 1
         try:
-            for row in reader:
+            for row in csv.reader(lines(), **dialect):
+                if check and len(taken) > 1:  # a stray quote would swallow the rows after it
+                    list(csv.reader(taken, strict=True, **dialect))
                 cells = [cell.strip() for cell in row]
                 if any(cells):
                     yield line, cells
-                line = reader.line_num + 1
+                line += len(taken)
+                taken.clear()
         except csv.Error as error:
-            raise FedrecError(f"{self.file}, line {line}: {error}. Is a quote left open?") from None
+            if check:
+                problem = f"{self.file}, line {line}: {error}. Is a quote left open?"
+                raise FedrecError(problem) from None
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with the line it starts on."""
-        return self._records(self.data, self.delimiter)
+        return self._records(self.data, self.delimiter, True)
 
     def bulk(self, first_line: int, width: int) -> pa.Table | None:
         """The rows from a line on, parsed fast; None where they need the row-by-row reader."""
         quoted = self._quotes(self.delimiter) and b'"' in self.data
-        if self.delimiter == " " or (quoted and self.data.count(b'"') % 2):
-            return None
-        if quoted and f'{self.delimiter} "'.encode() in self.data:
+        if self.delimiter == " " or (quoted and f'{self.delimiter} "'.encode() in self.data):
             return None
         names = [str(place) for place in range(width)]
         try:
-            return pyarrow.csv.read_csv(
+            table = pyarrow.csv.read_csv(
                 pa.py_buffer(self.data),
                 pyarrow.csv.ReadOptions(
                     column_names=names, skip_rows=first_line - 1, block_size=8 * limits.LINE_BYTES
@@ -131,3 +138,5 @@ class Delimited:
             )
         except pa.ArrowInvalid:
             return None
+        broken = (pc.any(pc.match_substring_regex(c, "[\r\n]")).as_py() for c in table.columns)
+        return None if quoted and any(broken) else table

@@ -42,7 +42,7 @@ def item_sums(stars: Rows, item_count: int) -> Arrays:
 def build_tables(
     sums: Arrays, products: Callable[[str, Array], Array], settings: GuardSettings
 ) -> Arrays:
-    """`products(kind, core)` gives the federation's triangle of that kind. One is held at a time."""
+    """`products(kind, core)` gives the federation's triangle of that kind."""
     from scipy.linalg import inv
     from sklearn.utils.extmath import randomized_svd
 

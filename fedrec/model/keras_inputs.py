@@ -18,7 +18,7 @@ from fedrec.model.user import User
 
 
 def padded(rows: Sequence[Array], dtype: type) -> Array:
-    table = np.zeros((len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), dtype)
+    table: Array = np.zeros((len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), dtype)
     for line, row in zip(table, rows, strict=True):
         line[: len(row)] = row
     return table

@@ -98,5 +98,5 @@ class SharedModel:
     def well_rated(self) -> Array:
         """Items with enough raters to top a list; in small data, the most rated quarter."""
         counts = np.sort(self["counts"])[::-1]
-        enough = min(WELL_RATED, counts[min(100, np.count_nonzero(counts) // 4)])
+        enough = min(WELL_RATED, counts[min(100, int(np.count_nonzero(counts)) // 4)])
         return np.asarray((self["counts"] >= enough) & (self["counts"] > 0))

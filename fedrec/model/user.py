@@ -93,9 +93,18 @@ class User:
         return np.asarray(self.model.offsets[targets] + matches + self.neighbour_terms(targets))
 
     def shares(self, target: int) -> Array:
-        """One share for each rating. With `model.offsets[target]` they add up to the score."""
+        """One share for each rating. With `model.offsets[target]` they add up to the score.
+
+        A share is what that rating alone adds to all the others (the leave-one-out formula of
+        ridge regression), plus an equal part of what the ratings only say together.
+        """
         precision, parts = self._system
-        shares: Array = parts @ np.linalg.solve(precision, self.model.features[target])
+        covariance, noise = np.linalg.inv(precision), float(self.model["noise_precision"])
+        features, reach = self.model.features[self.items], covariance @ self.model.features[target]
+        leverage = noise * np.sum(features @ covariance * features, axis=1)
+        explained = noise * (features @ self.vector) * (features @ reach)
+        shares: Array = (parts @ reach - explained) / (1 - leverage)
+        shares += (parts.sum(0) @ reach - shares.sum()) / max(len(shares), 1)
         if self.model.family.neighbours:
             found, terms = self.neighbourhood(np.array([target]))
             np.add.at(shares, found[found >= 0], terms[found >= 0])

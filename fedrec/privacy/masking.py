@@ -90,9 +90,9 @@ def unseal(secret: bytes, sealed: str, route: str) -> bytes:
 
 
 def split_secret(secret: bytes, threshold: int, holders: int) -> list[bytes]:
-    return [share for _, share in Shamir.split(threshold, holders, secret)]
+    return [share for _, share in Shamir.split(threshold, holders, secret, False)]
 
 
 def join_secret(shares: dict[int, bytes]) -> bytes:
     """`shares` by their holder's place in the list that `split_secret` gave."""
-    return bytes(Shamir.combine([(place + 1, share) for place, share in shares.items()]))
+    return bytes(Shamir.combine([(place + 1, share) for place, share in shares.items()], False))

@@ -1,4 +1,4 @@
-"""The keras engine: the same objective by autodiff, a few users at a step, on a GPU if there is one."""
+"""The keras engine: the same objective by autodiff, a few users at a step."""
 
 import threading
 from typing import Any

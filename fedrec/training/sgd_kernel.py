@@ -52,7 +52,7 @@ def history_sum(tables: Tables, items: Array, deviations: Array, width: Width) -
 
 @kernel
 def neighbour_term(
-    tables: Tables, neighbours: Array, item: int, rated: Array
+    tables: Tables, neighbours: Array, item: Any, rated: Array
 ) -> tuple[np.float32, np.float32]:
     """The integrated model's term and its normaliser. `rated` is NaN where the user gave none."""
     term, found = np.float32(0.0), 0
@@ -68,7 +68,7 @@ def neighbour_term(
 
 @kernel
 def _step_neighbours(
-    tables: Tables, neighbours: Array, item: int, rated: Array, push: np.float32, keep: np.float32
+    tables: Tables, neighbours: Array, item: Any, rated: Array, push: np.float32, keep: np.float32
 ) -> None:
     weights, offsets = tables.neighbour_weights, tables.neighbour_offsets
     for slot in range(neighbours.shape[1]):

@@ -6,6 +6,7 @@ from fedrec.arrays import Array
 from fedrec.model.family import NEIGHBOURS
 from fedrec.model.shared import SharedModel
 from fedrec.pair_tables import core_items, nearest_items, triangle_size, unpack
+from fedrec.protocol import Shapes
 from server.federation import Total
 from server.strategies.base import State, Strategy
 
@@ -27,7 +28,7 @@ class FedAvg(Strategy):
     def _with_neighbours(self, model: SharedModel) -> SharedModel:
         core = core_items(model["counts"], NEIGHBOUR_CORE)
         packet = self.packet(model.arrays | {"core": core})
-        shapes = {"products": (triangle_size(len(core)),)}
+        shapes: Shapes = {"products": (triangle_size(len(core)),)}
         total = self.federation.sum("deviation_products", packet, shapes, everyone=True)
         neighbours, _ = nearest_items(
             unpack(total["products"]), core, self.item_count, NEIGHBOURS, 25
@@ -63,7 +64,8 @@ class FedAvg(Strategy):
         settings, kind = self.settings, self.settings.server_optimizer
         rate = settings.server_rate or SERVER_RATE[kind]
         momentum = MOMENTUM[kind] if settings.momentum is None else settings.momentum
-        step = change = mean_change.astype(np.float32, copy=False)
+        change = mean_change.astype(np.float32, copy=False)
+        step: Array = change
         if kind != "plain":
             step = momentum * state.memory.get(f"velocity/{name}", 0.0) + change
             state.memory[f"velocity/{name}"] = step

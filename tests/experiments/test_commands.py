@@ -44,9 +44,14 @@ def test_plain_keras_loads_the_model_and_gives_the_same_scores(sample_run):
 def test_commands_that_do_not_train_import_neither_tensorflow_nor_ray(own_run):
     Path("pairs.csv").write_text("person-1,1\n")
     commands = [
-        ["--help"], ["--version"], ["inspect"], ["predict", str(own_run), "pairs.csv"], ["report", str(own_run)],
-        ["recommend", str(own_run), "--all"], ["explain", str(own_run), "--user", "person-1", "--item", "1"],
-    ]  # fmt: skip
+        ["--help"],
+        ["--version"],
+        ["inspect"],
+        ["predict", str(own_run), "pairs.csv"],
+        ["report", str(own_run)],
+        ["recommend", str(own_run), "--all"],
+        ["explain", str(own_run), "--user", "person-1", "--item", "1"],
+    ]
     code = (
         "import sys; from experiments.cli.main import fedrec\n"
         f"for words in {commands}: fedrec.main(words, standalone_mode=False)\n"

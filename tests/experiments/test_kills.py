@@ -41,7 +41,7 @@ assert len(released) == len(dict(released)), "a release was made twice"
     ("settings", "latest"),
     [
         ({"rounds": 30}, 45),
-        ({"strategy": "bayes", "factors": 4, "rounds": 30}, 14),
+        ({"strategy": "bayes", "factors": 4, "rounds": 60}, 24),
         ({"epsilon": 2}, 22),
     ],
 )

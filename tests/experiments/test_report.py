@@ -36,10 +36,18 @@ def test_a_browser_draws_every_figure_and_asks_for_nothing():
     page = write_report(RunFolder(train("run", "data", rounds=3))).read_text()
     Path("probed.html").write_text(page + PROBE)
     flags = (
-        (
-            "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync "
-            "--disable-component-update --window-size=500,900 --user-data-dir=profile --dump-dom"
-        ).split()
+        [
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-sync",
+            "--disable-component-update",
+            "--window-size=500,900",
+            "--user-data-dir=profile",
+            "--dump-dom",
+        ]
         + ["--host-resolver-rules=MAP * ~NOTFOUND"]
         + ["--no-sandbox"] * (os.geteuid() == 0)
     )

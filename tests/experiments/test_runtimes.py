@@ -53,7 +53,7 @@ def test_a_federation_with_tls_survives_a_killed_node_and_refuses_a_stranger(tmp
     config = {
         "out": str(out),
         "rounds": 3,
-        "timeout": 40,
+        "timeout": 60,
         "items": str(tmp_path / "items.csv"),
         "scale": "0.5,5",
     }
@@ -65,7 +65,8 @@ def test_a_federation_with_tls_survives_a_killed_node_and_refuses_a_stranger(tmp
         processes.stop(homes[2], signal.SIGKILL)
         processes.start_node(homes[2])
         running.result(timeout=400)
-        assert processes.running[stranger].wait(1) != 0 and not (stranger / "runs").exists()
+        assert "Failed to activate" in (stranger / "log.txt").read_text()
+        assert not (stranger / "runs").exists()
     assert len(metrics(out)["rounds"]) == 3 and len(metrics(out)["clients"]) == 3
     assert not (out / "clients").exists()
     for private in (

@@ -72,8 +72,9 @@ def test_the_kernels_step_is_keras_gradient(name):
     start = {table: values + np.float32(0.1) for table, values in problem.weights().items()}
     trainer, (inputs, batch) = Trainer(model), make_batch(problem, private, users)
     trainer.load(model, start)
-    inputs["user"] = tf.Variable(inputs["user"])
+    inputs = {key: tf.constant(value) for key, value in inputs.items()}
     with tf.GradientTape() as tape:
+        tape.watch(inputs["user"])
         loss = sum(trainer.losses(inputs, batch))
     gradients = tape.gradient(loss, trainer.tables | {"user": inputs["user"]})
     stepped, moved = {table: values.copy() for table, values in start.items()}, private.copy()

@@ -69,7 +69,7 @@ def test_packed_and_binary_forms():
     saved(gzip.compress(CLEAN.encode()), "r.csv.gz")
     for name in ("r.parquet", "r.xlsx", "r.zip", "r.csv.gz"):
         assert rows_of(only_file(name)) == ROWS
-        saved(Path(name).read_bytes()[:40], f"cut-{name}")
+        Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:40])
         with pytest.raises(FedrecError, match=f"cut-{name}"):
             rows_of(only_file(f"cut-{name}"))
     assert rows_of(table) == ROWS

@@ -58,10 +58,17 @@ def direct_terminals(site, a):
     item_bias = ((r - mu) * rated).sum(0) / (rated.sum(0) + 5)
     user_bias = (r[a] - mu - item_bias)[rated[a]].sum() / (rated[a].sum() + 5)
     found = {
-        "user_mean": user_mean[a], "item_mean": item_mean, "user_bias": user_bias, "item_bias": item_bias,
-        "baseline": mu + user_bias + item_bias, "user_deviation": r[a, rated[a]].std(), "all_users": USERS,
-        "all_items": ITEMS, "user_count": rated[a].sum(), "item_count": rated.sum(0),
-    }  # fmt: skip
+        "user_mean": user_mean[a],
+        "item_mean": item_mean,
+        "user_bias": user_bias,
+        "item_bias": item_bias,
+        "baseline": mu + user_bias + item_bias,
+        "user_deviation": r[a, rated[a]].std(),
+        "all_users": USERS,
+        "all_items": ITEMS,
+        "user_count": rated[a].sum(),
+        "item_count": rated.sum(0),
+    }
     centred = (r - user_mean[:, None]) * rated
     for name, rows in (("pearson", centred), ("midpoint", (r - 3) * rated), ("neighbour", r)):
         both = rated[a] & rated if name != "neighbour" else np.ones_like(rated)
