@@ -1,0 +1,54 @@
+"""The manual's examples, in reading order and in one folder."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import click
+
+from experiments.cli.experiment import experiment
+from experiments.cli.main import fedrec
+from experiments.export import BackgroundExport
+from fedrec.guard import terminals
+from tests.support import PROJECT, cli
+
+README = PROJECT / "README.md"
+PAGES = [PROJECT / name for name in dict.fromkeys(re.findall(r"^\| \[.*?\]\((docs/.*?\.md)\)", README.read_text(), re.M))]
+
+
+def blocks(pages):
+    return [found for page in pages for found in re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text(), re.M | re.S)]
+
+
+def test_the_examples_run(monkeypatch):
+    monkeypatch.setattr(BackgroundExport, "__call__", lambda *_: None)  # tested elsewhere, and slow
+    monkeypatch.setattr(terminals, "_added", {})
+    assert set(PAGES) == set((PROJECT / "docs").glob("*.md"))
+    names = {}
+    for kind, file, text in blocks(PAGES):
+        if file:
+            Path(file).write_text(text)
+        elif kind == "python":
+            exec(text, names)
+        for line in text.splitlines() if kind == "sh" else ():
+            program, *words = shlex.split(line)
+            if program == "export":
+                monkeypatch.setenv(*words[0].split("="))
+            elif program == "printf":
+                subprocess.run(line, shell=True, check=True)
+            else:
+                done = cli(program, *words)
+                assert not done.failed, (line, done.err)
+
+
+def test_the_other_commands_parse_and_the_links_lead_somewhere():
+    lines = [line for kind, _, text in blocks([README, *PAGES]) if kind == "shell" for line in text.splitlines()]
+    for program, *words in (shlex.split(line, comments=True) for line in lines):
+        command = {"experiment": experiment, "fedrec": fedrec}.get(program)
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        assert command is None or command.make_context(program, words)
+    for page in (README, *PAGES):
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
