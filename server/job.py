@@ -134,6 +134,8 @@ class TrainingJob:
         try:
             federation.tell("deliver", Packet(arrays=model.arrays))
         except RoundRefused as error:
+            if not federation.deployed:  # a simulation's folder is not whole without every client
+                raise
             log.warning("%s It gets the final model when the run is resumed.", error)
         results: dict[str, Any] = {"rmse": None, "mae": None, "clients": []}
         if settings.epsilon is not None:

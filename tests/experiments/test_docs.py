@@ -14,11 +14,20 @@ from fedrec.guard import terminals
 from tests.support import PROJECT, cli
 
 README = PROJECT / "README.md"
-PAGES = [PROJECT / name for name in dict.fromkeys(re.findall(r"^\| \[.*?\]\((docs/.*?\.md)\)", README.read_text(), re.M))]
+PAGES = [
+    PROJECT / name
+    for name in dict.fromkeys(
+        re.findall(r"^\| \[.*?\]\((docs/.*?\.md)\)", README.read_text(), re.M)
+    )
+]
 
 
 def blocks(pages):
-    return [found for page in pages for found in re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text(), re.M | re.S)]
+    return [
+        found
+        for page in pages
+        for found in re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text(), re.M | re.S)
+    ]
 
 
 def test_the_examples_run(monkeypatch):
@@ -43,7 +52,12 @@ def test_the_examples_run(monkeypatch):
 
 
 def test_the_other_commands_parse_and_the_links_lead_somewhere():
-    lines = [line for kind, _, text in blocks([README, *PAGES]) if kind == "shell" for line in text.splitlines()]
+    lines = [
+        line
+        for kind, _, text in blocks([README, *PAGES])
+        if kind == "shell"
+        for line in text.splitlines()
+    ]
     for program, *words in (shlex.split(line, comments=True) for line in lines):
         command = {"experiment": experiment, "fedrec": fedrec}.get(program)
         while isinstance(command, click.Group):
