@@ -14,7 +14,7 @@ run: install
 install: $(INSTALLED)
 
 test: install
-	.venv/bin/pytest -n 2 --dist worksteal $(ARGS)
+	.venv/bin/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: install
 	.venv/bin/ruff check .

@@ -20,6 +20,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Each worker takes an equal slice. Flower's engines are slow, so each leads a slice."""
+    slow = [item for item in items if item.get_closest_marker("flower_engine")]
+    workers, total = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), len(items)
+    items[:] = [item for item in items if item not in slow]
+    for worker, item in enumerate(slow):
+        items.insert(worker * (total // workers), item)
+
+
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

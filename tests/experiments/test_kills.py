@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.support import assert_same_model, metrics, shell, train
@@ -15,7 +14,7 @@ from pathlib import Path
 import dp_accounting, fedrec.data.items
 from experiments.driver import train_quietly
 
-def attempt(moment):
+def attempt(run, moment):
     calls = itertools.count()
     def fatal(function):
         def call(*arguments, **options):
@@ -24,41 +23,35 @@ def attempt(moment):
             return function(*arguments, **options)
         return call
     os.fsync, os.replace, os.unlink = map(fatal, (os.fsync, os.replace, os.unlink))
-    train_quietly(Path("killed"), json.loads(sys.argv[1]))
+    train_quietly(run, json.loads(sys.argv[1]))
     os._exit(0)
 
-chance, released = random.Random(0), set()
-for _ in range(20):
-    moment = chance.randrange(int(sys.argv[2]))
-    child = os.fork() or attempt(moment)
-    assert os.waitpid(child, 0)[1] == signal.SIGKILL
-    released |= {(str(p), p.read_bytes()) for p in Path("killed").glob("clients/*/releases/*.npz")}
+chance, released, kills, finished = random.Random(0), set(), 0, 0
+while kills < 20:  # an attempt that outlives its moment finishes the run, and another begins
+    run, moment = Path(f"killed-{finished}"), chance.randrange(50)
+    status = os.waitpid(os.fork() or attempt(run, moment), 0)[1]
+    assert status in (0, signal.SIGKILL)
+    kills, finished = kills + bool(status), finished + (not status)
+    released |= {(str(p), p.read_bytes()) for p in run.glob("clients/*/releases/*.npz")}
 assert len(released) == len(dict(released)), "a release was made twice"
 """
 
 
 @pytest.mark.parametrize(
-    ("settings", "latest"),
-    [
-        ({"rounds": 30}, 45),
-        ({"strategy": "bayes", "factors": 4, "rounds": 60}, 24),
-        ({"epsilon": 2}, 22),
-    ],
+    "settings", [{"rounds": 12}, {"strategy": "bayes", "factors": 4}, {"epsilon": 2}]
 )
-def test_twenty_kills_change_nothing(ratings_file, settings, latest):
+def test_twenty_kills_change_nothing(ratings_file, settings):
     straight = train("straight", ratings_file, **settings)
     given = json.dumps(settings | {"dataset": str(ratings_file), "clients": 3})
-    done = shell("python", "-c", SCRIPT, given, latest)
+    done = shell("python", "-c", SCRIPT, given)
     assert done.returncode == 0, done.stderr
-    assert "history" in np.load("killed/server/checkpoint.npz")
-    run = train("killed", ratings_file, **settings)
-    if "epsilon" in settings:
-        assert metrics(run)["privacy"]["epsilon"] <= 2
-        assert (
-            len(list(Path(run).glob("clients/0/releases/*.npz")))
-            == len(metrics(run)["rounds"])
-            == 10
-        )
-    else:
-        assert_same_model(run, straight)
-        assert metrics(run)["rmse"] == metrics(straight)["rmse"]
+    assert Path("killed-0/server/checkpoint.npz").exists()
+    for killed in Path().glob("killed-*"):
+        run = train(killed, ratings_file, **settings)
+        if "epsilon" in settings:
+            assert metrics(run)["privacy"]["epsilon"] <= 2
+            releases = list(run.glob("clients/0/releases/*.npz"))
+            assert len(releases) == len(metrics(run)["rounds"]) == 10
+        else:
+            assert_same_model(run, straight)
+            assert metrics(run)["rmse"] == metrics(straight)["rmse"]

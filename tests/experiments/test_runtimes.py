@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from experiments.deployment import node, setup
 from experiments.deployment.processes import Processes, free_port, submit
@@ -18,6 +19,7 @@ from fedrec import Recommender
 from tests.support import PROJECT, assert_same_model, generated_frame, metrics, shell, train
 
 
+@pytest.mark.flower_engine
 def test_smoke_three_runtimes_give_one_model_and_flwr_runs_guard(tmp_path):
     out = tmp_path / "flwr"
     guard = "guard-generations=1 guard-population=8 guard-terminals='paper' guard-table-items=300"
@@ -40,6 +42,7 @@ def wait_until(condition, seconds=300):
         time.sleep(0.2)
 
 
+@pytest.mark.flower_engine
 def test_a_federation_with_tls_survives_a_killed_node_and_refuses_a_stranger(tmp_path):
     folder, table = tmp_path / "federation", generated_frame()
     setup.initialise(folder, 3, "127.0.0.1", free_port(), [])
