@@ -19,6 +19,7 @@ _INFIX: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2}
 LARGEST = 1e15  # results are clamped here, so that no product leaves the range of a float32
 SMALLEST = 1e-15
+VANISHING = 1e-35  # a smaller power is 0: near underflow, only rounding would tell items apart
 
 
 def arity(node: Node) -> int:
@@ -107,6 +108,7 @@ def apply(operator: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
             result = np.where(np.abs(b) < SMALLEST, np.float32(1), a / b)
         elif operator == "pow":
             result = np.maximum(np.abs(a), np.float32(SMALLEST)) ** b
+            result *= result >= VANISHING
         elif operator == "sqrt":
             return np.asarray(np.sqrt(np.abs(a)))
         elif operator == "log":

@@ -9,13 +9,14 @@ from numba import types
 from numba.extending import intrinsic
 
 from fedrec.arrays import Array
-from fedrec.guard.formula import ARITY, LARGEST, SMALLEST, Formula
+from fedrec.guard.formula import ARITY, LARGEST, SMALLEST, VANISHING, Formula
 from fedrec.parallel import kernel
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, ROOT, LOGARITHM, CONSTANT = range(-8, 0)
 _CODES = dict(zip(ARITY, range(ADD, CONSTANT), strict=True))
 f32 = np.float32
-HIGH, LOW, LOG_HIGH = f32(LARGEST), f32(SMALLEST), f32(np.log(LARGEST))
+HIGH, LOW = f32(LARGEST), f32(SMALLEST)
+LOG_HIGH, LOG_LOW = f32(np.log(LARGEST)), f32(np.log(VANISHING))
 
 
 class Programs(NamedTuple):
@@ -90,7 +91,9 @@ def _operate(code: int, a: Array, b: Array, out: Array) -> None:
             out[n] = f32(1) if abs(b[n]) < LOW else quotient
     elif code == POWER:
         for n in range(len(out)):
-            out[n] = _exp(_within(b[n] * _log(_within(abs(a[n]), LOW, HIGH)), f32(-87), LOG_HIGH))
+            exponent = b[n] * _log(_within(abs(a[n]), LOW, HIGH))
+            power = _exp(_within(exponent, LOG_LOW, LOG_HIGH))
+            out[n] = f32(0) if exponent < LOG_LOW else power
     elif code == ROOT:
         for n in range(len(out)):
             out[n] = np.sqrt(abs(a[n]))

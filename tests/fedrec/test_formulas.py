@@ -55,7 +55,7 @@ def test_each_compiled_operator_is_its_definition_and_finite(operator):
     values = np.array(np.meshgrid([*edges, *-edges], [*edges, *-edges])).reshape(2, -1)
     found = scores_of((operator, *NAMES[: ARITY[operator]]), NAMES[:2], values)
     assert np.isfinite(found).all()
-    np.testing.assert_allclose(found, apply(operator, *values), rtol=3e-5, atol=1e-30)
+    np.testing.assert_allclose(found, apply(operator, *values), rtol=3e-5)
 
 
 def test_whole_programs_agree_with_numpy():
