@@ -58,7 +58,7 @@ def by_client(clients: list[dict[str, Any]], most: int) -> Table:
 def rankers(results: dict[str, Any]) -> Table:
     keys = ("recall", "precision", "novelty", "diversity")
     rows = [
-        [name, *(number(scores[key], 3) for key in keys)]
+        [name.replace("_", " "), *(number(scores[key], 3) for key in keys)]
         for name, scores in results["test"].items()
         if name != f"guard_{results['settings']['choose']}"
     ]
