@@ -7,12 +7,11 @@ from fedrec.model.shared import SharedModel
 from fedrec.model.user import deviations
 from fedrec.parallel import in_parallel
 from fedrec.training import sgd_kernel
-from fedrec.training.problem import LocalProblem
+from fedrec.training.problem import MOST_AVERAGED, LocalProblem
 from fedrec.training.sgd_kernel import Steps, Tables
 from fedrec.vectors import width_of
 
 LANE_RATINGS = 200_000
-MOST_LANES = 32
 
 
 def as_tables(weights: Arrays) -> Tables:
@@ -29,54 +28,42 @@ def history_sums(model: SharedModel, stars: Rows) -> Array:
     return sums
 
 
+def lane_count(problem: LocalProblem) -> int:
+    """A power of two, and no more than a larger step can make up for."""
+    most = min(len(problem.stars.items) / LANE_RATINGS, MOST_AVERAGED / problem.settings.clients)
+    return 1 << int(np.log2(max(most, 1)))
+
+
 def run_epoch(
     problem: LocalProblem, weights: Arrays, private: Array, order: Array, seed: int
 ) -> None:
-    """Large data is cut into lanes, by its size alone; each trains a copy on a core of its own."""
+    """Large data is cut into lanes, which train copies at once and are averaged like clients.
+
+    Adding their changes up would diverge: every lane moves the implicit factors the same way.
+    """
     model, stars, settings = problem.model, problem.stars, problem.settings
-    rates = (problem.item_rate, problem.rate, problem.rate * model.family.personal)
+    lanes = lane_count(problem)
+    rates = (problem.item_rate * lanes, problem.rate, problem.rate * model.family.personal)
     steps = Steps(*np.array([*rates, settings.penalty, settings.proximal], np.float32))
     neighbours = model.arrays.get("neighbours", np.zeros((model.item_count, 0), np.int32))
     arguments = (stars.starts, stars.items, stars.values - model["mean"], problem.deviations)
     user_penalties, item_penalties = problem.user_penalties, problem.item_penalties
 
-    def run(users: Array, tables: Arrays) -> Array:
-        visits = np.zeros(model.item_count, np.float32)
+    def run(users: Array, tables: Arrays) -> Arrays:
         sgd_kernel.epoch(
             users, *arguments, private, user_penalties, as_tables(tables), item_penalties,
-            neighbours, as_tables(model.arrays), steps, seed, visits,
+            neighbours, as_tables(model.arrays), steps, seed,
             width_of(max(model.factors, 1)), width_of(model.family.neighbours),
         )  # fmt: skip
-        return visits
+        return tables
 
-    lanes = min(2 ** int(np.log2(max(len(stars.items) / LANE_RATINGS, 1))), MOST_LANES)
+    def run_on_a_copy(users: Array) -> Arrays:
+        return run(users, {name: aligned_copy(table) for name, table in weights.items()})
+
     if lanes == 1:
         run(order, weights)
         return
-
-    def run_lane(users: Array) -> tuple[Arrays, Array]:
-        tables = {name: aligned_copy(table) for name, table in weights.items()}
-        visits = run(users, tables)
-        with np.errstate(all="ignore"):
-            for name, table in tables.items():
-                table -= weights[name]
-        return tables, visits
-
-    _merge(weights, in_parallel(run_lane, np.array_split(order, lanes)), problem.item_rate)
-
-
-def _merge(weights: Arrays, lanes: list[tuple[Arrays, Array]], rate: float) -> None:
-    """Add up the lanes' changes to a rare item, and average those to a popular one.
-
-    After n steps a weight has gone 1 - exp(-rate * n) of its way. The sum is scaled to how far
-    one lane would have gone with all the steps.
-    """
-    apart = sum(-np.expm1(-rate * visits) for _, visits in lanes)
-    together = -np.expm1(-rate * sum(visits for _, visits in lanes))
-    scale = (together / np.maximum(apart, 1e-12))[:, None]
-    with np.errstate(all="ignore"):
+    copies = in_parallel(run_on_a_copy, np.array_split(order, lanes))
+    with np.errstate(all="ignore"):  # a diverged update is refused by the upload check
         for name, table in weights.items():
-            total = lanes[0][0][name]
-            for changes, _ in lanes[1:]:
-                total += changes[name]
-            table += scale * total
+            table += sum(copy[name] - table for copy in copies) / np.float32(lanes)

@@ -14,7 +14,7 @@ from fedrec.settings import Settings
 # once an epoch, however many there are, and keeps very sparse data from being overfitted.
 FLAT_PENALTY = 2.0
 TUNED_CLIENTS = 5
-MOST_SPEED_UP = 4.0
+MOST_AVERAGED = 20  # the step grows no further, or it would be unstable
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class LocalProblem:
 
         Unless the step makes up for that, one client overfits and twenty barely learn.
         """
-        return self.rate * min(self.settings.clients / TUNED_CLIENTS, MOST_SPEED_UP)
+        return self.rate * (min(self.settings.clients, MOST_AVERAGED) / TUNED_CLIENTS)
 
     def _penalties(self, counts: Array) -> Array:
         """For each rating: the penalty on [factors, bias]."""

@@ -107,7 +107,7 @@ def _pull_back(tables: Tables, anchors: Tables, items: Array, amount: np.float32
 def epoch(
     order: Array, starts: Array, all_items: Array, all_targets: Array, all_deviations: Array,
     users: Array, user_penalties: Array, tables: Tables, item_penalties: Array,
-    neighbours: Array, anchors: Tables, steps: Steps, seed: int, item_visits: Array,
+    neighbours: Array, anchors: Tables, steps: Steps, seed: int,
     width: Width, has_neighbours: Width,
 ) -> None:  # fmt: skip
     """One pass over the users in `order`. A user's row is [factors, bias], as is a penalty's.
@@ -146,7 +146,6 @@ def epoch(
                 errors[member] = targets[place] - bias - item_bias[item, 0] - match
             for member in range(members):
                 item, error = np.uint32(items[visits[np.uint32(first + member)]]), errors[member]
-                item_visits[item] += one
                 keep = one - rate * item_penalties[item, 0]
                 if len(has_neighbours):
                     term, norm = neighbour_term(tables, neighbours, item, rated)

@@ -126,10 +126,12 @@ def test_twice_the_ratings_are_twice_the_row_reads(monkeypatch):
 
 
 def test_lanes_do_not_depend_on_workers_and_cost_little(monkeypatch):
-    whole = metrics(train("whole", generated_frame(), clients=1, rounds=8))["rmse"]
-    monkeypatch.setattr(native, "LANE_RATINGS", 1000)
+    """Eight lanes, on histories that overlap much: adding the lanes up would overshoot."""
+    dense = generated_frame(40_000, 800, 120)
+    whole = metrics(train("whole", dense, clients=1))["rmse"]
+    monkeypatch.setattr(native, "LANE_RATINGS", 3900)
     found = []
     for workers in "12":
         monkeypatch.setenv("FEDREC_WORKERS", workers)
-        found.append(metrics(train(workers, generated_frame(), clients=1, rounds=8))["rmse"])
-    assert found[0] == found[1] != whole and found[0] == pytest.approx(whole, abs=0.003)
+        found.append(metrics(train(workers, dense, clients=1))["rmse"])
+    assert found[0] == found[1] != whole and found[0] == pytest.approx(whole, abs=0.005)
