@@ -1,5 +1,6 @@
 """Flags made from the settings, and one way to end on a user's mistake."""
 
+import io
 import logging
 import os
 import re
@@ -59,6 +60,8 @@ class _Warnings(logging.Handler):
 def run_command(command: click.Command) -> None:
     log = logging.getLogger("fedrec")
     log.handlers, log.propagate = [_Warnings()], False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         command.main(standalone_mode=False)
         sys.stdout.flush()

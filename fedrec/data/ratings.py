@@ -123,6 +123,13 @@ def joined(parts: Sequence[Ratings]) -> Ratings:
     )
 
 
+def _ends_with_a_total(values: Array) -> bool:
+    """Read as a rating, a spreadsheet's total would stretch the scale and spoil the model."""
+    others = values[:-1]
+    outsized = len(others) >= 5 and values[-1] > 4 * others.max()
+    return bool(outsized and np.isclose(values[-1], others.sum()))
+
+
 def _from_table(table: Table, options: FileOptions) -> Ratings:
     item_ids, items = table.ids("item")
     limits.require_within(
@@ -131,6 +138,11 @@ def _from_table(table: Table, options: FileOptions) -> Ratings:
     )  # fmt: skip
     user_ids, users = table.ids("user") if "user" in table.columns else ([""], items * 0)
     values = table.numbers("rating", options.decimal)
+    if _ends_with_a_total(values):
+        raise FedrecError(
+            f"{table.source}: the last rating, {values[-1]:g}, is the sum of all the others. "
+            "Delete that row of totals."
+        )
     raw = Ratings(
         user_ids, item_ids, users, items, values,
         notes=table.notes, understanding=table.understanding(),

@@ -123,6 +123,13 @@ def test_a_repeated_pair_keeps_its_latest_rating(times):
     assert "1 rating(s) repeat" in inspect(file.path)["warnings"][0]
 
 
+def test_a_row_of_totals_is_not_a_rating():
+    rows = "user,item,rating\n" + "".join(f"{n},1,4\n" for n in range(6))
+    with pytest.raises(FedrecError, match="row of totals"):
+        rows_of(saved(rows + "Total,6,24\n"))
+    assert len(rows_of(saved(rows + "7,6,25\n"))) == 7
+
+
 def test_an_ambiguous_date_is_not_guessed():
     file = saved("user,item,rating,date\n1,2,5,01/02/2024\n1,2,3,02/01/2024\n")
     with pytest.raises(FedrecError, match="--date-format"):
