@@ -23,7 +23,13 @@ from server.guard import GuardJob, require_guardable
 OnStep = Callable[[str], None]
 PAPER_TEST_SIZE = 0.014
 VARIANTS, SEEDS = ("p", "p3", "lex3"), range(5)
-PICKS = {"H": "hits", "N": "most_novel", "D": "most_diverse"}
+PICKS = {
+    "H": "hits",
+    "N": "most_novel",
+    "D": "most_diverse",
+    "novel": "novel",
+    "diverse": "diverse",
+}
 MEASURES = ("recall", "novelty", "diversity")
 
 

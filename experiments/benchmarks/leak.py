@@ -100,7 +100,7 @@ def leak(dataset: str, scratch: Path) -> Table:
         files = [scratch / f"{size}-{n}.csv" for n in range(3)]
         for part, path in zip([pd.concat([target, lone]), *others], files, strict=True):
             part.to_csv(path, index=False)
-        guesses = {}
+        guesses: dict[str, Guess] = {}
         for name, mode in MODES.items():
             out = scratch / f"{size}-{name}"
             guesses |= _guesses(name, _uploads(files, out, mode), out)
