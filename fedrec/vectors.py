@@ -15,16 +15,18 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 FLOAT = ir.FloatType()
+CELLS = {types.float32: FLOAT, types.float64: ir.DoubleType()}
+Width = tuple[bool, ...]
 FLAGS = ("reassoc", "contract", "nsz")
 
 
 class Vector(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width, self.llvm = width, ir.VectorType(FLOAT, width)
-        super().__init__(f"Vector({width})")
+    def __init__(self, width: int, cell: Any = types.float32) -> None:
+        self.width, self.cell, self.llvm = width, cell, ir.VectorType(CELLS[cell], width)
+        super().__init__(f"Vector({width}, {cell})")
 
     def __reduce__(self) -> Any:
-        return Vector, (self.width,)
+        return Vector, (self.width, self.cell)
 
 
 @register_model(Vector)
@@ -33,7 +35,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def width_of(size: int) -> tuple[bool, ...]:
+def width_of(size: int) -> Width:
     """A tuple's length is part of its type, so a kernel given this is compiled for that width."""
     return (False,) * size
 
@@ -46,7 +48,8 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Vector
 
 
 def _is_table(table: Any) -> bool:
-    return bool(table.dtype == types.float32 and table.ndim == 2 and table.layout == "C")
+    """A slice of a table's columns will do: only the cells of a row must lie side by side."""
+    return bool(table.dtype in CELLS and table.ndim == 2 and table.layout != "F")
 
 
 @intrinsic
@@ -58,7 +61,7 @@ def zeros(typing: Any, width: Any) -> Any:
 @intrinsic
 def load(typing: Any, table: Any, row: Any, width: Any) -> Any:
     """The first `len(width)` cells of a row."""
-    vector = Vector(len(width))
+    vector = Vector(len(width), table.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature.args, values, vector)
@@ -74,7 +77,8 @@ def store(typing: Any, table: Any, row: Any, vector: Any) -> Any:
             values[2], _address(context, builder, signature.args, values, vector), align=4
         )
 
-    return (types.void(table, row, vector), emit) if _is_table(table) else None
+    fits = _is_table(table) and table.dtype == vector.cell
+    return (types.void(table, row, vector), emit) if fits else None
 
 
 @intrinsic
@@ -94,7 +98,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             first, index = values[0], ir.IntType(32)
             if not isinstance(left, Vector):
-                number = context.cast(builder, first, left, types.float32)
+                number = context.cast(builder, first, left, right.cell)
                 first = builder.insert_element(ir.Constant(right.llvm, None), number, index(0))
                 everywhere = ir.Constant(ir.VectorType(index, right.width), None)
                 first = builder.shuffle_vector(first, first, everywhere)

@@ -9,8 +9,8 @@ from fedrec.model.shared import SharedModel
 from fedrec.model.user import User, unpacking
 from fedrec.parallel import in_parallel, kernel
 from fedrec.training import native
-from fedrec.training.gaussians import BLOCK, Posterior, invert, summed
-from fedrec.vectors import load, store, width_of, zeros
+from fedrec.training.gaussians import BLOCK, Posterior, invert, padded, summed
+from fedrec.vectors import Width, load, store, width_of, zeros
 
 # How many ratings' worth of evidence it takes to believe that a user is noisier than the rest.
 NOISE_DAMPING = 15.0
@@ -28,10 +28,10 @@ def history_vectors(model: SharedModel, stars: Rows) -> Array:
 @kernel
 def _add_ridge(
     starts: Array, items: Array, residuals: Array, features: Array, prior: Array,
-    per_rating: Array, vectors: Array, width: tuple[bool, ...],
+    per_rating: Array, vectors: Array, width: Width, padding: Width,
 ) -> None:  # fmt: skip
     size = len(width)
-    sums, matrix = np.empty((size + 1, size), np.float32), np.zeros((size, (size + 7) // 8 * 8))
+    sums, matrix = np.empty((size + 1, size), np.float32), np.zeros((size, len(padding)))
     for user in range(len(vectors)):
         first, last = starts[user], starts[user + 1]
         for row in range(size + 1):  # the rows of F^T F, and then F^T residuals
@@ -45,7 +45,7 @@ def _add_ridge(
             for column in range(size):
                 matrix[row, column] = sums[row, column]
             matrix[row, row] += prior[row] + per_rating[row] * (last - first)
-        invert(matrix)
+        invert(matrix, padding)
         for row in range(size):
             change = 0.0
             for column in range(size):
@@ -65,7 +65,7 @@ def solve_users(model: SharedModel, stars: Rows) -> Array:
     def solve(span: slice) -> None:
         _add_ridge(
             stars.starts[span.start : span.stop + 1], stars.items, residuals, model.features,
-            *priors, vectors[span], width_of(model.factors + 1),
+            *priors, vectors[span], width_of(model.factors + 1), padded(model.factors + 1),
         )  # fmt: skip
 
     in_parallel(solve, blocks(stars.user_count, BLOCK))

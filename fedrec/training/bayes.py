@@ -13,7 +13,7 @@ import numpy as np
 from fedrec.arrays import Array, Arrays, Rows
 from fedrec.model.shared import SharedModel
 from fedrec.model.solve import user_posteriors, user_trust
-from fedrec.training.gaussians import Posterior, described, summed, triangle_size
+from fedrec.training.gaussians import Posterior, described, summed, triangle_size, weighted_sums
 
 FIRST_VARIANCE = 0.1
 FIXED_PRIOR_ROUNDS = 3  # priors learned from random factors would switch them all off
@@ -61,11 +61,11 @@ def client_sums(model: SharedModel, stars: Rows, by_item: Rows) -> tuple[Arrays,
     surprise = users.means - prior_means
     active = counts > 0
     pushes = surprise[:, :-1] / np.sqrt(np.maximum(counts, 1), dtype=np.float32)[:, None]
-    raters = by_item.with_values(np.ones(len(by_item.items))).matrix(len(counts))
+    raters = by_item.with_values(np.ones(len(by_item.items), np.float32))
     upload = {
         "moments": moments,
         "pulls": pulls,
-        "implicit": raters @ pushes,
+        "implicit": weighted_sums(raters, pushes),
         "spread": (np.square(surprise) + users.variances)[active].sum(0, dtype=np.float64),
         "totals": np.array([active.sum(), counts.sum(), np.sum(trust * misfits)], np.float64),
     }

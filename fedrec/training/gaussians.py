@@ -9,8 +9,11 @@ import numpy as np
 
 from fedrec.arrays import Array, Rows, blocks
 from fedrec.parallel import in_parallel, kernel
+from fedrec.vectors import Width, load, store, width_of, zeros
 
 BLOCK = 256
+GATHERED_ROWS = 1024
+STRIP = 128
 
 
 def triangle_size(side: int) -> int:
@@ -24,52 +27,51 @@ def described(means: Array) -> Array:
 
 @kernel
 def gather(
-    starts: Array, partners: Array, residuals: Array, weights: Array,
-    expected: Array, moments: Array, sums: Array, pulls: Array,
-) -> None:  # fmt: skip
-    """Per row, add up weight * E[x x^T] and weight * residual * E[x] over its partners."""
-    for row in range(len(starts) - 1):
-        total, pull = sums[row], pulls[row]
-        for place in range(starts[row], starts[row + 1]):
-            partner = partners[place]
-            weight, moment, mean = weights[partner], moments[partner], expected[partner]
-            for cell in range(len(total)):
-                total[cell] += weight * moment[cell]
-            weight *= residuals[place]
-            for cell in range(len(pull)):
-                pull[cell] += weight * mean[cell]
+    starts: Array, partners: Array, weights: Array, table: Array, sums: Array, strip: Width
+) -> None:
+    """Per row, add up its partners' rows of `table`, with one weight for each rating.
+
+    A strip of columns at a time: its sum stays in registers, and its part of the table in cache.
+    """
+    columns = table.shape[1]
+    for start in range(0, columns, len(strip)):
+        first = min(start, columns - len(strip))  # the last strip overlaps the one before
+        source, target = table[:, first:], sums[:, first:]
+        for row in range(len(starts) - 1):
+            total = zeros(strip)
+            for place in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                total = total + weights[place] * load(source, partners[place], strip)
+            store(target, row, total)
+
+
+def padded(size: int) -> Width:
+    """Rows of whole vector registers."""
+    return width_of((size + 7) // 8 * 8)
 
 
 @kernel
-def invert(matrix: Array) -> None:
+def invert(matrix: Array, width: Width) -> None:
     """Gauss-Jordan in place. The matrix is positive definite, so it needs no pivoting."""
-    size, width = matrix.shape
-    pivot_row = np.empty(width, matrix.dtype)
-    for pivot in range(size):
+    for pivot in range(len(matrix)):
         inverse = 1.0 / matrix[pivot, pivot]
-        matrix[pivot, pivot] = 1.0
-        for column in range(width):
-            pivot_row[column] = matrix[pivot, column] * inverse
-        for row in range(size):
-            line = matrix[row]
-            factor = line[pivot]
-            line[pivot] = 0.0
-            for column in range(width):
-                line[column] -= factor * pivot_row[column]
-        for column in range(width):
-            matrix[pivot, column] = pivot_row[column]
+        # This makes the row operation leave the inverse's own entry in the pivot's column.
+        matrix[pivot, pivot] += 1.0
+        pivot_row = inverse * load(matrix, pivot, width)
+        for row in range(len(matrix)):
+            store(matrix, row, load(matrix, row, width) + -matrix[row, pivot] * pivot_row)
+        store(matrix, pivot, pivot_row)
+        matrix[pivot, pivot] = inverse
 
 
 @kernel
 def posteriors(
-    sums: Array, pulls: Array, trust: Array, prior_means: Array, prior_precision: Array,
-    means: Array, variances: Array, moments: Array, misfits: Array,
+    width: Width, sums: Array, pulls: Array, trust: Array, prior_means: Array,
+    prior_precision: Array, means: Array, variances: Array, moments: Array, misfits: Array,
 ) -> None:  # fmt: skip
     """Solve each row. A misfit is its expected squared error, less its squared residuals."""
     size = means.shape[1]
     last = size * (size + 1) // 2
-    # Rows padded to whole vectors invert about twice as fast.
-    covariance = np.zeros((size, (size + 7) // 8 * 8))
+    covariance = np.zeros((size, len(width)))
     target, mean = np.empty(size), np.empty(size)
     for row in range(len(means)):
         total, pull, moment, weight = sums[row], pulls[row], moments[row], trust[row]
@@ -79,7 +81,7 @@ def posteriors(
             covariance[a, a] += prior_precision[a]
             target[a] = weight * (pull[a] - total[last + a])
             target[a] += prior_precision[a] * prior_means[row, a]
-        invert(covariance)
+        invert(covariance, width)
         misfit = total[last + size] - 2.0 * pull[size]
         for a in range(size):
             value = 0.0
@@ -104,18 +106,28 @@ def posteriors(
         misfits[row] = misfit
 
 
-def summed(rows: Rows, weights: Array, means: Array, moments: Array) -> tuple[Array, Array]:
-    """`gather` for all rows, whose values are residuals."""
-    expected = described(means)
-    sums = np.zeros((rows.user_count, moments.shape[1]), np.float32)
-    pulls = np.zeros((rows.user_count, expected.shape[1]), np.float32)
+def weighted_sums(rows: Rows, table: Array) -> Array:
+    """The sparse matrix of `rows` times `table`."""
+    table, weights = (np.ascontiguousarray(a, np.float32) for a in (table, rows.values))
+    sums = np.empty((rows.user_count, table.shape[1]), np.float32)
+    # The compiler keeps a sum in registers only if its width is a power of two.
+    strip = width_of(min(STRIP, 1 << int(np.log2(table.shape[1]))))
 
     def add_up(span: slice) -> None:
         starts = rows.starts[span.start : span.stop + 1]
-        gather(starts, rows.items, rows.values, weights, expected, moments, sums[span], pulls[span])
+        gather(starts, rows.items, weights, table, sums[span], strip)
 
-    in_parallel(add_up, blocks(rows.user_count, BLOCK))
-    return sums, pulls
+    in_parallel(add_up, blocks(rows.user_count, GATHERED_ROWS))
+    return sums
+
+
+def summed(rows: Rows, weights: Array, means: Array, moments: Array) -> tuple[Array, Array]:
+    """Per row, over its partners: weight * E[x x^T], and weight * residual * E[x]."""
+    weight = weights[rows.items]
+    return (
+        weighted_sums(rows.with_values(weight), moments),
+        weighted_sums(rows.with_values(weight * rows.values), described(means)),
+    )
 
 
 class Posterior:
@@ -134,6 +146,6 @@ class Posterior:
 
         def solve(span: slice) -> None:
             arguments = [*(a[span] for a in inputs), precision, *(a[span] for a in outputs)]
-            posteriors(*arguments)
+            posteriors(padded(len(precision)), *arguments)
 
         in_parallel(solve, blocks(len(sums), BLOCK))

@@ -11,9 +11,8 @@ import numpy as np
 
 from fedrec.arrays import Array, Rows
 from fedrec.parallel import kernel
-from fedrec.vectors import load, store, total, zeros
+from fedrec.vectors import Width, load, store, total, zeros
 
-Width = tuple[bool, ...]
 # Ratings scored with the same user vector. One by one, each must wait for the last one's step.
 GROUP = 4
 

@@ -4,6 +4,7 @@ import pytest
 from fedrec.model.solve import solve_users, spreads
 from fedrec.model.user import User, unpacking
 from fedrec.training import bayes
+from fedrec.training.gaussians import invert, padded, weighted_sums
 from tests.support import generated_frame, metrics, random_problem, train
 
 
@@ -73,6 +74,21 @@ def test_a_round_matches_dense_numpy(problem):
     np.testing.assert_allclose(stepped["prior_precision"], len(users) / spread, **close)
     step = (gradient - model["implicit"] / 3) / (model["counts"][:, None] + 1 / 3)
     np.testing.assert_allclose(stepped["implicit"], model["implicit"] + step, **close)
+
+
+@pytest.mark.parametrize("columns", [6, 128, 595])
+def test_strips_cover_every_column(columns):
+    stars, table = random_problem(0)[1], np.random.default_rng(0).normal(size=(12, columns))
+    np.testing.assert_allclose(weighted_sums(stars, table), stars.matrix(12) @ table, atol=1e-4)
+
+
+@pytest.mark.parametrize("ratings", [1e-3, 1, 1e7])
+def test_the_inverse_holds_at_any_scale(ratings):
+    factors = np.random.default_rng(0).normal(size=(20, 33))
+    precision = ratings * factors.T @ factors + 5 * np.eye(33)
+    matrix = np.pad(precision, ((0, 0), (0, 7)))
+    invert(matrix, padded(33))
+    np.testing.assert_allclose(matrix[:, :33], np.linalg.inv(precision), atol=1e-6)
 
 
 def test_serving_uses_the_same_posterior_and_shares_add_up(problem):
