@@ -134,4 +134,4 @@ def test_lanes_do_not_depend_on_workers_and_cost_little(monkeypatch):
     for workers in "12":
         monkeypatch.setenv("FEDREC_WORKERS", workers)
         found.append(metrics(train(workers, dense, clients=1))["rmse"])
-    assert found[0] == found[1] != whole and found[0] == pytest.approx(whole, abs=0.005)
+    assert found[0] == found[1] != whole and found[0] == pytest.approx(whole, abs=0.003)
