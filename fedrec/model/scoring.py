@@ -9,7 +9,7 @@ from fedrec.arrays import Array, Rows, blocks
 from fedrec.model.shared import SharedModel
 from fedrec.model.user import User, deviations
 from fedrec.parallel import kernel
-from fedrec.vectors import load, total, width_of
+from fedrec.vectors import Width, load, total, width_of
 
 BLOCK_CELLS = 2**22
 
@@ -17,7 +17,7 @@ BLOCK_CELLS = 2**22
 @kernel
 def _score_rows(
     starts: Array, items: Array, vectors: Array, factors: Array, offsets: Array,
-    mean: float, scores: Array, width: tuple[bool, ...],
+    mean: float, scores: Array, width: Width,
 ) -> None:  # fmt: skip
     for user in range(len(starts) - 1):
         vector, bias = load(vectors, user, width), vectors[user, -1]
