@@ -4,49 +4,52 @@ import json
 import logging
 from typing import Any
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, RecordDict
+from flwr.app import Context as FlowerContext
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
+from clients.context import Context
 from clients.dispatch import answer
-from clients.node import Call, Node, Refusal
+from clients.node import Node, Refusal
 from fedrec.errors import FedrecError
-from fedrec.privacy.participant import ProtocolError
-from fedrec.protocol import BadUpload, Packet, deserialise, serialise
+from fedrec.federation.participant import ProtocolError
+from fedrec.federation.protocol import INLINE_BYTES, BadUpload, serialise, unpack
 
 app = ClientApp()
 log = logging.getLogger("fedrec")
 
 
 @app.train()
-def handle(message: Message, context: Context) -> Message:
-    request: Any = message.content
-    facts = json.loads(request["text"]["facts"])
-    arrays = deserialise(request["text"]["layout"], request["arrays"]["payload"].data)
+def handle(message: Message, context: FlowerContext) -> Message:
     node = Node(context.node_config)
     # Secrets stay in the node's memory. A restart loses them, which counts as dropping out.
     kept = context.state.config_records.setdefault("secure", ConfigRecord({"json": "{}"}))
     memory = json.loads(str(kept["json"]))
     try:
-        reply = answer(Call(node, Packet(facts, arrays)), memory)
+        reply = answer(Context(node, unpack(message.content)), memory)
     except Exception as error:
         failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, _reason(error, node))
         return Message(failure, reply_to=message)
     finally:
         kept["json"] = json.dumps(memory)
     layout, payload = serialise(reply.arrays)
+    text: dict[str, Any] = {"config": json.dumps(reply.config), "layout": layout}
+    if len(payload) <= INLINE_BYTES:
+        return Message(
+            RecordDict({"text": ConfigRecord(text | {"payload": payload})}), reply_to=message
+        )
     packed = ArrayRecord({"payload": Array("uint8", (len(payload),), "raw", payload)})
-    text = ConfigRecord({"facts": json.dumps(reply.facts), "layout": layout})
-    return Message(RecordDict({"arrays": packed, "text": text}), reply_to=message)
+    return Message(RecordDict({"arrays": packed, "text": ConfigRecord(text)}), reply_to=message)
 
 
 def _reason(error: Exception, node: Node) -> str:
     """An error may quote a rating or an id, so a deployed node keeps its text to itself."""
     if isinstance(error, Refusal | BadUpload | ProtocolError):
         return str(error)
-    expected = isinstance(error, FedrecError)
+    expected = isinstance(error, FedrecError | OSError | MemoryError)
     if node.deployed or not expected:
         log.error("%s", error, exc_info=None if expected else error)
     if node.deployed:
         return "it could not read or use its data; the node's own log says why"
-    return str(error) if expected else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, FedrecError) else f"{type(error).__name__}: {error}"

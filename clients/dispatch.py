@@ -2,75 +2,106 @@
 
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
-from clients import guard, membership, training
-from clients.node import Call, Refusal
-from fedrec.arrays import Arrays
-from fedrec.metrics import client_figures
-from fedrec.privacy import participant
-from fedrec.protocol import Packet, require_finite, without_empty_rows
+from clients import membership
+from clients.context import Context
+from clients.node import Refusal
+from clients.policy import Policy
+from fedrec.compute.arrays import Arrays
+from fedrec.evaluation.task import EVALUATE
+from fedrec.federation import participant
+from fedrec.federation.protocol import Packet, check_upload, without_empty_rows
+from fedrec.federation.tasks import SumTask
+from fedrec.guard import tasks as guard_tasks
+from fedrec.lists import tasks as list_tasks
+from fedrec.strategies import baseline, private, strategy_named
 
-ERRANDS: dict[str, Callable[[Call], dict[str, Any]]] = {
+HANDLERS: dict[str, Callable[[Context], dict[str, Any]]] = {
     "hello": membership.hello,
     "describe": membership.describe,
     "join": membership.join,
-    "deliver": membership.deliver,
-    "guard.begin": guard.begin,
-    "guard.prepare": guard.prepare,
-    "guard.deliver": guard.deliver,
-    "guard.tidy": guard.tidy,
+    "receive": membership.receive,
+    "finish": membership.finish,
+    "clear": membership.clear_work,
 }
-SUMS: dict[str, Callable[[Call], Arrays]] = {
-    "counts": training.counts,
-    "biases": training.biases,
-    "deviation_products": training.deviation_products,
-    "fedavg": training.fedavg,
-    "bayes": training.bayes_sums,
-    "release": training.release,
-    "evaluate": training.evaluate,
-    "guard.census": guard.census,
-    "guard.items": guard.item_sums,
-    "guard.products": guard.products,
-    "guard.score": guard.score,
-    "guard.test": guard.test,
-}
+TASKS = (*baseline.TASKS, *list_tasks.TASKS, *guard_tasks.TASKS, *private.RELEASES, EVALUATE)
+CLIENT_FIGURES = ("rmse", "mae", "test_ratings", "users", "train_ratings", "baseline_rmse", "lists")
 
 
-def answer(call: Call, memory: participant.Memory) -> Packet:
+def answer(context: Context, memory: participant.Memory) -> Packet:
     """`memory` holds the secrets of secure aggregation between its steps."""
-    task, me = call["task"], str(call.node.index)
-    if task in ERRANDS:
-        return Packet(ERRANDS[task](call))
-    if task in SUMS:
-        return _upload(call, memory)
-    if task == "secure.keys":
-        return Packet({"keys": participant.advertise(memory, call["exchange"])})
-    if task == "secure.share":
-        return Packet(
-            participant.share(memory, call["exchange"], me, call["keys"], call["threshold"])
-        )
-    if task == "secure.reveal":
-        return Packet(participant.reveal(memory, call["exchange"], me, call["survivors"]))
-    raise Refusal(f"it does not know the request {task!r}")
+    request, me = context.request, str(context.index)
+    name = request["task"]
+    if name in HANDLERS:
+        return Packet(HANDLERS[name](context))
+    if name == "secure.keys":
+        return Packet({"keys": participant.advertise(memory, request["exchange"])})
+    if name == "secure.share":
+        keys, threshold = request["keys"], request["threshold"]
+        return Packet(participant.share(memory, request["exchange"], me, keys, threshold))
+    if name == "secure.reveal":
+        shares = participant.reveal(memory, request["exchange"], me, request["survivors"])
+        # The next sum's keys go along, which saves it a message.
+        return Packet({"shares": shares, "keys": participant.advertise(memory, request["next"])})
+    for task in (*TASKS, *strategy_named(context.settings.strategy).tasks):
+        if task.name == name:
+            return _upload(task, context, memory)
+    raise Refusal(f"it does not know the request {name!r}")
 
 
-def _upload(call: Call, memory: participant.Memory) -> Packet:
-    task, store, started = call["task"], call.store, time.perf_counter()
-    private = store.settings.epsilon is not None
-    if private and task != "release" and (task != "evaluate" or call.node.deployed):
+def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Packet:
+    request, node, settings = context.request, context.node, context.settings
+    masked, noised = "sealed" in request.config, settings.epsilon is not None
+    if noised and task not in private.RELEASES and (task is not EVALUATE or node.deployed):
         raise Refusal("a private run releases nothing beyond its plan")
-    if store.settings.secure and "sealed" not in call.request.facts:
+    if settings.secure and not masked:
         raise Refusal("a secure run uploads nothing unmasked")
-    upload = SUMS[task](call)
-    for name, array in upload.items():
-        require_finite(name, array)
-    if store.settings.secure:
-        me = str(call.node.index)
-        masked = participant.mask(memory, call["exchange"], me, call["sealed"], upload)
-        return Packet(arrays={"masked": masked})
-    facts: dict[str, Any] = {} if private else {"seconds": time.perf_counter() - started}
-    if task == "evaluate":
-        seconds = float(store.read("evaluation.npz")["seconds"])
-        facts = client_figures(upload, store.shard.scale.star) | {"test_seconds": seconds}
-    return Packet(facts, without_empty_rows(upload))
+    summed_with = min(memory.get("threshold", 1), node.clients) if masked else 1
+    policy, started = Policy.of_node(node), time.perf_counter()
+    policy.check_task(task, summed_with)
+    if task in private.RELEASES:
+        upload = _release(task, context, policy, summed_with)
+    else:
+        upload = task.compute(context, request)
+    check_upload(upload, task.shapes(request))
+    if masked:
+        vector = participant.mask(
+            memory, request["exchange"], str(node.index), request["sealed"], upload
+        )
+        reply = Packet(arrays={"masked": vector})
+    else:
+        report: dict[str, Any] = {} if noised else {"seconds": time.perf_counter() - started}
+        if task is EVALUATE:
+            own = context.store.folder.read("metrics")
+            report = {key: own.get(key) for key in (*CLIENT_FIGURES, "test_seconds")}
+        reply = Packet(report, without_empty_rows(upload))
+    if node.deployed:
+        protection = [f"masked among {summed_with} or more"] * masked + ["noised"] * noised
+        node.home.record_upload(
+            {
+                "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+                "run": context.store.path.name,
+                "task": task.name,
+                "bytes": sum(array.nbytes for array in reply.arrays.values()),
+                "protection": ", ".join(protection) or "none",
+                "reveals": task.reveals,
+            }
+        )
+    return reply
+
+
+def _release(task: SumTask, context: Context, policy: Policy, summed_with: int) -> Arrays:
+    request, settings = context.request, context.settings
+    planned, number = private.plan(settings), request["round"]
+    if not 1 <= number <= len(planned) or context.held_out != "test":
+        raise Refusal("its privacy budget is spent")
+    if task is not private.task_of(planned[number - 1]):
+        raise Refusal("that is not the release that its plan holds")
+    upload = context.store.release(number, lambda: task.compute(context, request))
+    if context.node.deployed:
+        noise = planned[number - 1].noise * (summed_with / settings.clients) ** 0.5
+        entry = {"run": context.store.path.name, "run_id": request["run_id"], "noise": noise}
+        policy.charge(context.node, upload, entry)
+    return upload

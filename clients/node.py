@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from clients.store import Store, open_store
 from fedrec.errors import FedrecError
-from fedrec.protocol import Packet
+from fedrec.federation.protocol import Packet
 from fedrec.settings import FileOptions, Settings
+from fedrec.store.node import NodeFolder
+from fedrec.store.run import RunFolder
+
+
+class Refusal(FedrecError):
+    """A message for the server. Unlike other errors, it never quotes the node's data."""
 
 
 @dataclass(frozen=True)
@@ -35,49 +39,20 @@ class Node:
     def deployed(self) -> bool:
         return "data-path" in self.config
 
-    def store(self, request: Packet) -> Store:
-        run = Path(request.facts["run"])
-        if not self.deployed:
-            return open_store(run / "clients" / str(self.index), request.facts["session"])
-        if run.name in ("", ".."):
-            raise FedrecError("The run's folder has no name.")
-        # The server names the run; where it is kept is the node's own choice.
-        return open_store(Path(self._required("runs-path")) / run.name, request.facts["session"])
+    @property
+    def home(self) -> NodeFolder:
+        return NodeFolder(Path(self._required("runs-path")))
+
+    def folder(self, request: Packet) -> RunFolder:
+        # The server names the run; where a deployed node keeps it is that node's own choice.
+        run = Path(request["run"])
+        return self.home.run(run.name) if self.deployed else RunFolder(run).client(self.index)
 
     def own_settings(self, settings: Settings) -> Settings:
         """A deployed node reads only the files that its own config names, in its own way."""
         local = {
             name: self.config.get(name.replace("_", "-"), "") for name in FileOptions.model_fields
         }
+        local["feedback"] = local["feedback"] or settings.feedback
         paths = {"dataset": self.config["data-path"], "test": self.config.get("test-path", "")}
-        return settings.changed(**local, **paths, client_files="", items="")
-
-    def require_promised(self, settings: Settings) -> None:
-        """A node can insist on protection, whatever a run asks for."""
-        if self.config.get("require-secure") and not settings.secure:
-            raise Refusal("this node takes part only with secure aggregation")
-        most = self.config.get("max-epsilon")
-        if most is not None and (settings.epsilon is None or settings.epsilon > float(most)):
-            raise Refusal(f"this node takes part only with an epsilon of at most {most}")
-
-
-class Refusal(FedrecError):
-    """A message for the server. Unlike other errors, it never quotes the node's data."""
-
-
-@dataclass(frozen=True)
-class Call:
-    """One request, with the node that it reached."""
-
-    node: Node
-    request: Packet
-
-    @cached_property
-    def store(self) -> Store:
-        store = self.node.store(self.request)
-        if store.record["run_id"] != self.request.facts["run_id"]:
-            raise Refusal("its folder for this run holds another run")
-        return store
-
-    def __getitem__(self, name: str) -> Any:
-        return self.request.facts[name]
+        return settings.changed(**local, **paths, client_files="", client_column="", items="")

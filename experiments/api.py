@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 import pyarrow.parquet
 
-from experiments.driver import run_training
-from fedrec.data.table import frame_as_text
+from experiments.simulation.driver import run_training
+from fedrec.data.readers.table import frame_as_text
 from fedrec.errors import FedrecError
-from fedrec.recommender import Recommender
-from fedrec.runs import RunFolder, find_run, new_run_path
+from fedrec.serving.recommender import Recommender
+from fedrec.store.run import find_run, run_to_train
 from server.job import TrainingJob
 
 
@@ -38,7 +38,7 @@ def train(
     out: str | Path | None = None, resume: bool = False, **settings: Any,
 ) -> Recommender:  # fmt: skip
     """`experiment`, with its flags as keywords. `dataset`, `test` and `items` may be DataFrames."""
-    run = find_run(out, "run.json") if out or resume else RunFolder(new_run_path())
+    run = run_to_train(out, resume)
     with as_files(settings if dataset is None else settings | {"dataset": dataset}) as given:
         run_training(TrainingJob(run, given, resume))
     run.remember()
@@ -49,6 +49,6 @@ def guard(
     run: str | Path | None = None, *, resume: bool = False, **settings: Any
 ) -> dict[str, Any]:
     """`fedrec guard`, with its flags as keywords. Returns what guard/results.json holds."""
-    from experiments.guard_studies import run_guard
+    from experiments.studies.guard import run_guard
 
     return run_guard(find_run(run), settings, resume)

@@ -16,7 +16,7 @@ import click
 
 from experiments.cli.common import HELP, run_command
 from experiments.deployment.processes import PROGRAMS, Processes, environment, free_port
-from experiments.offline import offline_variables
+from experiments.simulation.offline import offline_variables
 from fedrec.errors import FedrecError
 
 

@@ -7,3 +7,11 @@ class FedrecError(Exception):
 
 class RoundRefused(FedrecError):
     """Too few clients gave a usable answer for their sum to be used."""
+
+
+class NotFound(FedrecError):
+    """A user or an item that the run does not know."""
+
+
+class WriteFailed(FedrecError):
+    """The disk would not take something. What was stored before is intact."""

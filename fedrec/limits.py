@@ -1,5 +1,8 @@
 """Sizes past which input is refused. All are far above real use."""
 
+import resource
+from pathlib import Path
+
 from fedrec.errors import FedrecError
 
 FILE_BYTES = 2 * 2**30
@@ -7,8 +10,10 @@ UNPACKED_BYTES = 2 * 2**30
 SPREADSHEET_BYTES = 512 * 2**20  # unpacked; Excel's last row comes well before this
 LINE_BYTES = 2**20
 ID_CHARACTERS = 256
+TITLE_CHARACTERS = 1000  # of an item that is added live
 CATALOGUE_ITEMS = 500_000
 FACTORS = 512
+RANK = 2048
 MESSAGE_BYTES = 2**30  # Flower's wire format ends at 2 GiB
 FORMULA_NODES = 255
 
@@ -16,3 +21,14 @@ FORMULA_NODES = 255
 def require_within(amount: float, limit: int, what: str, remedy: str) -> None:
     if amount > limit:
         raise FedrecError(f"{what} is over the limit of {limit:,}. {remedy}")
+
+
+def memory_bytes() -> int:
+    """What this process may use: the machine's memory, or a lower cap on it or its container."""
+    import psutil
+
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (text := container.read_text().strip()).isdecimal():
+        caps.append(int(text))
+    return int(min(psutil.virtual_memory().total, *(cap for cap in caps if cap > 0), 2**62))

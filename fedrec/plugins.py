@@ -1,4 +1,4 @@
-"""Python files that add models or GUARD terminals.
+"""Python files that add models, strategies or GUARD terminals.
 
 Only the environment can name them. A run folder or a server never makes a machine run a file.
 """

@@ -9,8 +9,8 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrec.errors import FedrecError
-from fedrec.runs import RunFolder, find_run, new_run_path
-from fedrec.storage import read_json
+from fedrec.store.run import find_run, run_to_train
+from server.guard import GuardJob
 from server.job import TrainingJob
 
 Job = Callable[[Grid], None]
@@ -40,17 +40,22 @@ def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
         given.pop("resume", False),
     )
     guard = {k.removeprefix("guard_"): given.pop(k) for k in list(given) if k.startswith("guard_")}
+    # Flower accepts only the keys that pyproject.toml lists, which a plug-in's cannot be among.
+    given |= (pair.split("=", 1) for pair in str(given.pop("strategy_settings", "")).split())
     if task == "guard":
-        from server.guard import GuardJob
-
         run = find_run(out)
         GuardJob(run, guard, bool(resume), on_step=log.info)(grid)
-        log.info("Formula: %s", read_json(run.guard / "results.json")["formula"])
+        log.info("Formula: %s", run.read("guard")["formula"])
     elif task == "train":
-        run = find_run(out, "run.json") if out or resume else RunFolder(new_run_path())
-        TrainingJob(run, given, bool(resume), on_round=_log_round)(grid)
+        run = run_to_train(out, bool(resume))
+        TrainingJob(run, given, bool(resume), on_round=_log_round, on_step=log.info)(grid)
         run.remember()
-        results = read_json(run.metrics_file)
+        results = run.read("metrics")
+        if results.get("lists", {}).get("users"):
+            popular = results["rankers"]["popularity"]["ndcg"]
+            log.info("NDCG %.4f (popularity: %.4f)", results["lists"]["ndcg"], popular)
+        for each in results["incomplete"]:
+            log.warning("Without client(s) %s: %s", each["clients"], each["step"])
         if results["rmse"] is not None:
             baseline = results["baselines"]["biases"]["rmse"]
             log.info("RMSE %.4f (biases only: %.4f)", results["rmse"], baseline)
@@ -60,8 +65,12 @@ def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
 
 
 def _log_round(rounds: list[dict[str, Any]]) -> None:
-    error = rounds[-2]["rmse"] if len(rounds) > 1 else None
-    log.info("Round %d done%s", len(rounds), f"; RMSE before it {error:.4f}" if error else "")
+    """A round's error arrives with the next round, and the last one's at the end."""
+    measured = next((each for each in rounds[:-3:-1] if each["rmse"] is not None), None)
+    if measured:
+        log.info("Round %d: held-out RMSE %.4f", measured["round"], measured["rmse"])
+    else:
+        log.info("Round %d done", len(rounds))
 
 
 app = make_app()

@@ -1,19 +1,17 @@
 """Before training: find the clients, agree on the catalogue and scale, and hand them out."""
 
 import hashlib
-import logging
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.ids import report_join
 from fedrec.data.sources import listed_items
 from fedrec.errors import FedrecError
-from fedrec.protocol import Packet
-from server.channel import LONGEST_PAUSE, Channel
-from server.federation import Federation
-
-log = logging.getLogger("fedrec")
+from fedrec.federation.protocol import Packet, code_version
+from server.federation import Aggregator
+from server.transport import LONGEST_PAUSE, Channel
 
 
 def find_clients(channel: Channel) -> tuple[list[int], bool]:
@@ -28,10 +26,10 @@ def find_clients(channel: Channel) -> tuple[list[int], bool]:
         replies = channel.ask("hello", ((node, Packet()) for node in new))
         for node, reply in zip(new, replies, strict=True):
             if isinstance(reply, Packet):
-                greetings[node] = reply.facts
+                greetings[node] = reply.config
             else:
-                trouble = f" One failed: {reply}"
-        expected = max((facts["clients"] for facts in greetings.values()), default=1)
+                trouble = f" One failed: {reply.reason}"
+        expected = max((each["clients"] for each in greetings.values()), default=1)
         if len(greetings) >= expected:
             break
         if time.monotonic() > deadline:
@@ -43,7 +41,13 @@ def find_clients(channel: Channel) -> tuple[list[int], bool]:
     nodes = sorted(greetings, key=lambda node: greetings[node]["client"])
     if [greetings[node]["client"] for node in nodes] != list(range(expected)):
         raise FedrecError(f"The nodes' partition-id values must be 0 to {expected - 1}, once each.")
-    kinds = {facts["deployed"] for facts in greetings.values()}
+    for each in greetings.values():
+        if each["deployed"] and each.get("version") != code_version():
+            raise FedrecError(
+                f"Node {each['client']} runs fedrec {each.get('version')}, and the server "
+                f"{code_version()}. Install the same version on both."
+            )
+    kinds = {each["deployed"] for each in greetings.values()}
     if len(kinds) > 1:
         raise FedrecError("Some nodes have a data-path in their node config and some do not.")
     return nodes, kinds.pop()
@@ -54,38 +58,52 @@ class Public:
     """What everyone may know before any training."""
 
     catalogue: Catalogue
-    scale: Scale
+    scale: Scale | None  # None for events
+    split: str
     fingerprint: str
     notes: list[str]
+    names: list[str]  # of the clients, where the data names them
+    users: int  # 0 in a deployment
 
 
-def agree_on_public(federation: Federation) -> Public:
-    settings, deployed = federation.settings, federation.deployed
+def agree_on_public(federation: Aggregator) -> Public:
+    settings, deployed, run = federation.settings, federation.deployed, federation.run
     catalogue = listed_items(settings, deployed)
-    guarded = settings.secure or settings.epsilon is not None
     wanted = {"items": not (deployed and len(catalogue)), "scale": settings.scale is None}
-    if deployed and guarded and any(wanted.values()):
-        raise FedrecError(
-            "Under secure or epsilon the nodes are not asked which items or ratings they hold. "
-            "Give the catalogue and the scale in the run config, as items and scale."
-        )
     request = Packet({"settings": settings.model_dump(), "wanted": wanted})
     # In a simulation any client can describe the whole dataset.
-    replies = federation.tell("describe", request, None if deployed else [0])
-    facts = [reply.facts for reply in replies.values()]
-    catalogue = catalogue.including(item for each in facts for item in each.get("items", []))
-    if settings.scale:
-        scale = Scale.parse(settings.scale)
-    else:
-        scale = Scale(min(f["scale"][0] for f in facts), max(f["scale"][1] for f in facts))
-    notes = list(facts[0].get("notes", []))
-    if guarded and not deployed:
+    replies = [
+        r.config for r in federation.tell("describe", request, None if deployed else [0]).values()
+    ]
+    first, notes = replies[0], list(replies[0].get("notes", []))
+    if len({each["feedback"] for each in replies}) > 1:
+        raise FedrecError("Some nodes hold ratings and some events. Give --feedback events.")
+    used = [item for each in replies for item in each.get("items", [])]
+    if len(catalogue) and used:
+        notes += report_join(
+            "item(s) of the data", list(dict.fromkeys(used)), catalogue.ids, "the items file"
+        )
+    titles = {item: title for each in replies for item, title in each.get("titles", {}).items()}
+    catalogue = catalogue.including(used, titles)
+    for each in replies:
+        catalogue = catalogue.edited(each.get("changed_items", {}), add=False)
+    scale = Scale.parse(settings.scale) if settings.scale else None
+    if first["feedback"] == "ratings" and scale is None:
+        scale = Scale(min(r["scale"][0] for r in replies), max(r["scale"][1] for r in replies))
+    if (settings.secure or settings.epsilon is not None) and not deployed:
         notes.append("This simulation takes its catalogue and scale from the data, as public.")
+    if first.get("updated") and run.has("run") and run.client(0).has("run"):
+        # A user who was forgotten since may have been an item's only one.
+        catalogue, stored = run.server.catalogue(), run.record().get("scale")
+        scale = Scale(*stored) if stored else scale
     listed = hashlib.sha256(repr((catalogue.ids, scale)).encode()).hexdigest()
-    fingerprint = hashlib.sha256((listed + facts[0].get("fingerprint", "")).encode()).hexdigest()
-    return Public(catalogue, scale, fingerprint, notes)
+    fingerprint = hashlib.sha256((listed + first.get("fingerprint", "")).encode()).hexdigest()
+    names, users = first.get("names", []), first.get("users", 0)
+    return Public(catalogue, scale, first["split"], fingerprint, notes, names, users)
 
 
-def enrol(federation: Federation, public: Public) -> None:
-    facts = {"catalogue": public.catalogue.as_json(), "scale": public.scale}
-    federation.tell("join", Packet(facts | {"settings": federation.settings.model_dump()}))
+def enrol(federation: Aggregator, public: Public) -> None:
+    config: dict[str, Any] = {"scale": public.scale, "settings": federation.settings.model_dump()}
+    if federation.deployed:
+        config["catalogue"] = public.catalogue.as_json()
+    federation.tell("join", Packet(config))

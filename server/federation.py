@@ -1,39 +1,45 @@
-"""The one thing the server needs from its clients: the sum of what they upload."""
+"""The one aggregation step: send a task to the clients, and add up what they upload."""
 
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from fedrec import limits
-from fedrec.arrays import Arrays
-from fedrec.errors import RoundRefused
-from fedrec.protocol import BadUpload, Packet, Shapes, add_upload, check_upload
+from fedrec.compute.arrays import Arrays
+from fedrec.errors import FedrecError, RoundRefused
+from fedrec.federation.protocol import BadUpload, Packet, Shapes, add_upload, check_upload
+from fedrec.federation.tasks import SumTask, Total
 from fedrec.settings import Settings
-from server.channel import Channel
-from server.secure import SecureSum
+from fedrec.store.run import MOST_COPIES, RunFolder
+from server.secure import Advertised, SecureSum
+from server.transport import Channel, Failure
 
 log = logging.getLogger("fedrec")
 ATTEMPTS = 3
+PIECE_BYTES = 2**26
+LARGE_UPLOAD = 2**26  # simulated clients make uploads of this size one at a time
 
 
 @dataclass
-class Total:
-    sums: Arrays
-    members: list[int]
-    dropped: dict[int, str]
-    # What each member said beside its upload. Empty under secure aggregation.
-    facts: dict[int, dict[str, float]] = field(default_factory=dict)
+class Aggregator:
+    """The `Federation` that strategies, the item graph and GUARD see."""
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.sums[name]
+    channel: Channel
+    nodes: list[int]
+    settings: Settings
+    deployed: bool
+    run: RunFolder
+    held_out: str = "test"
+    # Each sum that went on without some clients, as its task and why each was missing.
+    incomplete: list[tuple[str, dict[int, str]]] = field(default_factory=list)
+    advertised: Advertised = field(default_factory=Advertised)
 
-
-class Federation:
-    def __init__(self, channel: Channel, nodes: list[int], settings: Settings, deployed: bool):
-        self.channel, self.nodes, self.settings, self.deployed = channel, nodes, settings, deployed
+    def holding_out(self, rows: str) -> "Aggregator":
+        return replace(self, held_out=rows)
 
     @property
     def everyone(self) -> list[int]:
@@ -44,11 +50,17 @@ class Federation:
     ) -> Iterator[tuple[int, Packet]]:
         """The good replies in client order. Why any other is missing goes into `dropped`."""
         addressed = ((self.nodes[client], packet) for client, packet in requests.items())
-        for client, reply in zip(requests, self.channel.ask(task, addressed), strict=True):
-            if isinstance(reply, Packet):
+        replies = self.channel.ask(task, addressed)
+        for client in requests:
+            reply = next(replies)
+            if not isinstance(reply, Failure):
                 yield client, reply
+            elif reply.its_own and not self.deployed:
+                # One disk holds every simulated client, and the run is not whole without each.
+                raise FedrecError(f"Client {client} failed in the step {task!r}: {reply.reason}")
             else:
-                dropped[client] = reply
+                dropped[client] = reply.reason
+            del reply  # the next client's upload may be as large
 
     def tell(
         self, task: str, packet: Packet, clients: list[int] | None = None
@@ -63,38 +75,71 @@ class Federation:
             replies |= self.ask(task, dict.fromkeys(missing, packet), dropped)
             if not (missing := list(dropped)):
                 return dict(sorted(replies.items()))
-        raise RoundRefused(f"Every client must complete the step {task!r}, but {_why(dropped)}")
+        raise RoundRefused(f"Every client must complete the step {task!r}, but {reasons(dropped)}")
+
+    def offer(self, task: str, packet: Packet) -> None:
+        """Like `tell`, but a deployment goes on without a node that is away."""
+        if not self.deployed:
+            self.tell(task, packet)
+            return
+        dropped: dict[int, str] = {}
+        list(self.ask(task, dict.fromkeys(self.everyone, packet), dropped))
+        self._note(task, dropped)
+
+    def _note(self, task: str, dropped: dict[int, str]) -> None:
+        if dropped:
+            self.incomplete.append((task, dropped))
+            log.warning("The step %r went on without some clients: %s", task, reasons(dropped))
+
+    def publish(self, name: str, arrays: Arrays) -> None:
+        self.run.server.write(name, arrays)
+        self.hand_out(name)
+
+    def hand_out(self, name: str) -> None:
+        """Give the clients a file that the server's folder holds."""
+        self.channel.header["publications"] += 1
+        if not self.deployed:
+            if "." not in name and len(self.nodes) <= MOST_COPIES:
+                self.tell("receive", Packet({"name": name}))
+            return
+        content = np.memmap(self.run.server.file(name), np.uint8, "r")
+        for offset in range(0, len(content), PIECE_BYTES):
+            config = {"name": name, "offset": offset, "last": offset + PIECE_BYTES >= len(content)}
+            self.offer("receive", Packet(config, {"piece": content[offset : offset + PIECE_BYTES]}))
 
     def sum(
-        self, task: str, packet: Packet, shapes: Shapes, *,
-        everyone: bool = False, sample: Callable[[int], list[int]] | None = None,
+        self, task: SumTask, arrays: Arrays | None = None, *, everyone: bool = False,
+        sample: Callable[[int], list[int]] | None = None, **config: Any,
     ) -> Total:  # fmt: skip
-        """Sum the uploads of a quorum. `sample` picks the clients of each attempt."""
-        width = 8 if self.settings.secure else 4
-        size = width * sum(math.prod(shape) for shape in shapes.values())
+        request = Packet(config | {"held_out": self.held_out}, arrays or {})
+        shapes = task.shapes(request)
+        size = (8 if self.settings.secure else 4) * sum(map(math.prod, shapes.values()))
         limits.require_within(
-            size, limits.MESSAGE_BYTES, "The size of a message in bytes",
+            size,
+            limits.MESSAGE_BYTES,
+            "The size of a message in bytes",
             "Use fewer factors or items.",
-        )  # fmt: skip
+        )
+        self.channel.one_at_a_time = size > LARGE_UPLOAD and not self.deployed
         for attempt in range(ATTEMPTS):
             clients = sample(attempt) if sample else self.everyone
             if attempt and not sample:
                 self.channel.wait_for(set(self.nodes))
             needed = len(clients) if everyone else math.ceil(self.settings.quorum * len(clients))
-            total = Total({}, [], {})
+            total = Total()
             if self.settings.secure:
-                exchange = SecureSum(self.ask, clients, needed, total.dropped)
-                total.sums, total.members = exchange.run(task, packet, shapes)
+                exchange = SecureSum(self.ask, clients, needed, total.dropped, self.advertised)
+                total.sums, total.members = exchange.run(task.name, request, shapes)
                 needed = exchange.threshold
             else:
-                self._plain_sum(task, dict.fromkeys(clients, packet), shapes, total)
+                self._plain_sum(task.name, dict.fromkeys(clients, request), shapes, total)
             if len(total.members) >= needed:
-                if total.dropped:
-                    log.warning("Went on without some clients: %s", _why(total.dropped))
+                self.channel.sums += 1
+                self._note(task.name, total.dropped)
                 return total
         raise RoundRefused(
-            f"The step {task!r} needs {needed} of {len(clients)} clients, and was refused "
-            f"{ATTEMPTS} times: {_why(total.dropped)}"
+            f"The step {task.name!r} needs {needed} of {len(clients)} clients, and was refused "
+            f"{ATTEMPTS} times: {reasons(total.dropped)}"
         )
 
     def _plain_sum(
@@ -108,10 +153,11 @@ class Federation:
                 continue
             add_upload(total.sums, reply.arrays, shapes)
             total.members.append(client)
-            total.facts[client] = reply.facts
+            total.reports[client] = reply.config
+            del reply
 
 
-def _why(dropped: dict[int, str]) -> str:
+def reasons(dropped: dict[int, str]) -> str:
     by_reason: dict[str, list[int]] = {}
     for client, reason in dropped.items():
         by_reason.setdefault(reason.rstrip("."), []).append(client)

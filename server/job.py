@@ -1,4 +1,4 @@
-"""A training run from start to end: the folder, the clients, the rounds and the results."""
+"""A training run from start to end: the folder, the clients, the rounds, the lists, the results."""
 
 import logging
 import secrets
@@ -11,30 +11,34 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import Grid
 
-from fedrec import metrics
-from fedrec.errors import FedrecError, RoundRefused
-from fedrec.model.family import BUILT_IN, model_named
-from fedrec.model.shared import SharedModel
-from fedrec.privacy.differential import spent
-from fedrec.protocol import Packet
-from fedrec.runs import FORMAT_VERSION, RunFolder, library_versions
-from fedrec.settings import Settings
-from fedrec.storage import write_arrays, write_json
-from server.channel import Channel
+from fedrec.compute.parallel import stopwatch
+from fedrec.errors import FedrecError
+from fedrec.evaluation import results
+from fedrec.evaluation.task import EVALUATE
+from fedrec.federation.protocol import Packet
+from fedrec.lists.build import final_graph, tune_graph
+from fedrec.models.svdpp.weights import Weights
+from fedrec.settings import Settings, flag
+from fedrec.store.run import FORMAT_VERSION, RunFolder, library_versions
+from fedrec.strategies import departures, private, resolve, strategy_named, without_foreign
 from server.enrolment import Public, agree_on_public, enrol, find_clients
-from server.federation import Federation
-from server.strategies import STRATEGIES
+from server.federation import Aggregator
+from server.guard import carry_over
+from server.memory import require_memory
 from server.training import Checkpoint, OnRound, earlier_model, train
+from server.transport import Channel
 
 log = logging.getLogger("fedrec")
-# The fingerprint covers what these say about the data, wherever its files now are.
-FREE_ON_RESUME = frozenset({"dataset", "client_files", "test", "items", "timeout", "quorum"})
+# The fingerprint covers what the first four say about the data, wherever its files now are.
+FREE_ON_RESUME = frozenset(
+    {"dataset", "client_files", "test", "items", "timeout", "quorum", "rounds"}
+)
 
 
-def export_keras(model: SharedModel, path: Path) -> None:
-    from fedrec.model import keras_graph
+def export_keras(run: RunFolder) -> None:
+    from fedrec.models.svdpp import keras_graph  # TensorFlow takes seconds to import
 
-    keras_graph.save(model, path)
+    run.server.write_keras(keras_graph.saved(Weights(run.server.read("model"))))
 
 
 @dataclass
@@ -47,66 +51,99 @@ class TrainingJob:
     session: str = field(default_factory=lambda: secrets.token_hex(8))
     started: float = field(default_factory=time.perf_counter)
     on_round: OnRound = lambda rounds: None
-    export: Callable[[SharedModel, Path], None] = export_keras
+    on_step: Callable[[str], None] = lambda text: None
+    on_model: Callable[[RunFolder], None] = lambda run: None  # the final weights are on disk
+    export: Callable[[RunFolder], None] = export_keras  # last, so that its failure costs nothing
 
     @property
     def resuming(self) -> bool:
-        return self.resume and self.run.record_file.exists()
+        return self.resume and self.run.has("run")
 
     def settings(self, **overrides: Any) -> Settings:
         """Refuses a folder or settings that would overwrite or contradict an earlier run."""
+        given = {**self.given, **overrides}
         if not self.resuming:
             if self.run.holds_something():
-                what = "another run" if self.run.record_file.exists() else "other files"
+                what = "another run" if self.run.has("run") else "other files"
                 raise FedrecError(
                     f"{self.run.path} already holds {what}. Choose another --out"
                     + (", or go on with --resume." if what == "another run" else ".")
                 )
-            settings = Settings.of({**self.given, **overrides})
-        else:
-            earlier = self.run.settings()
-            settings = earlier.changed(**{**self.given, **overrides})
-            if earlier.epsilon is not None and settings.rounds != earlier.rounds:
-                raise FedrecError(
-                    f"{self.run.path} is a private run, and its whole budget is committed to "
-                    f"--rounds {earlier.rounds}. Other rounds would release more."
-                )
-            if changes := settings.differences(earlier, FREE_ON_RESUME | {"rounds"}):
-                raise FedrecError(f"Cannot resume with other settings: {'; '.join(changes)}.")
-        if model_named(settings.model).name not in BUILT_IN:
-            settings = settings.changed(engine="keras")
+            return resolve(given)
+        stored = without_foreign(self.run.settings().model_dump())
+        earlier = resolve(stored)
+        settings = resolve(
+            stored | {key: value for key, value in given.items() if value is not None}
+        )
+        if earlier.epsilon is not None and settings.rounds != earlier.rounds:
+            raise FedrecError(
+                f"{self.run.path} is a private run, and its whole budget is committed to "
+                f"--rounds {earlier.rounds}. Other rounds would release more."
+            )
+        if changes := settings.differences(earlier, FREE_ON_RESUME):
+            raise FedrecError(f"Cannot resume with other settings: {'; '.join(changes)}.")
         return settings
 
+    def _require_resumable(self, settings: Settings) -> None:
+        server = self.run.server
+        if server.has("checkpoint"):
+            done = len(Checkpoint.from_arrays(server.read("checkpoint")).rounds)
+            if settings.epsilon is None and settings.rounds < done:
+                raise FedrecError(
+                    f"{self.run.path} has done {done} rounds, and cannot go back to "
+                    f"{settings.rounds}. Leave --rounds out, or train into another --out."
+                )
+        elif server.has("model"):
+            raise FedrecError(
+                f"{server.file('checkpoint')} is missing, so resuming would start again and replace "
+                f"the finished model. Restore it, or train into another --out with --init-from."
+            )
+        elif settings.feedback == "ratings":
+            log.warning("%s has no finished round, so training starts at round 1.", self.run.path)
+
     def __call__(self, grid: Grid) -> None:
-        timeout = float(self.given.get("timeout") or Settings().timeout)
+        known = self.run.settings().timeout if self.resuming else Settings().timeout
         run_id = self.run.record()["run_id"] if self.resuming else secrets.token_hex(8)
-        channel = connect(grid, self.run, run_id, timeout, self.session)
+        channel = Channel(
+            grid, self.run, run_id, float(self.given.get("timeout") or known), self.session
+        )
         nodes, deployed = find_clients(channel)
         if int(self.given.get("clients") or len(nodes)) != len(nodes):
             raise FedrecError(
                 f"The run asks for {self.given['clients']} clients, but there are {len(nodes)} "
                 "nodes. In a simulation, set num-supernodes in --federation-config."
             )
-        federation = Federation(channel, nodes, self.settings(clients=len(nodes)), deployed)
+        federation = Aggregator(
+            channel, nodes, self.settings(clients=len(nodes)), deployed, self.run
+        )
         public = agree_on_public(federation)
+        settings = federation.settings = _completed(federation.settings, public, deployed)
+        require_memory(settings, public)
         earlier = None
-        if not (self.run.server / "checkpoint.npz").exists():
-            earlier = earlier_model(federation.settings, public.catalogue)
+        if public.scale and not self.run.server.has("checkpoint"):
+            earlier = earlier_model(settings, public.catalogue)
         with self.run.locked():
             self.settings(clients=len(nodes))  # another process may have come first
+            if self.resuming:
+                self._require_resumable(settings)
             self._open(federation, public, run_id)
             enrol(federation, public)
-            loaded = time.perf_counter() - self.started
-            strategy = STRATEGIES[federation.settings.strategy](
-                federation, len(public.catalogue), public.scale, "train"
-            )
-            checkpoint = train(strategy, self.run.server / "checkpoint.npz", self.on_round, earlier)
-            self._finish(federation, checkpoint, public, loaded)
+            seconds = {"load": time.perf_counter() - self.started, "train": 0.0, "lists": 0.0}
+            checkpoint = None
+            if public.scale or settings.epsilon is not None:
+                strategy = strategy_named(settings.strategy)(
+                    federation, public.catalogue, public.scale
+                )
+                checkpoint = train(strategy, federation, "checkpoint", self.on_round, earlier)
+                seconds["train"] = checkpoint.seconds
+            self._finish(federation, public, checkpoint, seconds)
+            if public.scale:
+                self.export(self.run)
 
-    def _open(self, federation: Federation, public: Public, run_id: str) -> None:
+    def _open(self, federation: Aggregator, public: Public, run_id: str) -> None:
         if self.resuming and self.run.record()["fingerprint"] != public.fingerprint:
             raise FedrecError(
-                "Cannot resume: the data (ratings, test rows or items) is not what "
+                "Cannot resume: the data (its rows, test rows or items) is not what "
                 f"{self.run.path} was trained on. Use the same files, or start a new run with "
                 "--init-from."
             )
@@ -118,50 +155,113 @@ class TrainingJob:
             "settings": federation.settings.model_dump(),
             "fingerprint": public.fingerprint,
             "deployed": federation.deployed,
+            "scale": public.scale,
+            "client_names": public.names,
             "notes": public.notes,
             "versions": library_versions(),
         }
-        write_json(self.run.record_file, record)
-        write_json(self.run.server / "catalogue.json", public.catalogue.as_json(), indent=None)
+        self.run.write("run", record)
+        self.run.server.write_catalogue(public.catalogue)
 
     def _finish(
-        self, federation: Federation, checkpoint: Checkpoint, public: Public, loaded: float
-    ) -> None:
-        settings, rounds = federation.settings, len(checkpoint.rounds)
-        model = checkpoint.state.model.updated(round=np.array(rounds))
-        write_arrays(self.run.server / "model.npz", model.arrays)
-        self.export(model, self.run.server / "model.keras")
-        try:
-            federation.tell("deliver", Packet(arrays=model.arrays))
-        except RoundRefused as error:
-            if not federation.deployed:  # a simulation's folder is not whole without every client
-                raise
-            log.warning("%s It gets the final model when the run is resumed.", error)
-        results: dict[str, Any] = {"rmse": None, "mae": None, "clients": []}
+        self, federation: Aggregator, public: Public, checkpoint: "Checkpoint | None",
+        seconds: dict[str, float],
+    ) -> None:  # fmt: skip
+        settings, rounds = federation.settings, checkpoint.rounds if checkpoint else []
+        federation.incomplete.clear()  # the rounds keep their own record
+        model, files = None, []
+        if checkpoint and public.scale:
+            model = checkpoint.state.model.updated(round=np.array(len(rounds)))
+            federation.publish("model", model.arrays)
+            self.on_model(self.run)
+            files.append("model")
+        extra: dict[str, Any] = {}
+        if settings.lists != "off":
+            with stopwatch() as elapsed:
+                extra["graph"] = self._build_lists(federation, public, checkpoint)
+                seconds["lists"] = extra["graph"].pop("seconds", elapsed())
+            files.append("graph")
+        if settings.init_from and not self.run.has("metrics"):
+            carry_over(federation, RunFolder(Path(settings.init_from)), self.on_step)
+        elif self.run.server.has("ranker"):
+            federation.hand_out("ranker")
+        self.on_step("Measuring on the held-out rows")
+        federation.offer("finish", Packet({"round": len(rounds), "files": files}))
+        figures: dict[str, Any] = {"rmse": None, "mae": None, "clients": []}
         if settings.epsilon is not None:
-            results["privacy"] = spent(settings, rounds) | {"covers_test_errors": False}
+            extra["privacy"] = private.spent(settings, len(rounds)) | {"covers_test_errors": False}
         if settings.epsilon is None or not federation.deployed:
-            results |= _evaluate(federation, checkpoint, model)
-        seconds = {"load": loaded, "train": checkpoint.seconds}
+            figures = _evaluate(federation, public, checkpoint, model)
+        lacking = [(f"round {r['round']}", [d["client"] for d in r["dropped"]]) for r in rounds]
+        lacking += [(task, sorted(dropped)) for task, dropped in federation.incomplete]
+        extra["incomplete"] = [{"step": step, "clients": who} for step, who in lacking if who]
+        if rounds and rounds[-1]["rmse"] is not None:
+            self.on_round(rounds)  # the last round's error is known only now
         seconds["total"] = time.perf_counter() - self.started
-        write_json(
-            self.run.metrics_file, results | {"rounds": checkpoint.rounds, "seconds": seconds}
+        self.run.server.clear_work("lists")
+        self.run.write("metrics", figures | extra | {"rounds": rounds, "seconds": seconds})
+
+    def _build_lists(
+        self, federation: Aggregator, public: Public, checkpoint: Checkpoint | None
+    ) -> dict[str, Any]:
+        """Publishes the item graph. It is resumed by stage: tuning, and then the final graph."""
+        server, channel = self.run.server, federation.channel
+        if server.has("graph") and self.run.has("metrics"):
+            done = self.run.read("metrics")
+            if not any(each["step"].startswith("lists") for each in done["incomplete"]):
+                federation.hand_out("graph")
+                return dict(done["graph"]) | {"seconds": done["seconds"]["lists"]}
+        sums, sent = channel.sums, channel.bytes_up
+        if checkpoint and federation.settings.epsilon is not None:
+            graph = private.released_graph(checkpoint.state)
+        else:
+            if server.has("lists.tuned"):
+                tuned = server.read("lists.tuned")
+            else:
+                self.on_step("Tuning the item graph on validation rows")
+                tuned = tune_graph(federation, len(public.catalogue))
+                if not federation.incomplete:
+                    server.write("lists.tuned", tuned)
+            self.on_step("Building the item graph")
+            graph = final_graph(federation, len(public.catalogue), tuned)
+        federation.publish("graph", graph.as_arrays())
+        cost = {"sums": channel.sums - sums, "bytes_up": channel.bytes_up - sent}
+        return graph.description() | cost
+
+
+def _completed(settings: Settings, public: Public, deployed: bool) -> Settings:
+    """With the defaults that depend on the data or on where the run is."""
+    if public.names and len(public.names) != settings.clients:
+        raise FedrecError(
+            f"--client-column gives {len(public.names)} clients, not {settings.clients}. Leave "
+            "--clients out; under `flwr run`, set num-supernodes to that number."
         )
+    lists = settings.lists or ("low-rank" if deployed else "graph")
+    if public.scale is None:
+        general = Settings.model_fields.keys() - {"strategy", "model", "factors"}
+        for name in sorted(departures(settings).keys() - general):
+            if (name, settings.strategy) != ("strategy", "private"):
+                raise FedrecError(f"{flag(name)} needs ratings, and this data holds events.")
+        if lists == "off":
+            raise FedrecError("Events train only the item graph, so --lists off leaves nothing.")
+    feedback = "ratings" if public.scale else "events"
+    return settings.changed(lists=lists, feedback=feedback, split=public.split)
 
 
-def connect(grid: Grid, run: RunFolder, run_id: str, timeout: float, session: str) -> Channel:
-    return Channel(
-        grid, timeout, {"run": str(run.path.resolve()), "run_id": run_id, "session": session}
-    )
-
-
-def _evaluate(federation: Federation, checkpoint: Checkpoint, model: SharedModel) -> dict[str, Any]:
-    request = Packet({"round": len(checkpoint.rounds)})
-    total = federation.sum("evaluate", request, metrics.evaluation_shapes(model.item_count))
-    checkpoint.note_errors(total["progress"])
+def _evaluate(
+    federation: Aggregator, public: Public, checkpoint: Checkpoint | None, model: Weights | None
+) -> dict[str, Any]:
+    settings, rounds = federation.settings, len(checkpoint.rounds) if checkpoint else 0
+    rankers = ["graph"] * (settings.lists != "off") + ["rating"] * bool(model) + ["popularity"]
+    total = federation.sum(EVALUATE, round=rounds, rankers=rankers, items=len(public.catalogue))
+    if checkpoint and model:
+        checkpoint.note_errors(total["progress"])
+    fitted = checkpoint.fit_seconds if checkpoint else {}
     clients = [
-        {"client": client, "fit_seconds": checkpoint.fit_seconds.get(str(client), 0.0)} | facts
-        for client, facts in total.facts.items()
+        {"client": k, "name": public.names[k] if public.names else str(k)}
+        | {"fit_seconds": fitted.get(str(k), 0.0)}
+        | report
+        for k, report in total.reports.items()
     ]
-    results = metrics.figures(total.sums, model.scale.star, model.is_bayesian)
-    return results | {"clients": clients, "clients_not_evaluated": sorted(total.dropped)}
+    figures = results.figures(total.sums, rankers, model, settings.at)
+    return figures | {"clients": clients, "clients_not_evaluated": sorted(total.dropped)}

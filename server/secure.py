@@ -3,67 +3,103 @@
 import math
 import secrets
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fedrec.arrays import Array, Arrays
-from fedrec.privacy import masking
-from fedrec.protocol import Packet, Shapes
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.federation import masking
+from fedrec.federation.protocol import Packet, Shapes
 
 Ask = Callable[[str, dict[int, Packet], dict[int, str]], Iterator[tuple[int, Packet]]]
+
+
+@dataclass
+class Advertised:
+    """Public keys for the next exchange, which clients send along with their last reply."""
+
+    exchange: str = ""
+    keys: dict[int, list[str]] = field(default_factory=dict)
 
 
 class SecureSum:
     """One exchange: keys, sealed shares, masked uploads, and the shares that unmask their sum."""
 
-    def __init__(self, ask: Ask, clients: list[int], needed: int, dropped: dict[int, str]) -> None:
-        self.ask, self.clients, self.dropped = ask, clients, dropped
+    def __init__(
+        self, ask: Ask, clients: list[int], needed: int, dropped: dict[int, str], ahead: Advertised
+    ) -> None:
+        self.ask, self.clients, self.dropped, self.ahead = ask, clients, dropped, ahead
         self.threshold = max(needed, masking.lowest_threshold(len(clients)))
         self.exchange = secrets.token_hex(16)
 
-    def _packet(self, **facts: Any) -> Packet:
-        return Packet({"exchange": self.exchange} | facts)
+    def _packet(self, **config: Any) -> Packet:
+        return Packet({"exchange": self.exchange} | config)
 
     def _collect(
         self, task: str, packet: Packet, clients: list[int], expected: set[str]
     ) -> dict[int, dict[str, Any]]:
         answers = {}
         for client, reply in self.ask(task, dict.fromkeys(clients, packet), self.dropped):
-            if set(reply.facts) == expected:
-                answers[client] = reply.facts
+            if set(reply.config) == expected:
+                answers[client] = reply.config
             else:
                 self.dropped[client] = "its reply is malformed"
         return answers
 
+    def _share(self, keys: dict[int, list[str]]) -> dict[int, dict[str, str]]:
+        if len(keys) < self.threshold:
+            return {}
+        named = {str(client): public for client, public in keys.items()}
+        request = self._packet(keys=named, threshold=self.threshold)
+        return self._collect("secure.share", request, list(keys), set(named))
+
+    def _keys_and_shares(self) -> tuple[dict[int, list[str]], dict[int, dict[str, str]]]:
+        ahead, self.ahead.keys = self.ahead.keys, {}
+        if set(self.clients) <= set(ahead):
+            self.exchange, keys = (
+                self.ahead.exchange,
+                {client: ahead[client] for client in self.clients},
+            )
+            if len(sealed := self._share(keys)) == len(keys):
+                return keys, sealed
+            self.dropped.clear()  # a node that restarted has lost those keys, and may still be there
+            self.exchange = secrets.token_hex(16)
+        replies = self._collect("secure.keys", self._packet(), self.clients, {"keys"})
+        keys = {client: reply["keys"] for client, reply in replies.items()}
+        return keys, self._share(keys)
+
     def run(self, task: str, packet: Packet, shapes: Shapes) -> tuple[Arrays, list[int]]:
         """The sum and who is in it; nothing and nobody once too few clients are left."""
-        advertised = self._collect("secure.keys", self._packet(), self.clients, {"keys"})
-        if len(advertised) < self.threshold:
-            return {}, []
-        keys = {str(client): facts["keys"] for client, facts in advertised.items()}
-        request = self._packet(keys=keys, threshold=self.threshold)
-        sealed = self._collect("secure.share", request, list(advertised), set(keys))
+        keys, sealed = self._keys_and_shares()
         if len(sealed) < self.threshold:
             return {}, []
         total, survivors = self._masked_sum(task, packet, shapes, sealed)
         if len(survivors) < self.threshold:
             return {}, []
-        request = self._packet(survivors=list(map(str, survivors)))
-        revealed = self._collect("secure.reveal", request, survivors, set(map(str, sealed)))
+        self.ahead.exchange = secrets.token_hex(16)
+        request = self._packet(survivors=list(map(str, survivors)), next=self.ahead.exchange)
+        late: dict[int, str] = {}  # their uploads are in the sum all the same
+        replies = self.ask("secure.reveal", dict.fromkeys(survivors, request), late)
+        owners = set(map(str, sealed))
+        revealed = {c: r.config for c, r in replies if set(r.config.get("shares", ())) == owners}
         if len(revealed) < self.threshold:
+            self.dropped |= late
             return {}, []
-        places = {int(client): place for place, client in enumerate(keys)}
-        holders = list(revealed)[: self.threshold]
+        self.ahead.keys = {client: reply["keys"] for client, reply in revealed.items()}
+        places, holders = (
+            {c: place for place, c in enumerate(keys)},
+            list(revealed)[: self.threshold],
+        )
         for owner in sealed:
-            shares = {places[h]: bytes.fromhex(revealed[h][str(owner)]) for h in holders}
+            shares = {places[h]: bytes.fromhex(revealed[h]["shares"][str(owner)]) for h in holders}
             secret = masking.join_secret(shares)
             if owner in survivors:
                 masking.apply_mask(total, secret, self.exchange, add=False)
                 continue
             lost_key = masking.private_key(secret)
             for survivor in survivors:
-                agreed = masking.agree(lost_key, keys[str(survivor)][1])
+                agreed = masking.agree(lost_key, keys[survivor][1])
                 masking.apply_mask(total, agreed, self.exchange, add=survivor > owner)
         return masking.from_fixed_point(total, shapes), survivors
 
@@ -73,8 +109,8 @@ class SecureSum:
         requests = {}
         for client in sealed:
             mail = {str(sender): boxes[str(client)] for sender, boxes in sealed.items()}
-            facts = packet.facts | {"exchange": self.exchange, "sealed": mail}
-            requests[client] = Packet(facts, packet.arrays)
+            config = packet.config | {"exchange": self.exchange, "sealed": mail}
+            requests[client] = Packet(config, packet.arrays)
         total = np.zeros(sum(math.prod(shape) for shape in shapes.values()), np.uint64)
         survivors = []
         for client, reply in self.ask(task, requests, self.dropped):

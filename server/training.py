@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from fedrec.arrays import Array, Arrays
+from fedrec.compute.arrays import Array, Arrays, prefixed, unprefixed
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import positions
 from fedrec.errors import FedrecError
-from fedrec.metrics import root_mean
-from fedrec.model.shared import SharedModel
-from fedrec.runs import RunFolder
+from fedrec.evaluation.errors import root_mean
+from fedrec.models.svdpp.weights import Weights
 from fedrec.settings import Settings
-from fedrec.storage import Stored, read_arrays, write_arrays
-from server.strategies.base import State, Strategy
+from fedrec.store.run import RunFolder
+from fedrec.strategies.base import State, Strategy
+from server.federation import Aggregator
+from server.transport import Channel
 
 OnRound = Callable[[list[dict[str, Any]]], None]
 
@@ -33,18 +34,12 @@ class Checkpoint:
 
     def as_arrays(self) -> Arrays:
         history = {"rounds": self.rounds, "fit_seconds": self.fit_seconds, "seconds": self.seconds}
-        arrays = {f"model/{name}": array for name, array in self.state.model.arrays.items()}
-        arrays |= {f"memory/{name}": array for name, array in self.state.memory.items()}
+        arrays = prefixed("model", self.state.model.arrays) | prefixed("memory", self.state.memory)
         return arrays | {"history": np.array(json.dumps(history).encode())}
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
-        arrays = read_arrays(path)
-        model, memory = (
-            {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-            for prefix in ("model/", "memory/")
-        )
-        state = State(SharedModel(Stored(path, model)), memory)
+    def from_arrays(cls, arrays: Arrays) -> "Checkpoint":
+        state = State(Weights(unprefixed("model", arrays)), unprefixed("memory", arrays))
         return cls(state, **json.loads(arrays["history"].item()))
 
     def note_errors(self, progress: Array) -> None:
@@ -55,56 +50,57 @@ class Checkpoint:
             self.rounds[-1]["rmse"] = root_mean(progress[2], progress[3], star)
 
 
-def earlier_model(settings: Settings, catalogue: Catalogue) -> tuple[SharedModel, Array] | None:
+def earlier_model(settings: Settings, catalogue: Catalogue) -> tuple[Weights, Array] | None:
     if settings.init_from is None:
         return None
     public = RunFolder(Path(settings.init_from)).public()
-    model = SharedModel(read_arrays(public / "model.npz"))
-    if model.family.name != settings.model or model.factors not in (0, settings.factors):
+    if not public.has("model"):
+        raise FedrecError(f"--init-from {settings.init_from} holds no model of ratings.")
+    model = Weights(public.read("model"))
+    if model.variant.name != settings.model or model.factors not in (0, settings.factors):
         raise FedrecError(
             f"--init-from {settings.init_from} holds a model of another shape. "
-            f"Give --model {model.family.name} --factors {model.factors or settings.factors}."
+            f"Give --model {model.variant.name} --factors {model.factors or settings.factors}."
         )
-    return model, positions(catalogue.ids, Catalogue.load(public / "catalogue.json").ids)
+    return model, positions(catalogue.ids, public.catalogue().ids)
 
 
 def train(
-    strategy: Strategy, path: Path, on_round: OnRound,
-    earlier: tuple[SharedModel, Array] | None = None,
+    strategy: Strategy, federation: Aggregator, name: str, on_round: OnRound,
+    earlier: tuple[Weights, Array] | None = None,
 ) -> Checkpoint:  # fmt: skip
-    """Go on from the checkpoint at `path`, if there is one."""
-    started = time.perf_counter()
-    if path.exists():
-        checkpoint = Checkpoint.load(path)
+    """Go on from the checkpoint of this name, if there is one."""
+    started, files = time.perf_counter(), federation.run.server
+    if files.has(name):
+        checkpoint = Checkpoint.from_arrays(files.read(name))
     else:
         checkpoint = Checkpoint(strategy.start())
         if earlier:
-            strategy.warm(checkpoint.state, *earlier)
+            strategy.take_over(checkpoint.state, *earlier)
     started -= checkpoint.seconds
     # A checkpoint is written while the next round runs, and is on disk before the one after.
     with ThreadPoolExecutor(1) as writer:
         saving = writer.submit(lambda: None)
         while not strategy.finished(len(checkpoint.rounds), checkpoint.state):
-            _play_round(strategy, checkpoint)
+            _run_round(strategy, federation.channel, checkpoint)
             saving.result()
             checkpoint.seconds = time.perf_counter() - started
-            saving = writer.submit(write_arrays, path, checkpoint.as_arrays())
+            saving = writer.submit(files.write, name, checkpoint.as_arrays())
             on_round(checkpoint.rounds)
         saving.result()
     checkpoint.seconds = time.perf_counter() - started
     return checkpoint
 
 
-def _play_round(strategy: Strategy, checkpoint: Checkpoint) -> None:
-    channel = strategy.federation.channel
+def _run_round(strategy: Strategy, channel: Channel, checkpoint: Checkpoint) -> None:
     number, up, down = len(checkpoint.rounds) + 1, channel.bytes_up, channel.bytes_down
     total = strategy.round(number, checkpoint.state)
     _require_sane(checkpoint.state.model, number)
     if "progress" in total.sums:
         checkpoint.note_errors(total["progress"])
-    for client, facts in total.facts.items():
+    for client, report in total.reports.items():
         so_far = checkpoint.fit_seconds.get(str(client), 0.0)
-        checkpoint.fit_seconds[str(client)] = so_far + facts.get("seconds", 0.0)
+        checkpoint.fit_seconds[str(client)] = so_far + report.get("seconds", 0.0)
     checkpoint.rounds.append(
         {
             "round": number, "train_rmse": None, "rmse": None, "clients": len(total.members),
@@ -114,9 +110,9 @@ def _play_round(strategy: Strategy, checkpoint: Checkpoint) -> None:
     )  # fmt: skip
 
 
-def _require_sane(model: SharedModel, number: int) -> None:
+def _require_sane(model: Weights, number: int) -> None:
     # A weight of a thousand stars is no less broken than a NaN, and is a NaN a few rounds later.
-    if not all(np.abs(model[name]).max() < 1e3 for name in model.family.weight_names):
+    if not all(np.abs(model[name]).max() < 1e3 for name in model.variant.weight_names):
         raise FedrecError(
             f"Training diverged in round {number}, and that model was not saved. "
             "Lower --learning-rate or --server-rate."

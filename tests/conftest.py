@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from experiments.offline import offline_variables
+from experiments.simulation.offline import offline_variables
 from tests.support import generated_frame, train
 
 _home = tempfile.TemporaryDirectory()

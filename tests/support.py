@@ -14,15 +14,15 @@ import numpy as np
 from clients.app import app
 from experiments.api import as_files
 from experiments.benchmarks.harness import frame
-from experiments.driver import simulate, train_quietly
-from fedrec.arrays import Rows
+from experiments.simulation.driver import simulate, train_quietly
+from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Scale
 from fedrec.data.generate import generate
-from fedrec.model.family import model_named
-from fedrec.model.shared import SharedModel
-from fedrec.protocol import deserialise, serialise
-from fedrec.runs import RunFolder
-from fedrec.storage import read_arrays
+from fedrec.models.svdpp.variants import model_named
+from fedrec.models.svdpp.weights import Weights
+from fedrec.federation.protocol import deserialise, serialise
+from fedrec.store.run import RunFolder
+from fedrec.store.files import read_arrays
 from server.job import TrainingJob
 
 PROJECT = Path(__file__).parents[1]
@@ -71,12 +71,12 @@ def metrics(run):
 
 
 def weights(run):
-    return SharedModel(read_arrays(Path(run) / "server" / "model.npz"))
+    return Weights(read_arrays(Path(run) / "server" / "model.npz"))
 
 
 def assert_same_model(one, other, tolerance=0.0):
     one, other = weights(one), weights(other)
-    for name in one.family.weight_names:
+    for name in one.variant.weight_names:
         np.testing.assert_allclose(one[name], other[name], rtol=0, atol=tolerance)
 
 
@@ -86,16 +86,16 @@ def snapshot(folder):
 
 def random_problem(seed, name="svdpp", users=7, items=12, factors=4):
     """A model with random weights, and random ratings in stars. Some users may have none."""
-    random, family = np.random.default_rng(seed), model_named(name)
+    random, variant = np.random.default_rng(seed), model_named(name)
     rows, columns = np.nonzero(random.random((users, items)) < 0.45)
     stars = Rows.group(rows, columns, random.integers(1, 6, len(rows)), users)
-    shape = (items, factors * family.factors)
-    model = SharedModel.biases(
+    shape = (items, factors * variant.factors)
+    model = Weights.biases(
         Scale(1, 5), 3.2, stars.item_sums(None, items), random.normal(0, 0.5, items)
     )
     model = model.with_factors(name, random.normal(0, 0.6, shape))
-    tables = {table: random.normal(0, 0.3, shape).astype(np.float32) for table in family.tables}
-    if family.neighbours:
+    tables = {table: random.normal(0, 0.3, shape).astype(np.float32) for table in variant.tables}
+    if variant.neighbours:
         others = [
             random.permutation(np.delete(np.arange(items + 1), item))[:3] for item in range(items)
         ]

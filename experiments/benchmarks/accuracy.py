@@ -7,14 +7,14 @@ import numpy as np
 
 from experiments.benchmarks.harness import frame, trained
 from experiments.report import charts
-from experiments.tables import Table, mean_and_deviation, number
+from experiments.report.tables import Table, mean_and_deviation, number
 from fedrec.data.catalogue import Catalogue
-from fedrec.data.federated import read_dataset
+from fedrec.data.dataset import read_dataset
 from fedrec.data.ids import positions
-from fedrec.model.shared import SharedModel
-from fedrec.model.user import User
+from fedrec.models.svdpp.weights import Weights
+from fedrec.models.svdpp.shares import User
 from fedrec.settings import FileOptions
-from fedrec.storage import read_arrays, write_text
+from fedrec.store.files import read_arrays, write_text
 
 
 def newcomers(dataset: str, scratch: Path) -> Table:
@@ -22,7 +22,7 @@ def newcomers(dataset: str, scratch: Path) -> Table:
     ratings, random = read_dataset(dataset, FileOptions()), np.random.default_rng(0)
     unseen = (random.random(len(ratings.user_ids)) < 0.1)[ratings.users]
     trained(scratch, dataset=frame(ratings.where(~unseen)), test_size=0)
-    model = SharedModel(read_arrays(scratch / "server" / "model.npz"))
+    model = Weights(read_arrays(scratch / "server" / "model.npz"))
     ids = Catalogue.load(scratch / "server" / "catalogue.json").ids
     new, errors = ratings.where(unseen), []
     items = positions(new.item_ids, ids)[new.items]

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from experiments.benchmarks.harness import trained
-from experiments.tables import Table
-from fedrec.arrays import Array
-from fedrec.explain.neighbours import NEAREST, by_distance, distances
+from experiments.report.tables import Table
+from fedrec.compute.arrays import Array
+from fedrec.serving.neighbours import NEAREST, by_distance, distances
 from fedrec.members import Member
-from fedrec.model.shared import SharedModel
-from fedrec.model.user import User
-from fedrec.runs import RunFolder
-from fedrec.storage import read_arrays
+from fedrec.models.svdpp.weights import Weights
+from fedrec.models.svdpp.shares import User
+from fedrec.store.run import RunFolder
+from fedrec.store.files import read_arrays
 
 USERS, CITED = 500, 3
 
@@ -21,7 +21,7 @@ USERS, CITED = 500, 3
 def faithfulness(dataset: str, scratch: Path) -> Table:
     trained(scratch, dataset=dataset)
     model, random = (
-        SharedModel(read_arrays(scratch / "server" / "model.npz")),
+        Weights(read_arrays(scratch / "server" / "model.npz")),
         np.random.default_rng(0),
     )
     member = Member(RunFolder(scratch).client(0), model)

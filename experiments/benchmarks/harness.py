@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from experiments.api import as_files
-from experiments.driver import train_quietly
-from fedrec.data.ratings import Ratings
+from experiments.simulation.driver import train_quietly
+from fedrec.data.interactions import Ratings
 from fedrec.errors import FedrecError
-from fedrec.storage import read_json
+from fedrec.store.files import read_json
 
 
 @dataclass(frozen=True)

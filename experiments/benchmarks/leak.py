@@ -16,13 +16,13 @@ from sklearn.metrics import roc_auc_score
 
 from clients.app import app
 from experiments.benchmarks.harness import frame
-from experiments.driver import simulate
-from experiments.tables import Table, number
-from fedrec.arrays import Array, Arrays
+from experiments.simulation.driver import simulate
+from experiments.report.tables import Table, number
+from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
-from fedrec.data.federated import read_dataset
-from fedrec.protocol import ROWS, deserialise
-from fedrec.runs import RunFolder
+from fedrec.data.dataset import read_dataset
+from fedrec.federation.protocol import ROWS, deserialise
+from fedrec.store.run import RunFolder
 from fedrec.settings import FileOptions
 from server.job import TrainingJob
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
 
 
 def surprise(train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, Array]:

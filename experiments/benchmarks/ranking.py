@@ -8,29 +8,29 @@ import numpy as np
 
 from experiments.api import guard
 from experiments.benchmarks.harness import fastest, trained
-from experiments.tables import Table
-from fedrec import pair_tables
-from fedrec.arrays import Array, Rows
+from experiments.report.tables import Table
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import Catalogue
 from fedrec.guard import tables
 from fedrec.guard.cases import NEGATIVES, draw_candidates, relevant_items
 from fedrec.guard.context import Block, Site
-from fedrec.guard.evaluator import LIST_LENGTH, Cases, ListFacts, list_weights
+from fedrec.guard.evaluator import LIST_LENGTH, Cases, ListMeasures, list_weights
 from fedrec.guard.formula import Formula, apply, operands, parse
 from fedrec.guard.ranker import FormulaRanker
 from fedrec.guard.terminals import all_terminals, terminal_names, terminal_values
-from fedrec.guard.variation import Breeder
+from fedrec.guard.variation import Variation
 from fedrec.members import Member
-from fedrec.model.shared import SharedModel
-from fedrec.ranking import top_items
-from fedrec.runs import RunFolder
+from fedrec.models.svdpp.weights import Weights
+from fedrec.compute.top_n import top_items
+from fedrec.store.run import RunFolder
 from fedrec.settings import GuardSettings
-from fedrec.storage import read_arrays
+from fedrec.store.files import read_arrays
 
 
 def _opened(folder: Path) -> tuple[list[Member], Catalogue]:
     run = RunFolder(folder)
-    model = SharedModel(read_arrays(run.server / "model.npz"))
+    model = Weights(read_arrays(run.server / "model.npz"))
     return [Member(member, model) for member in run.members()], Catalogue.load(
         run.server / "catalogue.json"
     )
@@ -44,7 +44,7 @@ def numpy_scores(formula: Formula, values: dict[str, Array]) -> Array:
 
 
 def numpy_sums(
-    formulas: Sequence[Formula], values: dict[str, Array], items: Array, facts: ListFacts
+    formulas: Sequence[Formula], values: dict[str, Array], items: Array, facts: ListMeasures
 ) -> Array:
     """One case a row, its target in the last column. Ties go to the earlier column."""
     positions, pairs = (weights[LIST_LENGTH] for weights in list_weights())
@@ -93,14 +93,14 @@ def evaluator(dataset: str, scratch: Path) -> Table:
     block = Block(Site(member.population, built, catalogue), member.population.take(users), users)
     cases, facts = (
         Cases(candidates, names, terminal_values(block, names, candidates.rows)),
-        tables.list_facts(built),
+        tables.list_measures(built),
     )
     cube, items = (
         cases.values.reshape(len(users), len(names), -1),
         candidates.items.reshape(len(users), -1),
     )
     values = {name: np.ascontiguousarray(cube[:, row]) for row, name in enumerate(names)}
-    formulas = Breeder(names, 31, Random(0)).ramped_half_and_half(100)
+    formulas = Variation(names, 31, Random(0)).ramped_half_and_half(100)
     gaps = np.abs(cases.score(formulas, facts) - numpy_sums(formulas, values, items, facts)).max(
         1
     ) / len(users)

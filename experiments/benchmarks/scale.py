@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from experiments.benchmarks.harness import command, experiment, fastest, median_experiment, process
-from experiments.tables import Table
-from fedrec.arrays import Rows, blocks
+from experiments.report.tables import Table
+from fedrec.compute.arrays import Rows, blocks
 from fedrec.data.catalogue import Scale
-from fedrec.explain.neighbours import distances
-from fedrec.model.scoring import Population
-from fedrec.model.shared import SharedModel
+from fedrec.serving.neighbours import distances
+from fedrec.models.svdpp.score import UserVectors
+from fedrec.models.svdpp.weights import Weights
 
 USERS, ITEMS = 69_878, 10_677
 
@@ -69,7 +69,7 @@ def many_clients(dataset: str, scratch: Path) -> Table:
     for clients in (10, 1000):
         given = {"dataset": dataset, "clients": clients, "rounds": 3}
         out = str(scratch / str(clients))
-        code = f"from experiments.driver import *; train_quietly(Path({out!r}), {given})"
+        code = f"from experiments.simulation.driver import *; train_quietly(Path({out!r}), {given})"
         rows.append([str(clients), f"{process('-c', code).gigabytes:.2f}"])
     return Table("Memory by number of clients", ["Clients", "Peak GB"], rows)
 
@@ -85,10 +85,10 @@ def reading(dataset: str, scratch: Path) -> Table:
 
 def time_neighbours() -> None:
     random = np.random.default_rng(0)
-    model = SharedModel.biases(Scale(1, 5), 3.5, np.ones(ITEMS), random.normal(0, 0.4, ITEMS))
+    model = Weights.biases(Scale(1, 5), 3.5, np.ones(ITEMS), random.normal(0, 0.4, ITEMS))
     model = model.with_factors("svd", random.normal(0, 0.2, (ITEMS, 32)))
     nobody = Rows(np.zeros(USERS + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
-    everyone = Population(model, nobody, random.normal(0, 0.3, (USERS, 33)).astype(np.float32))
+    everyone = UserVectors(model, nobody, random.normal(0, 0.3, (USERS, 33)).astype(np.float32))
 
     def product(size: int) -> None:
         block = np.empty((size, ITEMS), np.float32)

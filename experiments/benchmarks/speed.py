@@ -13,8 +13,8 @@ from experiments.benchmarks.harness import (
     process,
     trained,
 )
-from experiments.tables import Table
-from fedrec.data.federated import Simulation
+from experiments.report.tables import Table
+from fedrec.data.dataset import Simulation
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 

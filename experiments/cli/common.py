@@ -5,41 +5,97 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from fedrec.errors import FedrecError
-from fedrec.settings import Options, flag
+from fedrec.settings import TOPICS, FileOptions, GuardSettings, Options, flag
 
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 run_argument = click.argument("run", required=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+no_user_data = click.option(
+    "--no-user-data/--user-data", default=None,
+    help="Whether report.html leaves out its example users. Default: as the last report did.",
+)  # fmt: skip
 version_option = click.version_option(package_name="fedrec", prog_name="fedrec")
 
 
-def flags_of(options: type[Options], without: Collection[str] = ()) -> Decorator:
+class TopicOption(click.Option):
+    """A flag that `--help` lists under a heading."""
+
+    def __init__(self, *names: Any, topic: str, **details: Any) -> None:
+        super().__init__(*names, **details)
+        self.topic = topic
+
+
+def _options(options: type[Options], topic: str, without: Collection[str]) -> list[TopicOption]:
     """One flag for each setting. Pydantic validates; a flag that is not given arrives as None."""
+    made = []
+    for name, field in options.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        choices = [c for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
+        metavar = "N" if int in kinds else "NUMBER" if float in kinds else "TEXT"
+        switch = field.annotation is bool
+        default = (
+            "" if field.default is None else f"  [default: {'off' if switch else field.default}]"
+        )
+        option = TopicOption(
+            [flag(name)], topic=topic, is_flag=switch, default=None, show_default=False,
+            metavar=None if switch else f"[{'|'.join(choices)}]" if choices else metavar,
+            help=f"{field.description or name.replace('_', ' ').capitalize()}{default}",
+        )  # fmt: skip
+        made += [] if name in without else [option]
+    return made
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for name, field in reversed(options.model_fields.items()):
-            if name in without:
-                continue
-            kinds = (field.annotation, *get_args(field.annotation))
-            choices = [c for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
-            metavar = "N" if int in kinds else "NUMBER" if float in kinds else "TEXT"
-            default = "" if field.default is None else f"  [default: {field.default}]"
-            switch = field.annotation is bool
-            command = click.option(
-                flag(name), is_flag=switch, default=None, show_default=False,
-                metavar=None if switch else f"[{'|'.join(choices)}]" if choices else metavar,
-                help=f"{field.description}{'  [default: off]' if switch else default}",
-            )(command)  # fmt: skip
-        return command
 
-    return decorate
+class SettingsCommand(click.Command):
+    """A command with flags made from settings, which `--help` shows by topic.
+
+    The strategies' own flags are added on first use, since finding them loads the plug-ins.
+    """
+
+    def __init__(
+        self, *arguments: Any, topics: Mapping[str, type[Options]], strategies: bool = False,
+        without: Collection[str] = (), **details: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(*arguments, **details)
+        self.params += [
+            each for topic, kind in topics.items() for each in _options(kind, topic, without)
+        ]
+        self._strategies_wanted = strategies
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        if self._strategies_wanted:
+            from fedrec.strategies import all_strategies
+
+            self.params = [p for p in self.params if not getattr(p, "topic", "").startswith("--")]
+            for name, strategy in all_strategies().items():
+                taken = [str(each.name) for each in self.params]
+                self.params += _options(strategy.Settings, f"--strategy {name}", taken)
+        return super().get_params(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        by_topic: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
+                by_topic.setdefault(getattr(each, "topic", "Options"), []).append(record)
+        for topic, records in by_topic.items():
+            with formatter.section(topic):
+                formatter.write_dl(records)
+
+
+# The keywords of `click.command` for one that reads a table, and for one that trains.
+READS: dict[str, Any] = {"cls": SettingsCommand, "topics": {"Reading files": FileOptions}}
+TRAINS: dict[str, Any] = {"cls": SettingsCommand, "topics": TOPICS, "strategies": True}
+EVOLVES: dict[str, Any] = {"cls": SettingsCommand, "topics": {"Evolution": GuardSettings}}
+
+
+def progress(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +116,11 @@ class _Warnings(logging.Handler):
 def run_command(command: click.Command) -> None:
     log = logging.getLogger("fedrec")
     log.handlers, log.propagate = [_Warnings()], False
+    log.setLevel(logging.INFO)
+    if sys.stdout is None:
+        sys.exit("Error: standard output is closed. Redirect it to a file, or to /dev/null.")
+    if sys.stderr is None:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -76,4 +137,9 @@ def run_command(command: click.Command) -> None:
     except MemoryError:
         sys.exit("Error: out of memory. Use less data, fewer factors or a larger machine.")
     except (FedrecError, OSError) as error:
+        with suppress(OSError):  # what stdout could not take must not fail again at exit
+            try:
+                sys.stdout.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(f"Error: {printable(error)}")

@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from experiments.cli.common import printable
-from experiments.tables import Table
+from experiments.report import tables
+from experiments.report.tables import RANKER_NAMES, Table
 
 CITED = 3
 
@@ -50,60 +51,80 @@ def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def ranked_by(result: dict[str, Any]) -> str:
-    if result["ranker"] == "guard":
+    if "formula" in result:
         return f"Ranked by the GUARD formula {result['formula']}"
-    return "Ranked by predicted rating"
+    return f"Ranked by {RANKER_NAMES[result['ranker']]}"
 
 
-def show_list(result: dict[str, Any]) -> None:
-    rows = [
-        [str(rank), each["item"], each["title"], f"{each['prediction']:.2f}", each["reason"]]
-        for rank, each in enumerate(result["items"], 1)
-    ]
-    show(Table(ranked_by(result), ["#", "Item", "Title", "Predicted", "Why"], rows))
-    if not rows:
-        say("Every item has been rated already.")
+def show_list(result: dict[str, Any], offset: int = 0) -> None:
+    if result["items"]:
+        show(tables.listed(ranked_by(result), result["items"], offset + 1))
+    else:
+        say("No item is left: the rest are seen, filtered out, or predicted to be disliked.")
 
 
-def _show_shares(result: dict[str, Any]) -> None:
-    shares = result["contributions"]
-    say(f"{result['title']}: predicted rating {result['prediction']:.2f}")
-    summed = result["score"] - result["baseline"]
-    say(f"Baseline {result['baseline']:.2f}, and {summed:+.2f} from your {len(shares)} rating(s).")
-    say()
+def _show_shares(title: str, shares: list[dict[str, Any]]) -> None:
     largest = [each for each in shares[:CITED] if each["share"] > 0]
     largest += [each for each in shares[-CITED:] if each["share"] < 0]
-    rows = [[f"{each['share']:+.3f}", f"{each['rating']:g}", each["title"]] for each in largest]
-    if rows:
-        show(Table("Largest shares for and against", ["Share", "You gave", "Title"], rows))
+    if largest:
+        kind, heading = ("rating", "You gave") if "rating" in largest[0] else ("weight", "Weight")
+        rows = [[f"{each['share']:+.3f}", f"{each[kind]:g}", each["title"]] for each in largest]
+        show(Table(title, ["Share", heading, "Title"], rows))
+
+
+def _show_prediction(result: dict[str, Any]) -> None:
+    shares = result["contributions"]
+    say(f"Predicted rating {result['prediction']:.2f}")
+    say(f"{result['item_baseline']:7.2f} for someone with no ratings")
+    say(
+        f"{result['score'] - result['baseline']:+7.2f} from your {len(shares)} rating(s), one by one"
+    )
+    say(f"{result['together']:+7.2f} from what they say only together")
+    say()
+    _show_shares("Largest shares of the predicted rating, for and against", shares)
 
 
 def _show_opinion(opinion: dict[str, Any]) -> None:
-    if opinion["rated"] is None:
-        say("Too few people like you have rated it to say how, without giving them away.")
+    count = opinion.get("rated", opinion.get("had"))
+    if count is None:
+        say("Too few people like you have it to say more without giving them away.")
+    elif "had" in opinion:
+        say(f"{count} of the {opinion['asked']} people most like you have it in their history.")
     elif opinion["asked"]:
         mean = (
             "" if opinion["mean_rating"] is None else f", on average {opinion['mean_rating']:.1f}"
         )
-        say(f"{opinion['rated']} of the {opinion['asked']} people most like you rated it{mean}.")
-    for bar in reversed(opinion["histogram"]):
+        say(f"{count} of the {opinion['asked']} people most like you rated it{mean}.")
+    for bar in reversed(opinion.get("histogram", [])):
         label = f"{bar['from']:g}" + (f"-{bar['to']:g}" if bar["to"] != bar["from"] else "")
         say(f"{label:>8} {'#' * bar['people']} {bar['people']}")
-    if opinion["mean_predicted"] is not None:
+    if opinion.get("mean_predicted") is not None:
         say(f"For those who have not rated it, the model predicts {opinion['mean_predicted']:.1f}.")
     say()
 
 
 def show_explanation(result: dict[str, Any], end_user: bool) -> None:
-    say(ranked_by(result))
+    if "ranking" in result:
+        say(f"{result['title']}: {result['ranking']['reason']}")
+    if not end_user:
+        say(ranked_by(result))
+    say()
+    if "ranking" in result and result["ranker"] != "rating":
+        _show_shares(
+            "What lifts it in the list, and what holds it back", result["ranking"]["contributions"]
+        )
     if "terminals" in result:
         rows = [[name, f"{value:.4g}"] for name, value in result["terminals"].items()]
-        title = f"The formula gives {result['title']} {result['formula_score']:.4g}"
-        show(Table(title, ["Terminal", "Value"], rows))
+        show(
+            Table(
+                f"The formula gives it {result['formula_score']:.4g}", ["Terminal", "Value"], rows
+            )
+        )
     if "contributions" in result:
-        _show_shares(result)
+        _show_prediction(result)
+    if "opinion" in result:
         _show_opinion(result["opinion"])
-    rows = [[n["user"], f"{n['distance']:,.1f}", n["influence"]] for n in result["neighbors"]]
+    rows = [[n["user"], f"{n['distance']:,.2f}", n["influence"]] for n in result["neighbors"]]
     where = result["neighbors_from"]
     if rows:
         show(Table(f"Nearest users, from {where}", ["User", "Distance", "Influence"], rows))

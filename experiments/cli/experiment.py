@@ -1,4 +1,4 @@
-"""`experiment`: train one federated model, and show what happened."""
+"""`experiment`: train one federated recommender, and show what happened."""
 
 import shlex
 import sys
@@ -8,18 +8,22 @@ from typing import Any
 
 import click
 
-from experiments.cli.common import HELP, flags_of, given, run_command, version_option
-from fedrec.settings import FileOptions, Settings
+from experiments.cli.common import (
+    HELP,
+    TRAINS,
+    given,
+    no_user_data,
+    progress,
+    run_command,
+    version_option,
+)
+from fedrec.store.run import RunFolder, run_to_train
 
 STARTED = time.perf_counter()
-MOST_CLIENT_ROWS = 20
-no_user_data = click.option(
-    "--no-user-data", is_flag=True, help="Leave the example users out of report.html."
-)
+MOST_CLIENT_ROWS = 10
 
 
-@click.command(context_settings=HELP)
-@flags_of(Settings, without=FileOptions.model_fields)
+@click.command(context_settings=HELP, **TRAINS)
 @click.option("--out", help="The run folder. Default: a new one under ./runs.")
 @click.option("--resume", is_flag=True, help="Go on from the last whole round of --out.")
 @click.option(
@@ -27,39 +31,44 @@ no_user_data = click.option(
     help="Clients as threads of this process, or on Flower's simulation engine.",
 )  # fmt: skip
 @no_user_data
-@flags_of(FileOptions)
 @version_option
 def experiment(
-    out: str | None, resume: bool, runtime: str, no_user_data: bool, **flags: Any
+    out: str | None, resume: bool, runtime: str, no_user_data: bool | None, **flags: Any
 ) -> None:
-    """Train SVD++ across simulated clients. With no flags: 30 rounds on 100,004 real ratings."""
+    """Train across simulated clients: on ratings SVD++ and the item graph, on events the graph.
+
+    With no flags: 30 rounds on 100,004 real ratings.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-    from experiments.driver import run_training
-    from experiments.export import BackgroundExport
-    from experiments.report import write_report
-    from fedrec.runs import RunFolder, find_run, new_run_path
+    from experiments.report.page import write_report
+    from experiments.simulation.driver import run_training
+    from experiments.simulation.export import BackgroundExport
     from server.job import TrainingJob
 
-    run = find_run(out, "run.json") if out or resume else RunFolder(Path(new_run_path()))
+    run = run_to_train(out, resume)
+    if resume and not run.has("run"):
+        progress(f"{run.path} holds no run to resume, so a new one starts.")
     job = TrainingJob(run, given(flags), resume, started=STARTED)
     rounds = job.settings().rounds
     columns = ("Round", MofNCompleteColumn(), BarColumn(), "{task.description}")
     bar = Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty())
 
     def on_round(done: list[dict[str, Any]]) -> None:
-        error = done[-2]["rmse"] if len(done) > 1 else None
-        text = "" if error is None else f"held-out RMSE {error:.4f}"
-        bar.start()
+        """A round's error arrives with the next round, and the last one's at the end."""
+        measured = next((each for each in done[:-3:-1] if each["rmse"] is not None), None)
+        text = f"held-out RMSE {measured['rmse']:.4f}" if measured else ""
         if not bar.task_ids:
+            bar.start()
             bar.add_task("", total=rounds)
         bar.update(bar.task_ids[0], completed=len(done), description=text)
-        if bar.disable and text:
-            print(f"Round {len(done) - 1}: {text}", file=sys.stderr)
+        if bar.disable and measured:
+            progress(f"Round {measured['round']}: {text}")
 
     with BackgroundExport() as export:
-        job.on_round, job.export = on_round, export
+        job.on_round, job.on_step = on_round, progress
+        job.on_model, job.export = export.start, lambda run: None
         try:
             run_training(job, runtime)
         finally:
@@ -67,35 +76,45 @@ def experiment(
                 bar.stop()
         run.remember()
         with run.locked():
-            page = write_report(run, user_data=not no_user_data)
+            page = write_report(run, None if no_user_data is None else not no_user_data)
+            _show_results(run, page)
             export.wait()
-    _show_results(run, page)
 
 
-def _show_results(run: Any, page: Path) -> None:
-    from experiments import tables
+def _show_results(run: RunFolder, page: Path) -> None:
     from experiments.cli.display import say, show
-    from fedrec.storage import read_arrays, read_json
+    from experiments.report import tables
+    from fedrec.store.client import ClientStore
 
-    metrics, settings = read_json(run.metrics_file), run.settings()
-    if metrics["rmse"] is None:
-        say("Nothing was held out, so there is no error to report.")
-    else:
-        if metrics["clients"]:
-            show(tables.by_client(metrics["clients"], MOST_CLIENT_ROWS))
+    metrics, settings = run.read("metrics"), run.settings()
+    if not metrics["test_ratings"]:
+        say("Nothing was held out, so there is nothing to measure.")
+    elif metrics["clients"]:
+        show(tables.by_client(metrics["clients"], MOST_CLIENT_ROWS))
+    if metrics["rmse"] is not None:
         show(tables.overall(metrics, f"{settings.model} ({settings.strategy})"))
         if metrics["rmse"] > 1.02 * metrics["baselines"]["biases"]["rmse"]:
-            print("The model is worse than biases only. Try other settings.", file=sys.stderr)
+            progress("The model is worse than biases only. Try other settings.")
+    if (lists := metrics["lists"])["users"]:
+        show(tables.list_quality(metrics["rankers"], lists["at"], lists["users"]))
+    for sentence in filter(
+        None, (tables.lists_sentence(metrics), tables.incomplete_sentence(metrics))
+    ):
+        say(sentence)
     if "privacy" in metrics:
         say(tables.privacy_sentence(metrics["privacy"]))
-    last = metrics["rounds"][-1]
-    say(
-        f"{len(metrics['rounds'])} round(s) in {metrics['seconds']['train']:.1f} s; a client "
-        f"uploads {last['bytes_up'] / last['clients'] / 1e6:.2f} MB a round. Report: {page}"
-    )
-    users = (
-        u for c in run.members() for u in read_arrays(c.path / "ratings.npz")["users"].tolist()
-    )
+    if rounds := metrics["rounds"]:
+        upload = rounds[-1]["bytes_up"] / rounds[-1]["clients"] / 1e6
+        say(
+            f"{len(rounds)} round(s) in {metrics['seconds']['train']:.1f} s; a client uploads {upload:.2f} MB a round."
+        )
+    if "graph" in metrics:
+        upload = metrics["graph"]["bytes_up"] / settings.clients / 1e6
+        say(
+            f"The item graph took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} MB from each client."
+        )
+    say(f"Report: {page}")
+    users = (user for client in run.clients() for user in ClientStore(client).shard.users)
     say(f"Next: fedrec recommend {shlex.join([str(run.path), '--user', next(users)])}")
 
 

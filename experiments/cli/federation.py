@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from experiments.cli.common import flags_of, given
-from fedrec.settings import FileOptions, GuardSettings, Settings
+from experiments.cli.common import EVOLVES, TRAINS, given
+from fedrec.settings import GuardSettings, Settings
 
 folder_argument = click.argument("folder", type=click.Path(path_type=Path), default="federation")
 name_option = click.option(
@@ -95,24 +95,13 @@ def _submit(folder: Path, name: str, config: dict[str, Any]) -> None:
     print(f"Done. On a node: fedrec recommend NODE_FOLDER/runs/{name} --user U")
 
 
-@group.command()
+@group.command(**TRAINS)
 @folder_argument
 @name_option
 @resume_option
-@flags_of(
-    Settings,
-    without=(
-        *FileOptions.model_fields,
-        "client_files",
-        "prefix_users",
-        "test",
-        "clients",
-        "partition",
-    ),
-)
 def train(folder: Path, name: str, resume: bool, **flags: Any) -> None:
     """Train on the running federation. The catalogue defaults to FOLDER/server/items.csv."""
-    from experiments.driver import with_absolute_paths
+    from experiments.simulation.driver import with_absolute_paths
 
     listed = folder / "server" / "items.csv"
     asked = ({"items": listed} if listed.exists() else {}) | given(flags)
@@ -120,11 +109,10 @@ def train(folder: Path, name: str, resume: bool, **flags: Any) -> None:
     _submit(folder, name, with_absolute_paths(asked) | {"resume": resume})
 
 
-@group.command()
+@group.command(**EVOLVES)
 @folder_argument
 @name_option
 @resume_option
-@flags_of(GuardSettings)
 def guard(folder: Path, name: str, resume: bool, **flags: Any) -> None:
     """Evolve a ranking formula on the running federation."""
     GuardSettings.of(given(flags))

@@ -1,28 +1,21 @@
 """The `fedrec` commands that run simulations: guard, compare and sweep."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from experiments.cli.common import flags_of, given, run_argument
-from experiments.cli.experiment import no_user_data
-from fedrec.settings import GuardSettings, Settings
+from experiments.cli.common import EVOLVES, TRAINS, given, no_user_data, progress, run_argument
+from fedrec.settings import GuardSettings
 
 
-def _progress(text: str) -> None:
-    print(text, file=sys.stderr)
-
-
-@click.command()
+@click.command(**EVOLVES)
 @run_argument
-@flags_of(GuardSettings)
 @click.option("--resume", is_flag=True, help="Go on from the last whole generation.")
 @click.option("--pooled", is_flag=True, help="Study: put all users on one client.")
 @click.option(
     "--protocol", type=click.Choice(["run", "paper"]), default="run",
-    help="The run's own split, or a pooled study with the paper's 1.4% held out.",
+    help="The run's own split, or a pooled study with the paper's 1.4% held out and sampled hits.",
 )  # fmt: skip
 @click.option(
     "--paper-table", is_flag=True, help="Study: the paper's table, from 3 variants x 5 seeds."
@@ -30,86 +23,106 @@ def _progress(text: str) -> None:
 @no_user_data
 def guard(
     run: str | None, resume: bool, pooled: bool, protocol: str, paper_table: bool,
-    no_user_data: bool, **flags: Any,
+    no_user_data: bool | None, **flags: Any,
 ) -> None:  # fmt: skip
-    """Evolve a ranking formula across the run's clients. `recommend` then ranks by it.
+    """Evolve a ranking formula across the run's clients. If it wins, `recommend` ranks by it.
 
     A study is a run of its own under RUN/studies, and leaves RUN's ranker as it is.
     """
-    from experiments import guard_studies, tables
     from experiments.cli.display import say, show
-    from experiments.report import write_report
-    from fedrec.runs import find_run
-    from fedrec.storage import read_json
+    from experiments.report import tables
+    from experiments.report.page import write_report
+    from experiments.studies import guard as studies
+    from fedrec.store.run import find_run
 
     whole = folder = find_run(run)
     GuardSettings.of(given(flags))
     if paper_table:
-        for table in guard_studies.paper_table(folder, given(flags), _progress):
+        for table in studies.paper_table(folder, given(flags), progress):
             show(table)
         return
     if pooled or protocol == "paper":
-        folder = guard_studies.pooled_run(folder, paper=protocol == "paper")
-    results = guard_studies.run_guard(folder, given(flags), resume, _progress)
-    if results["test"]:
-        show(tables.rankers(results))
-    else:
-        say("The run holds out no relevant rating, so there are no test figures.")
-    show(tables.formulas(results))
-    earlier = whole.guard / "results.json"
-    comparable = pooled and protocol == "run" and earlier.exists()
-    if comparable and (federated := read_json(earlier)["test"]):
-        say(f"Federated, the chosen formula's recall was {federated['guard']['recall']:.3f}.")
+        folder = studies.pooled_run(folder, paper=protocol == "paper")
+    results = studies.run_guard(folder, given(flags), resume, progress)
+    for table in tables.guard_tables(results):
+        show(table)
+    lists = results.get("lists", {})
+    if lists.get("users"):
+        say(f"The candidates miss {lists['missed']:.0%} of the relevant held-out items.")
+    elif not results["test"]:
+        drawn = whole.read("metrics").get("lists", {}).get("users") and flags["test_users"]
+        say(
+            "No test user was drawn. Raise --test-users."
+            if drawn
+            else "The run holds out nothing relevant, so there are no test figures."
+        )
+    if pooled and protocol == "run" and whole.has("guard"):
+        federated = whole.read("guard")
+        if federated.get("lists", {}).get("users"):
+            say(
+                f"Federated, the winner's NDCG was {federated['lists']['rows']['guard']['ndcg']:.4f}."
+            )
+        elif federated["test"]:
+            say(
+                f"Federated, the chosen formula's recall was {federated['test']['guard']['recall']:.3f}."
+            )
     with folder.locked():
-        page = write_report(folder, user_data=not no_user_data)
-    say(f"Ranking by {results['formula']}")
+        page = write_report(
+            folder, whole.report_shows_users if no_user_data is None else not no_user_data
+        )
+    say(tables.guard_sentence(results))
     say(f"Took {results['seconds']:.0f} s. Report: {page}")
 
 
 def _listed(name: str, default: str, what: str) -> Any:
-    return click.option(f"--{name}", default=default, help=f"{what}, comma-separated.")
+    return click.option(f"--{name}", help=f"{what}, comma-separated.  [default: {default}]")
 
 
-@click.command()
+def _try_option(required: bool) -> Any:
+    return click.option(
+        "--try", "trials", multiple=True, required=required, metavar="SETTING=A,B",
+        help="Values of one setting, such as factors=16,32. Repeat it for a grid.",
+    )  # fmt: skip
+
+
+@click.command(**TRAINS, without=("strategy", "model", "clients", "partition", "seed", "init_from"))
 @_listed("strategies", "fedavg,bayes", "Strategies")
 @_listed("models", "svdpp", "Models that FedAvg trains")
 @_listed("clients", "5", "Numbers of clients")
-@_listed("partitions", "even", "Ways to deal the users")
+@_listed("partitions", "even", "Ways to assign the users")
 @_listed("seeds", "0,1,2", "Seeds; the split stays that of --split-seed")
+@_try_option(required=False)
 @click.option(
     "--out", default="comparison", help="Folder for the tables, plots and finished cells."
 )
-@flags_of(Settings, without=("strategy", "model", "clients", "partition", "seed", "init_from"))
-def compare(out: str, **flags: Any) -> None:
-    """Train a grid of methods on one split, beside pooled data and each client alone."""
+def compare(out: str, trials: tuple[str, ...], **flags: Any) -> None:
+    """Train a grid of methods on one split, beside pooled data and each client alone.
+
+    A flag that takes a number or a choice takes a list too, as --factors 8,16.
+    """
     from experiments.cli.display import say, show
-    from experiments.compare import AXES, Comparison
+    from experiments.studies.compare import Comparison
 
-    axes = {name: flags.pop(plural).split(",") for plural, name in AXES.items()}
-    for table in Comparison(Path(out), given(flags), _progress).run(axes):
+    for table in Comparison(Path(out), given(flags), trials, progress).run():
         show(table)
-    say(f"Tables and plots are in {out}")
+    say(f"Tables, LaTeX and plots are in {out}")
 
 
-@click.command()
-@click.option(
-    "--try", "trials", multiple=True, required=True, metavar="SETTING=A,B",
-    help="Values of one setting, such as factors=16,32. Repeat it for a grid.",
-)  # fmt: skip
+@click.command(**TRAINS)
+@_try_option(required=True)
 @click.option("--out", help="The winner's run folder. Default: a new one under ./runs.")
-@flags_of(Settings)
 def sweep(trials: tuple[str, ...], out: str | None, **flags: Any) -> None:
     """Choose settings on validation data; then train the winner and test it, once."""
     from experiments.cli.display import say, show
-    from experiments.sweep import run_sweep
+    from experiments.studies.sweep import run_sweep
 
-    table, winner = run_sweep(trials, given(flags), out, _progress)
+    table, winner = run_sweep(trials, given(flags), out, progress)
     show(table)
-    rmse = winner.metrics["rmse"]
-    say(
-        f"The winner is in {winner.path}"
-        + ("" if rmse is None else f"; its test RMSE is {rmse:.4f}.")
+    figures = {"RMSE": winner.metrics["rmse"], "NDCG": winner.metrics["lists"]["ndcg"]}
+    tested = " and ".join(
+        f"{name} is {value:.4f}" for name, value in figures.items() if value is not None
     )
+    say(f"The winner is in {winner.path}" + (f"; its test {tested}." if tested else ""))
 
 
 COMMANDS = [guard, compare, sweep]

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from experiments.deployment.node import CLIENT_APP, app_files
-from experiments.offline import QUIET
+from experiments.simulation.offline import QUIET
 from fedrec.errors import FedrecError
-from fedrec.storage import read_json, write_text
+from fedrec.store.files import read_json, write_text
 
 PROGRAMS = Path(sys.executable).parent
 START_SECONDS, STOP_SECONDS = 90, 8

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from fedrec.errors import FedrecError
-from fedrec.runs import RunFolder
-from fedrec.storage import write_json, write_text
+from fedrec.store.files import write_json, write_text
+from fedrec.store.run import RunFolder
 
 OWNER_ONLY = 0o600
 VALID = timedelta(days=365)

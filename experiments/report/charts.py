@@ -11,7 +11,7 @@ import matplotlib.rcsetup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
 
 COLOURS = ["#2563a8", "#d9730d", "#2f8f5b", "#8a4fa8", "#666666", "#c23b4b", "#1b9aaa"]
 STYLE: Any = {
@@ -77,12 +77,14 @@ def bars(places: Numbers, values: Numbers, x: str, y: str, width: float = 0.8) -
     return svg.getvalue()
 
 
-def _by_name(names: Sequence[str], values: Numbers, x: str, as_dots: bool) -> str:
-    labels, margin = _labels(names, 44)
+def _by_name(
+    names: Sequence[str], values: Numbers, x: str, as_dots: bool, errors: Numbers | None = None
+) -> str:
+    labels, margin = _labels(names, 100 if errors is not None else 44)
     with _chart(svg := io.StringIO(), 0.9 + 0.19 * len(names), margin) as axes:
         rows = range(len(names))
         if as_dots:
-            axes.plot(values, rows, "o")
+            axes.errorbar(values, rows, xerr=errors, fmt="o", capsize=3)
             axes.grid(axis="y", color="#eeeeee")
         else:
             axes.barh(rows, values)
@@ -94,9 +96,9 @@ def ranked_bars(names: Sequence[str], values: Numbers, x: str) -> str:
     return _by_name(names, values, x, as_dots=False)
 
 
-def dots(names: Sequence[str], values: Numbers, x: str) -> str:
+def dots(names: Sequence[str], values: Numbers, x: str, errors: Numbers | None = None) -> str:
     """For values whose differences matter more than their distance from zero."""
-    return _by_name(names, values, x, as_dots=True)
+    return _by_name(names, values, x, as_dots=True, errors=errors)
 
 
 def scatter(xs: Numbers, ys: Numbers, shades: Numbers, names: tuple[str, str, str]) -> str:

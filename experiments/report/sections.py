@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from experiments.report import charts
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue, Scale
-from fedrec.data.items import commonest_tags
+from fedrec.data.download import cache_folder
+from fedrec.data.histories import DISLIKED_STARS, LIKED_STARS
+from fedrec.data.readers.items import commonest_tags
 from fedrec.data.sources import NAMES, source_of
 from fedrec.errors import FedrecError
-from fedrec.explain.shares import DISLIKED_STARS
-from fedrec.metrics import LIKED_STARS
 from fedrec.settings import Settings
 
 Figures = Iterator[tuple[str, str]]  # caption and SVG
 MOST_BARS = 20
+# A point of a chart rests on at least this many items or ratings, or is left out.
+FEWEST_ITEMS, FEWEST_RATINGS = 10, 30
 
 
 def training(rounds: list[dict[str, Any]]) -> Figures:
@@ -40,9 +42,11 @@ def fairness(metrics: dict[str, Any]) -> Figures:
         ("by_activity", "ratings", "Error by user activity (training ratings)"),
         ("by_popularity", "ratings", "Error by item popularity (training ratings)"),
     ):
-        groups = [group for group in metrics.get(key, []) if group["rmse"] is not None]
+        groups = [
+            g for g in metrics.get(key, []) if g["rmse"] and g["test_ratings"] >= FEWEST_RATINGS
+        ]
         errors = [group["rmse"] for group in groups]
-        if not groups:
+        if len(groups) < 2:
             continue
         caption = f"{title}. Gap between best and worst: {max(errors) - min(errors):.3f}"
         if len(groups) > MOST_BARS:
@@ -53,7 +57,9 @@ def fairness(metrics: dict[str, Any]) -> Figures:
         else:
             yield (
                 caption,
-                charts.ranked_bars([str(group[label]) for group in groups], errors, "RMSE"),
+                charts.dots(
+                    [str(group.get("name", group[label])) for group in groups], errors, "RMSE"
+                ),
             )
 
 
@@ -75,50 +81,60 @@ def ratings(values: Array, scale: Scale) -> Figures:
     )
 
 
-def films(catalogue: Catalogue, items: Array, values: Array) -> Figures:
-    counts = np.bincount(items, minlength=len(catalogue))
-    sums = np.bincount(items, values, len(catalogue))
+def items(catalogue: Catalogue, rows: Array, ratings: Array | None) -> Figures:
+    counts = np.bincount(rows, minlength=len(catalogue))
+    if np.count_nonzero(counts) >= FEWEST_ITEMS:
+        shares = 100 * np.cumsum(np.sort(counts)[::-1]) / counts.sum()
+        places = np.unique(np.linspace(0, len(counts) - 1, 200).astype(int))
+        series = {"": (100 * (places + 1) / len(counts), shares[places])}
+        yield (
+            "How much the popular items dominate",
+            charts.lines(series, "% of items, most popular first", "% of rows"),
+        )
     names, table = catalogue.genre_table(MOST_BARS)
-    if names:
+    common = np.flatnonzero(table.sum(0) >= FEWEST_ITEMS)
+    names, table = [names[g] for g in common], table[:, common]
+    years = np.array([year or 0 for year in catalogue.years])
+    distinct, sizes = np.unique(years[years > 0], return_counts=True)
+    dated = np.count_nonzero(years) >= max(FEWEST_RATINGS, len(years) / 2)
+    if len(names) > 1:
         order = np.argsort(-table.sum(0))
         yield (
-            "Films by genre",
-            charts.ranked_bars([names[g] for g in order], table.sum(0)[order], "Films"),
+            "Items by genre",
+            charts.ranked_bars([names[g] for g in order], table.sum(0)[order], "Items"),
         )
-        means = sums @ table / np.maximum(counts @ table, 1)
-        order = np.array([g for g in np.argsort(-means) if counts @ table[:, g]])
-        if len(order):
+    if dated:
+        yield "Items by year", charts.bars(distinct.tolist(), sizes.tolist(), "Year", "Items")
+    if ratings is not None:
+        sums = np.bincount(rows, ratings, len(catalogue))
+
+        def means(groups: Array) -> tuple[Array, Array]:
+            enough = ((counts > 0) @ groups >= FEWEST_ITEMS) & (counts @ groups >= FEWEST_RATINGS)
+            return np.flatnonzero(enough), (sums @ groups)[enough] / (counts @ groups)[enough]
+
+        kept, found = means(table)
+        if len(kept) > 1:
+            order = np.argsort(-found)
             yield (
                 "Mean rating by genre",
-                charts.dots([names[g] for g in order], means[order], "Mean rating"),
+                charts.dots([names[g] for g in kept[order]], found[order], "Mean rating"),
             )
-    dated = np.array([year is not None for year in catalogue.years])
-    if dated.any():
-        years, rows = np.unique(
-            [year for year in catalogue.years if year is not None], return_inverse=True
-        )
-        yield (
-            "Films by year",
-            charts.bars(years.tolist(), np.bincount(rows).tolist(), "Year", "Films"),
-        )
-        rated = np.bincount(rows, counts[dated])
-        means = np.bincount(rows, sums[dated])[rated > 0] / rated[rated > 0]
-        yield (
-            "Mean rating by year",
-            charts.lines({"": (years[rated > 0], means)}, "Year", "Mean rating"),
-        )
+        kept, found = means((years[:, None] == distinct).astype(np.float32))
+        if dated and len(kept) > 2:
+            yield (
+                "Mean rating by year",
+                charts.lines({"": (distinct[kept], found)}, "Year", "Mean rating"),
+            )
     varied = np.flatnonzero(table.std(0) > 0)
     if len(varied) > 1:
         correlation = np.corrcoef(table[:, varied].T) - np.eye(len(varied))
         yield (
-            "Correlation of genres across films",
+            "Correlation of genres across items",
             charts.heat_map([names[g] for g in varied], correlation),
         )
 
 
 def tags(settings: Settings) -> Figures:
-    from fedrec.data.download import cache_folder
-
     # Drawing a report starts no download, and goes on if the dataset has since been moved.
     if settings.dataset in NAMES and not (cache_folder() / f"{settings.dataset}.zip").exists():
         return
@@ -134,13 +150,21 @@ def tags(settings: Settings) -> Figures:
 def evolution(results: dict[str, Any]) -> Figures:
     history = results["generations"]
     numbers = range(len(history))
-    series = {kind: (numbers, [each[kind][0] for each in history]) for kind in ("best", "mean")}
-    yield "Fitness by generation", charts.lines(series, "Generation", "Validation recall")
-    names = ("recall", "novelty", "diversity")
-    recall, novelty, diversity = (
-        [each["validation"][n] for each in results["front"]] for n in names
-    )
-    yield "The Pareto front, on validation cases", charts.scatter(recall, novelty, diversity, names)
+    if "lists" in results:
+        keys = {"best": "ndcg", "mean": "mean_ndcg"}
+        series = {name: (numbers, [each[key] for each in history]) for name, key in keys.items()}
+        yield "Fitness by generation", charts.lines(series, "Generation", "Validation NDCG")
+    else:
+        series = {kind: (numbers, [each[kind][0] for each in history]) for kind in ("best", "mean")}
+        yield "Fitness by generation", charts.lines(series, "Generation", "Validation recall")
+        names = ("recall", "novelty", "diversity")
+        recall, novelty, diversity = (
+            [each["validation"][n] for each in results["front"]] for n in names
+        )
+        yield (
+            "The Pareto front, on validation cases",
+            charts.scatter(recall, novelty, diversity, names),
+        )
     survivors = sorted(history[-1]["terminals"].items(), key=lambda pair: -pair[1])
     shares = [100 * share for _, share in survivors]
     yield (

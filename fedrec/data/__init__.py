@@ -1,0 +1,1 @@
+"""Interactions, the catalogue, splits and the clients' shards."""

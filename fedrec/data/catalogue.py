@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedrec import limits
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
 from fedrec.data.ids import ordered, positions
-from fedrec.storage import read_json
 
 
 def plain(rating: Any) -> float:
     """A stored rating as it was written: 3.7, not 3.700000047683716."""
     return float(str(np.float32(rating)))
+
+
+def year_in(title: str) -> int | None:
+    found = re.search(r"\((\d{4})\)\s*$", title)
+    return int(found[1]) if found else None
 
 
 class Scale(NamedTuple):
@@ -67,14 +72,14 @@ class Catalogue:
     def from_json(cls, content: dict[str, Any]) -> Catalogue:
         return cls(content["ids"], content["titles"], content["genres"], content["years"])
 
-    @classmethod
-    def load(cls, path: Path) -> Catalogue:
-        return cls.from_json(read_json(path))
-
     def as_json(self) -> dict[str, Any]:
-        return vars(self)
+        return {"ids": self.ids, "titles": self.titles, "genres": self.genres, "years": self.years}
 
-    def including(self, more: Iterable[str]) -> Catalogue:
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return {item: row for row, item in enumerate(self.ids)}
+
+    def including(self, more: Iterable[str], titles: Mapping[str, str] | None = None) -> Catalogue:
         """In a fixed order, with these items too. An item without a title goes by its id."""
         ids = ordered([*self.ids, *more])
         limits.require_within(
@@ -83,10 +88,27 @@ class Catalogue:
         rows = positions(ids, self.ids).tolist()
         return Catalogue(
             ids,
-            [(row >= 0 and self.titles[row]) or text for row, text in zip(rows, ids, strict=True)],
+            [
+                (row >= 0 and self.titles[row]) or (titles or {}).get(text, text)
+                for row, text in zip(rows, ids, strict=True)
+            ],
             [self.genres[row] if row >= 0 else [] for row in rows],
             [self.years[row] if row >= 0 else None for row in rows],
         )
+
+    def edited(self, changes: Mapping[str, Mapping[str, Any]], add: bool) -> Catalogue:
+        """With new titles and genres. If `add`, unknown items follow the others."""
+        new = [item for item in changes if add and item not in self.rows]
+        edited = Catalogue(
+            self.ids + new, self.titles + new, self.genres + [[]] * len(new),
+            self.years + [None] * len(new),
+        )  # fmt: skip
+        for item, change in changes.items():
+            if (row := edited.rows.get(item)) is not None:
+                edited.titles[row] = change.get("title", edited.titles[row])
+                edited.genres[row] = change.get("genres", edited.genres[row])
+                edited.years[row] = edited.years[row] or year_in(edited.titles[row])
+        return edited
 
     def genre_table(self, most: int = 64) -> tuple[list[str], Array]:
         """The commonest genres, and a 0/1 row over them for each item."""

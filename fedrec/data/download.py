@@ -12,9 +12,12 @@ CHECKSUMS: dict[str, str | None] = {
     "ml-100k": "0e33842e24a9c977be4e0107933c0723",
     "ml-1m": "c4d9eecfca2ab87c1945afe126590906",
     "ml-10m": "ce571fd55effeba0271552578f2648bd",
+    "ml-20m": "cd245b17a1ae2cc31bb14903e1204af3",
+    "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
     "ml-latest-small": None,
 }
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 30
+RETRIES = 2
 
 
 def cache_folder() -> Path:
@@ -63,15 +66,24 @@ def _download(url: str, path: Path, expected: str | None) -> None:
     pooch.get_logger().setLevel("ERROR")
     try:
         if expected is None:
-            published = requests.get(f"{url}.md5", timeout=PATIENCE_SECONDS)
+            published = requests.get(f"{url}.md5", timeout=TIMEOUT_SECONDS)
             found = re.search(r"\b[0-9a-f]{32}\b", published.text)
             if not published.ok or not found:
                 raise FedrecError(f"No checksum is published for {url}. {by_hand}")
             expected = found[0]
         with Progress(console=Console(stderr=True), transient=True) as progress:
             bar = _Bar(progress, path.name)
-            downloader = pooch.HTTPDownloader(progressbar=bar, timeout=PATIENCE_SECONDS)
-            pooch.retrieve(url, f"md5:{expected}", path.name, path.parent, downloader=downloader)
+            downloader = pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)
+            registry, urls = {path.name: f"md5:{expected}"}, {path.name: url}
+            files = pooch.create(
+                path.parent, "", registry=registry, urls=urls, retry_if_failed=RETRIES
+            )
+            files.fetch(path.name, downloader=downloader)
+    except requests.exceptions.SSLError:
+        raise FedrecError(
+            f"Cannot download {path.name}: the host's certificate is not valid, and may have "
+            f"expired. {by_hand}"
+        ) from None
     except OSError as error:
         raise FedrecError(
             f"Cannot download {path.name} ({type(error).__name__}). {by_hand}"

@@ -1,8 +1,8 @@
-"""Generated ratings, for tests of scale. They say nothing about accuracy on real data."""
+"""Generated ratings and events, for tests of scale. They say nothing about accuracy on real data."""
 
 import numpy as np
 
-from fedrec.data.ratings import Ratings
+from fedrec.data.interactions import Interactions
 
 LABEL = "These ratings are generated. They show speed and memory, not accuracy."
 TASTES = 6
@@ -10,7 +10,7 @@ TASTES = 6
 
 def generate(
     ratings: int = 10_000_054, users: int = 69_878, items: int = 10_677, seed: int = 0
-) -> Ratings:
+) -> Interactions:
     """Half stars from a low-rank model, with long tails of activity and of popularity."""
     if not users <= ratings <= users * items // 2:
         raise ValueError("ratings must lie between one and half the items for each user")
@@ -33,7 +33,7 @@ def generate(
         noisy = random.normal(3.5, 0.4) + liking + random.normal(0, 0.75, count)
         chosen.append(rated)
         values.append(np.clip(np.round(2 * noisy) / 2, 0.5, 5).astype(np.float32))
-    return Ratings(
+    return Interactions(
         [str(number + 1) for number in range(users)],
         [str(number + 1) for number in range(items)],
         np.repeat(np.arange(users, dtype=np.int32), counts),
@@ -43,3 +43,24 @@ def generate(
         notes=[LABEL],
         understanding={"format": "generated"},
     ).where(np.ones(ratings, bool))
+
+
+def generate_events(pairs: int, users: int, items: int, seed: int = 0) -> Interactions:
+    """Like check-ins: items lie on a ring, and a user visits popular ones near one point of it."""
+    random = np.random.default_rng(seed)
+    drawn = 2 * pairs  # many draws repeat a pair
+    activity = random.lognormal(0, 0.8, users)
+    owners = np.concatenate(
+        [np.arange(users), random.choice(users, drawn, p=activity / activity.sum())]
+    )
+    popularity = np.cumsum(random.lognormal(0, 0.9, items))
+    places = random.random(users)[owners] + random.standard_t(2, len(owners)) * 40 / items
+    chosen = np.searchsorted(popularity, places % 1 * popularity[-1]).clip(max=items - 1)
+    cells, first = np.unique(owners * items + chosen, return_index=True)
+    owners, chosen = np.divmod(np.sort(cells[np.argsort(first)[:pairs]]), items)
+    return Interactions(
+        [str(number + 1) for number in range(users)],
+        [str(number + 1) for number in range(items)],
+        owners.astype(np.int32), chosen.astype(np.int32), np.ones(len(owners), np.float32),
+        is_events=True, notes=[LABEL.replace("ratings", "events")],
+    ).where(np.ones(len(owners), bool))  # fmt: skip

@@ -1,20 +1,21 @@
-"""Dealing the users of a simulation to its clients. Only training ratings have a say."""
+"""Assigning the users of a simulation to its clients. Only training rows have a say."""
 
 import numpy as np
 
-from fedrec.arrays import Array, Rows
-from fedrec.data.ratings import Ratings
+from fedrec.compute.arrays import Array, Rows
+from fedrec.data.ids import positions
+from fedrec.data.interactions import Interactions
 from fedrec.data.split import id_hashes
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 
 
-def deal(train: Ratings, settings: Settings) -> Array:
+def assign_users(train: Interactions, settings: Settings) -> Array:
     """The client of each user. Every client gets at least one."""
     users, clients = len(train.user_ids), settings.clients
     if clients > users:
         raise FedrecError(
-            f"--clients {clients} is more than the {users} user(s) with training ratings. "
+            f"--clients {clients} is more than the {users} user(s) with training rows. "
             "A user lives on one client: lower --clients."
         )
     if settings.partition == "taste":
@@ -28,21 +29,44 @@ def deal(train: Ratings, settings: Settings) -> Array:
     return owners
 
 
-def _by_taste(train: Ratings, settings: Settings) -> Array:
+def _by_taste(train: Interactions, settings: Settings) -> Array:
     """Users in an order that keeps like with like: k-means on what they rated, and how."""
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
     from threadpoolctl import threadpool_limits
 
-    liking = train.values - train.values.min()
+    liking = (train.values - train.values.min()) * (not train.is_events)
     liking = 0.25 + liking / (liking.max() or 1)
     rows = Rows.group(train.users, train.items, liking, len(train.user_ids))
     matrix = normalize(rows.matrix(len(train.item_ids)))
     seed = settings.seed % 2**32
-    with threadpool_limits(1):  # every client must arrive at the same deal, whatever its cores
+    with threadpool_limits(
+        1
+    ):  # every client must arrive at the same assignment, whatever its cores
         left, strengths, _ = randomized_svd(matrix, min(10, *matrix.shape), random_state=seed)
         tastes = normalize(left * strengths)
         groups = min(settings.clients, 50, len(np.unique(tastes.round(4), axis=0)))
         labels = KMeans(groups, random_state=seed, n_init=1).fit_predict(tastes)
     return np.lexsort((tastes[:, -1 if tastes.shape[1] == 1 else 1], labels))
+
+
+def clients_by_column(
+    data: Interactions, train: Interactions, keep_order: bool
+) -> tuple[list[str], dict[str, int]]:
+    """The clients' names, and each user's client: the one with most of their rows.
+
+    A user with training rows is placed by those alone.
+    """
+    names, homes = data.client_names, dict[str, str]()
+    for part in (data, train):
+        if part.clients is None:  # live events name no client
+            continue
+        cells = part.users.astype(np.int64) * len(part.client_names) + part.clients
+        cells, counts = np.unique(cells, return_counts=True)
+        for cell in cells[np.argsort(counts, kind="stable")].tolist():
+            user, client = divmod(cell, len(part.client_names))
+            homes[part.user_ids[user]] = part.client_names[client]
+    if not keep_order:
+        names = sorted(set(homes.values()))
+    return names, dict(zip(homes, positions(homes.values(), names).tolist(), strict=True))

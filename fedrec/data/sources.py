@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedrec.data import download
 from fedrec.data.catalogue import Catalogue
-from fedrec.data.files import File, contents, only_file
+from fedrec.data.readers.files import File, contents, only_file, parts_among
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 
@@ -16,7 +16,7 @@ NAMES = ("sample", *download.CHECKSUMS, GENERATED)
 
 @dataclass(frozen=True)
 class Source:
-    ratings: File
+    interactions: list[File]
     items: File | None = None
     tags: File | None = None
 
@@ -39,15 +39,16 @@ def locate(dataset: str) -> Source:
         raise FedrecError(f"{dataset} does not exist. Give a path, or one of {', '.join(NAMES)}.")
     files = contents(path)
 
-    def find(old_name: str, *stems: str) -> File | None:
-        fitting = (f for f in files if f.name == old_name or f.name.split(".")[0] in stems)
-        return next(fitting, None)
+    def named(old_name: str, *stems: str) -> list[File]:
+        return [f for f in files if f.name == old_name or f.name.split(".")[0] in stems]
 
     if len(files) == 1:
-        return Source(files[0])
-    if ratings := find("u.data", "ratings"):
-        return Source(ratings, find("u.item", "movies", "items"), find("", "tags"))
-    raise FedrecError(f"{path} holds no file named ratings.* or u.data. Give the file itself.")
+        return Source(files)
+    items, tags = named("u.item", "movies", "items"), named("", "tags")
+    if main := named("u.data", "ratings", "events"):
+        main = [file for file in main if Path(file.name).suffix == Path(main[0].name).suffix]
+    parts = parts_among(main or [file for file in files if file not in items + tags], path)
+    return Source(parts, next(iter(items), None), next(iter(tags), None))
 
 
 def source_of(settings: Settings) -> Source | None:
@@ -57,8 +58,8 @@ def source_of(settings: Settings) -> Source | None:
 
 
 def listed_items(settings: Settings, deployed: bool) -> Catalogue:
-    """The items that a file lists. No ratings file is opened."""
-    from fedrec.data.items import read_items
+    """The items that a file lists. No file of ratings or events is opened."""
+    from fedrec.data.readers.items import read_items
 
     if settings.items:
         return read_items(only_file(settings.items), settings)

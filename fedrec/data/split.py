@@ -1,7 +1,8 @@
-"""Which ratings are held out.
+"""Which rows are held out.
 
-A rating's lot is a hash of the seed, its user id and its item id. So a split does not depend on
-row order or on who holds the rating, and a held-out rating stays held out when the data grows.
+In a random split, a row's draw is a hash of the seed, its user id and its item id.
+So it does not depend on row order or on who holds the row, and a held-out row stays held out when
+the data grows.
 """
 
 from __future__ import annotations
@@ -12,12 +13,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
+from fedrec.data.moments import parse_time
 from fedrec.errors import FedrecError
 
 if TYPE_CHECKING:
-    from fedrec.data.ratings import Ratings
+    from fedrec.data.interactions import Interactions
     from fedrec.settings import Settings
+
+
+VALIDATION_SHARE = 0.15
 
 
 def id_hashes(ids: Iterable[str], seed: int, purpose: str) -> Array:
@@ -40,28 +45,61 @@ def pair_draws(
     return (bits >> np.uint64(11)) / 2.0**53
 
 
-def split(ratings: Ratings, test: Ratings | None, settings: Settings) -> tuple[Ratings, Ratings]:
+def user_draws(users: Iterable[str], seed: int, purpose: str) -> Array:
+    """A number in [0, 1) for each user, the same whichever client holds them."""
+    return np.asarray((id_hashes(users, seed, purpose) >> np.uint64(11)) / 2.0**53)
+
+
+def split_kind(data: Interactions, settings: Settings) -> str:
+    timed = settings.split_at or (data.is_events and data.times is not None)
+    return settings.split or ("time" if timed else "random")
+
+
+def split(
+    data: Interactions, test: Interactions | None, settings: Settings
+) -> tuple[Interactions, Interactions]:
     """The training and the held-out part. `test` is the user's own test file, if any."""
     if test is None:
-        ratings, test = _cut(ratings, settings, "test", settings.held_out_range)
+        if settings.split_at:
+            held = data.required_times("--split-at") >= parse_time(settings.split_at)
+        else:
+            held = _held_out(data, settings, "test", settings.held_out_range)
+        data, test = data.where(~held), data.where(held)
     if settings.validation:
-        ratings, test = _cut(ratings, settings, "validation", (0.0, settings.validation))
-    if not len(ratings):
-        raise FedrecError("No rating is left for training. Lower --test-size, or add ratings.")
-    return ratings, test
+        held = _held_out(data, settings, "validation", (0.0, settings.validation))
+        data, test = data.where(~held), data.where(held)
+    if not len(data):
+        raise FedrecError("No row is left for training. Hold out less (--test-size), or add rows.")
+    return data, test
 
 
-def _cut(
-    ratings: Ratings, settings: Settings, purpose: str, held: tuple[float, float]
-) -> tuple[Ratings, Ratings]:
-    if settings.split == "time":
-        newest_first = np.argsort(-ratings.required_times("--split time"), kind="stable")
-        draws = np.empty(len(ratings))
-        draws[newest_first] = (np.arange(len(ratings)) + 0.5) / len(ratings)
-    else:
-        draws = pair_draws(
-            ratings.user_ids, ratings.item_ids, ratings.users, ratings.items,
-            settings.data_seed, purpose,
-        )  # fmt: skip
-    held_out = (draws >= held[0]) & (draws < held[1])
-    return ratings.where(~held_out), ratings.where(held_out)
+def validation_rows(train: Interactions, settings: Settings) -> Array:
+    """The training rows on which a run tunes its lists."""
+    return _held_out(train, settings, "tuning", (0.0, VALIDATION_SHARE))
+
+
+def _held_out(
+    data: Interactions, settings: Settings, purpose: str, share: tuple[float, float]
+) -> Array:
+    def draws() -> Array:
+        ids = (data.user_ids, data.item_ids, data.users, data.items)
+        return pair_draws(*ids, settings.data_seed, purpose)
+
+    if settings.split not in ("time", "last"):
+        drawn = draws()
+        return np.asarray((drawn >= share[0]) & (drawn < share[1]))
+    times, places = data.required_times(f"--split {settings.split}"), np.empty(len(data))
+    # Under --epsilon a cut through everyone's times would let one user move another's rows.
+    if settings.split == "time" and settings.epsilon is None:
+        if data.is_events and share[1]:  # events of one moment, such as an invoice, stay together
+            return np.asarray(times > np.quantile(times, 1 - share[1], method="lower"))
+        places[np.argsort(-times, kind="stable")] = np.arange(len(data))
+        return np.asarray((places + 0.5) / len(data) < share[1])
+    counts = np.bincount(data.users)
+    newest_first = np.lexsort(
+        (draws(), -times, data.values <= 0 if data.is_events else times * 0, data.users)
+    )
+    places[newest_first] = np.arange(len(data)) - np.repeat(np.cumsum(counts) - counts, counts)
+    if settings.split == "last":
+        return np.asarray((places == 0) & (counts[data.users] > 1) & (share[1] > 0))
+    return np.asarray((places + 0.5) / counts[data.users] < share[1])

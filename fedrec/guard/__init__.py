@@ -1,0 +1,1 @@
+"""GUARD: genetic programming of ranking formulas."""

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedrec.arrays import Array, blocks
-from fedrec.guard.cases import Candidates
+from fedrec.compute.arrays import Array, blocks
+from fedrec.compute.parallel import in_parallel, kernel
+from fedrec.guard.cases import Negatives
 from fedrec.guard.formula import Formula
 from fedrec.guard.program import Programs, run, workspace
-from fedrec.parallel import in_parallel, kernel
 
 LIST_LENGTH = 20
 DISCOUNT = 0.85
 USERS_A_TASK = 16
 
 
-class ListFacts(NamedTuple):
-    """What judging a list takes: each item's novelty, its place in the core, and the distances."""
+class ListMeasures(NamedTuple):
+    """What measuring a list takes: each item's novelty, its place in the core, and the distances."""
 
     novelty: Array
     places: Array
@@ -70,23 +70,23 @@ def _best(scores: Array, peaks: Array, best: Array, best_scores: Array) -> int:
 
 
 @kernel
-def _judge(
-    listed: Array, length: int, facts: ListFacts, positions: Array, pairs: Array
+def _novelty_and_diversity(
+    listed: Array, length: int, measures: ListMeasures, positions: Array, pairs: Array
 ) -> tuple[float, float]:
     novelty = diversity = np.float32(0)
     for a in range(length):
-        novelty += positions[length, a] * facts.novelty[listed[a]]
-        row = np.uint32(facts.places[listed[a]])
+        novelty += positions[length, a] * measures.novelty[listed[a]]
+        row = np.uint32(measures.places[listed[a]])
         for b in range(a):
             diversity += (
-                pairs[length, a, b] * facts.distances[row, np.uint32(facts.places[listed[b]])]
+                pairs[length, a, b] * measures.distances[row, np.uint32(measures.places[listed[b]])]
             )
     return float(novelty), float(diversity)
 
 
 @kernel
 def _score_user(
-    programs: Programs, values: Array, items: Array, negatives: int, facts: ListFacts,
+    programs: Programs, values: Array, items: Array, negatives: int, measures: ListMeasures,
     positions: Array, pairs: Array, scratch: Array, stack: Array, sums: Array,
 ) -> None:  # fmt: skip
     size = positions.shape[1]
@@ -105,47 +105,49 @@ def _score_user(
             for place in range(count):
                 listed[place + (place >= rank)] = items[best[place]]
             listed[rank] = items[target]
-            novelty, diversity = _judge(listed, min(count + 1, size), facts, positions, pairs)
+            novelty, diversity = _novelty_and_diversity(
+                listed, min(count + 1, size), measures, positions, pairs
+            )
             sums[index, 0] += 1
             sums[index, 1] += novelty
             sums[index, 2] += diversity
         if misses:
             for place in range(count):
                 listed[place] = items[best[place]]
-            novelty, diversity = _judge(listed, count, facts, positions, pairs)
+            novelty, diversity = _novelty_and_diversity(listed, count, measures, positions, pairs)
             sums[index, 1] += misses * novelty
             sums[index, 2] += misses * diversity
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Candidates with their terminals. Each user's values lie together, a row a terminal."""
+    """Negatives and targets with their terminals. Each user's values lie together, a row a terminal."""
 
-    candidates: Candidates
+    negatives: Negatives
     terminals: list[str]
     values: Array
 
     @property
     def count(self) -> int:
-        return len(self.candidates.items) - int(self.candidates.negatives.sum())
+        return len(self.negatives.items) - int(self.negatives.counts.sum())
 
     def of(self, user: int) -> tuple[Array, Array]:
-        start, end = self.candidates.starts[user : user + 2]
+        start, end = self.negatives.starts[user : user + 2]
         rows = len(self.terminals)
         block = self.values[rows * start : rows * end].reshape(rows, end - start)
-        return block, self.candidates.items[start:end]
+        return block, self.negatives.items[start:end]
 
-    def score(self, formulas: Sequence[Formula], facts: ListFacts) -> Array:
+    def score(self, formulas: Sequence[Formula], measures: ListMeasures) -> Array:
         """For each formula, the sums over cases of hits, novelty and diversity."""
         programs, weights = Programs.of(formulas, self.terminals), list_weights()
-        negatives = self.candidates.negatives
-        widest = int(np.diff(self.candidates.starts).max(initial=1))
+        negatives = self.negatives.counts
+        widest = int(np.diff(self.negatives.starts).max(initial=1))
 
         def score_users(users: slice) -> Array:
             sums, space = np.zeros((len(formulas), 3)), workspace(programs, widest)
             for user in range(users.start, users.stop):
                 _score_user(
-                    programs, *self.of(user), negatives[user], facts, *weights, *space, sums
+                    programs, *self.of(user), negatives[user], measures, *weights, *space, sums
                 )
             return sums
 

@@ -1,4 +1,4 @@
-"""The generations. Scoring is someone else's job: a function from formulas to fitness."""
+"""The paper's variants and NSGA-II. Fitness is a row of hits, novelty and diversity."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
 from fedrec.guard.formula import Formula, for_ranking, parse, terminals_of, text
 from fedrec.guard.selection import (
     DIVERSITY,
@@ -20,20 +20,41 @@ from fedrec.guard.selection import (
     front,
 )
 from fedrec.guard.terminals import terminal_names
-from fedrec.guard.variation import Breeder
+from fedrec.guard.variation import Variation
 from fedrec.settings import GuardSettings
 
-Scorer = Callable[[list[Formula]], Array]
+Fitness = Callable[[list[Formula]], Array]
 LARGE_DATA = 500_000  # ratings; the paper has one tournament size for ML-100K and one for ML-1M
 USEFUL_SHARE = 0.85  # of the best hits: NSGA-II spreads its front above this
 # Starting points for NSGA-II, beside random ones. Selection decides whether they last.
-HUNCHES = (
+SEED_FORMULAS = (
     "ease * pow(svdpp, 2)",
     "ease * svdpp / log(item_count + 4)",
     "ease * svdpp / sqrt(sqrt(item_count + 4))",
     "(ease + puresvd / 25) * svdpp",
     "item_mean * neighbour_support",
 )
+
+
+def choices_among(
+    formulas: list[Formula], fitness: dict[Formula, list[float]], keep: float
+) -> dict[str, Formula]:
+    """The paper's H, N and D, and the most novel and diverse that `keep` enough of the hits.
+
+    The first of `formulas` has the most hits.
+    """
+    useful = [f for f in formulas if fitness[f][HITS] >= keep * fitness[formulas[0]][HITS]]
+
+    def best(among: list[Formula], objective: int) -> Formula:
+        return max(among, key=lambda formula: fitness[formula][objective])
+
+    return {
+        "hits": formulas[0],
+        "novel": best(useful, NOVELTY),
+        "diverse": best(useful, DIVERSITY),
+        "most_novel": best(formulas, NOVELTY),
+        "most_diverse": best(formulas, DIVERSITY),
+    }
 
 
 @dataclass
@@ -50,12 +71,12 @@ class Evolution:
     @property
     def generations(self) -> int:
         return self.settings.generations or {"nsga2": 30, "lex3": 50}.get(
-            self.settings.variant, 100
+            str(self.settings.variant), 100
         )
 
     @property
     def tournament(self) -> int:
-        small, large = {"nsga2": (2, 2), "lex3": (20, 3)}.get(self.settings.variant, (2, 20))
+        small, large = {"nsga2": (2, 2), "lex3": (20, 3)}.get(str(self.settings.variant), (2, 20))
         return self.settings.tournament or (large if self.ratings > LARGE_DATA else small)
 
     @property
@@ -69,14 +90,19 @@ class Evolution:
     def table(self, formulas: list[Formula]) -> Array:
         return np.array([self.fitness[for_ranking(formula)] for formula in formulas])
 
-    def step(self, score: Scorer) -> None:
+    def step(self, score: Fitness) -> None:
         size, nsga = self.settings.population, self.settings.variant == "nsga2"
         random = Random(f"{self.settings.seed}/{len(self.history)}")
-        breeder = Breeder(self.terminals, self.cap, random)
+        variation = Variation(self.terminals, self.cap, random)
         if not self.population:
-            population = breeder.ramped_half_and_half(size) + (self._hunches() if nsga else [])
+            seeded = nsga and self.settings.start == "seeded"
+            population = variation.ramped_half_and_half(size) + (
+                self._seed_formulas() if seeded else []
+            )
         else:
-            population = self._nsga_brood(breeder) if nsga else self._paper_brood(breeder)
+            population = (
+                self._nsga_offspring(variation) if nsga else self._paper_offspring(variation)
+            )
         unscored = list(
             dict.fromkeys(f for f in map(for_ranking, population) if f not in self.fitness)
         )
@@ -94,24 +120,24 @@ class Evolution:
             }
         )
 
-    def _hunches(self) -> list[Formula]:
-        hunches = [parse(hunch, terminal_names("extended")) for hunch in HUNCHES]
+    def _seed_formulas(self) -> list[Formula]:
+        seeds = [parse(source, terminal_names("extended")) for source in SEED_FORMULAS]
         fitting = [
-            h for h in hunches if len(h) <= self.cap and set(terminals_of(h)) <= set(self.terminals)
+            h for h in seeds if len(h) <= self.cap and set(terminals_of(h)) <= set(self.terminals)
         ]
         return [*((name,) for name in self.terminals), *fitting]
 
-    def _nsga_brood(self, breeder: Breeder) -> list[Formula]:
+    def _nsga_offspring(self, variation: Variation) -> list[Formula]:
         """Parents and as many new children. The population is in crowded order, best first."""
-        random, ranks = breeder.random, range(len(self.population))
+        random, ranks = variation.random, range(len(self.population))
         children: dict[Formula, Formula] = {}
         for _ in range(20 * self.settings.population):
-            mother, father = (
+            first, second = (
                 self.population[min(random.choices(ranks, k=self.tournament))] for _ in "mf"
             )
             if random.random() < 0.3:  # terminals that died out early get another chance
-                father = breeder.tree(2, False, self.cap)
-            child = breeder.child(mother, father)
+                second = variation.tree(2, False, self.cap)
+            child = variation.child(first, second)
             if for_ranking(child) not in self.fitness:
                 children[for_ranking(child)] = child
             if len(children) == self.settings.population:
@@ -127,19 +153,21 @@ class Evolution:
         useful = min(USEFUL_SHARE, self.settings.keep) * fitness[:, HITS].max()
         return [distinct[n] for n in crowded_order(fitness, useful)[: self.settings.population]]
 
-    def _paper_brood(self, breeder: Breeder) -> list[Formula]:
+    def _paper_offspring(self, variation: Variation) -> list[Formula]:
         fitness, variant, parents = (
             self.table(self.population),
             self.settings.variant,
             self.population,
         )
         selection = (Lexicographic if variant == "lex3" else Pareto)(
-            fitness[:, :1] if variant == "p" else fitness, self.tournament, breeder.random
+            fitness[:, :1] if variant == "p" else fitness, self.tournament, variation.random
         )
-        brood = list(dict.fromkeys(parents[n] for n in selection.elite()))
-        while len(brood) < self.settings.population:
-            brood.append(breeder.child(parents[selection.parent()], parents[selection.parent()]))
-        return brood
+        offspring = list(dict.fromkeys(parents[n] for n in selection.elite()))
+        while len(offspring) < self.settings.population:
+            offspring.append(
+                variation.child(parents[selection.parent()], parents[selection.parent()])
+            )
+        return offspring
 
     def front(self) -> list[Formula]:
         """The last generation's non-dominated formulas, most hits first."""
@@ -148,21 +176,14 @@ class Evolution:
         return sorted(best, key=lambda formula: -self.fitness[formula][HITS])
 
     def choices(self) -> dict[str, Formula]:
-        """The paper's H, N and D, and the most novel and diverse that keep enough hits."""
-        formulas = self.front()
-        least = self.settings.keep * self.fitness[formulas[0]][HITS]
-        useful = [formula for formula in formulas if self.fitness[formula][HITS] >= least]
-
-        def best(among: list[Formula], objective: int) -> Formula:
-            return max(among, key=lambda formula: self.fitness[formula][objective])
-
-        return {
-            "hits": formulas[0],
-            "novel": best(useful, NOVELTY),
-            "diverse": best(useful, DIVERSITY),
-            "most_novel": best(formulas, NOVELTY),
-            "most_diverse": best(formulas, DIVERSITY),
-        }
+        choices = choices_among(self.front(), self.fitness, self.settings.keep)
+        if self.settings.variant == "lex3":
+            # Lex3's own rule: within one deviation of the best hits is a tie, and N and D break it.
+            hits = self.table(self.population)[:, HITS]
+            tied = [f for f in self.front() if self.fitness[f][HITS] >= hits.max() - hits.std()]
+            among = choices_among(tied, self.fitness, 0)
+            choices |= {name: among[name] for name in ("most_novel", "most_diverse")}
+        return choices
 
     def as_json(self) -> dict[str, Any]:
         return {

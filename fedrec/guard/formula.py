@@ -135,6 +135,8 @@ def simplified(formula: Formula) -> Formula:
         return (float(root == "/"),)
     if (root in ("+", "-") and right == (0.0,)) or (root in ("*", "/") and right == (1.0,)):
         return left
+    if root == "pow" and right == (0.0,):
+        return (1.0,)
     if root == "*" and right == (0.0,):
         return right
     return (root, *(node for part in parts for node in part))

@@ -8,9 +8,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
+from fedrec.compute.parallel import kernel
 from fedrec.guard.formula import ARITY, LARGEST, SMALLEST, VANISHING, Formula
-from fedrec.parallel import kernel
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, ROOT, LOGARITHM, CONSTANT = range(-8, 0)
 _CODES = dict(zip(ARITY, range(ADD, CONSTANT), strict=True))

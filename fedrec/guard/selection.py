@@ -4,7 +4,7 @@ from random import Random
 
 import numpy as np
 
-from fedrec.arrays import Array
+from fedrec.compute.arrays import Array
 
 HITS, NOVELTY, DIVERSITY = range(3)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedrec.arrays import Array, Rows, blocks
-from fedrec.parallel import in_parallel, kernel
+from fedrec.compute.arrays import Array, Rows, blocks
+from fedrec.compute.parallel import in_parallel, kernel
 
 COSINE, PEARSON, MIDPOINT = range(3)
 MIDDLE_STARS = 3.0

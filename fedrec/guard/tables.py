@@ -1,12 +1,14 @@
-"""The item statistics behind the terminals: what clients sum, and what the server makes of it."""
+"""The item statistics behind the paper's terminals: what clients sum, and what the server makes of it."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from fedrec import pair_tables
-from fedrec.arrays import Array, Arrays, Rows
-from fedrec.guard.evaluator import ListFacts
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.federation.protocol import Packet
+from fedrec.federation.tasks import Client, Federation, SumTask
+from fedrec.guard.evaluator import ListMeasures
 from fedrec.settings import GuardSettings
 
 NEIGHBOURS = 30
@@ -31,27 +33,49 @@ PRODUCT_VALUES: dict[str, Callable[[Rows], Array]] = {
 }
 
 
-def item_sums(stars: Rows, item_count: int) -> Arrays:
+def _item_sums(client: Client, request: Packet) -> Arrays:
+    stars = client.shard.stars
     return {
-        "counts": stars.item_sums(None, item_count),
-        "sums": stars.item_sums(stars.values, item_count),
+        "counts": stars.item_sums(None, request["items"]),
+        "sums": stars.item_sums(stars.values, request["items"]),
         "users": np.array([np.count_nonzero(stars.lengths)], np.float64),
     }
 
 
-def build_tables(
-    sums: Arrays, products: Callable[[str, Array], Array], settings: GuardSettings
-) -> Arrays:
-    """`products(kind, core)` gives the federation's triangle of that kind."""
+def _products(client: Client, request: Packet) -> Arrays:
+    stars = client.shard.stars
+    rows = stars.with_values(PRODUCT_VALUES[request["kind"]](stars))
+    return {"products": pair_tables.products(rows, request.arrays["core"], request["items"])}
+
+
+ITEM_SUMS = SumTask(
+    "guard.items",
+    lambda request: {"counts": (request["items"],), "sums": (request["items"],), "users": (1,)},
+    _item_sums,
+    reveals="how many users rated each item, and how well; its number of users",
+)
+PRODUCTS = SumTask(
+    "guard.products",
+    lambda request: {"products": (pair_tables.triangle_size(len(request.arrays["core"])),)},
+    _products,
+    reveals="which of the most rated items were rated by the same users, and how",
+    item_pairs=True,
+)
+TASKS = (ITEM_SUMS, PRODUCTS)
+
+
+def build_tables(federation: Federation, items: int, settings: GuardSettings) -> Arrays:
     from scipy.linalg import inv
     from sklearn.utils.extmath import randomized_svd
 
+    sums = federation.sum(ITEM_SUMS, everyone=True, items=items)
     counts = sums["counts"].round()
     core = pair_tables.core_items(counts, settings.table_items)
     tables = {"counts": counts, "sums": sums["sums"], "users": sums["users"].round(), "core": core}
 
     def gram(kind: str) -> Array:
-        return pair_tables.unpack(products(kind, core))
+        total = federation.sum(PRODUCTS, {"core": core}, everyone=True, items=items, kind=kind)
+        return pair_tables.unpack(total["products"])
 
     square = gram("ratings")
     factors = min(PURESVD_FACTORS, len(core))
@@ -69,10 +93,10 @@ def build_tables(
     return tables
 
 
-def list_facts(tables: Arrays) -> ListFacts:
+def list_measures(tables: Arrays) -> ListMeasures:
     counts, core = tables["counts"], tables["core"]
     places = pair_tables.core_places(core, len(counts))
-    return ListFacts(
+    return ListMeasures(
         (1 - counts / tables["users"]).astype(np.float32),
         np.where(places < 0, len(core), places).astype(np.int32),
         np.pad(pair_tables.unpack(tables["distances"]), (0, 1), constant_values=1),

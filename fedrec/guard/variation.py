@@ -11,7 +11,7 @@ CONSTANT_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Breeder:
+class Variation:
     terminals: list[str]
     cap: int
     random: Random
@@ -36,13 +36,13 @@ class Breeder:
             for n in range(count)
         ]
 
-    def crossover(self, mother: Formula, father: Formula) -> Formula:
-        start = self.random.randrange(len(mother))
-        end = subtree_end(mother, start)
-        room = self.cap - len(mother) + end - start
-        gifts = [father[at : subtree_end(father, at)] for at in range(len(father))]
+    def crossover(self, first: Formula, second: Formula) -> Formula:
+        start = self.random.randrange(len(first))
+        end = subtree_end(first, start)
+        room = self.cap - len(first) + end - start
+        donors = [second[at : subtree_end(second, at)] for at in range(len(second))]
         return (
-            mother[:start] + self.random.choice([g for g in gifts if len(g) <= room]) + mother[end:]
+            first[:start] + self.random.choice([g for g in donors if len(g) <= room]) + first[end:]
         )
 
     def point_mutation(self, formula: Formula) -> Formula:
@@ -60,9 +60,37 @@ class Breeder:
         at = self.random.choice([n for n, node in enumerate(formula) if arity(node)] or [0])
         return (*formula[:at], self.leaf(), *formula[subtree_end(formula, at) :])
 
-    def child(self, mother: Formula, father: Formula) -> Formula:
-        """Without crossover or mutation this is reproduction: the mother unchanged."""
-        child = self.crossover(mother, father) if self.random.random() < CROSSOVER else mother
+    def constant_mutation(self, formula: Formula) -> Formula:
+        """Scale one or two constants, and keep two digits."""
+        places = [n for n, node in enumerate(formula) if not isinstance(node, str)]
+        if not places:
+            return self.grow_mutation(formula)
+        nodes = list(formula)
+        for at in self.random.choices(places, k=self.random.choice((1, 1, 2))):
+            nodes[at] = float(f"{float(nodes[at]) * self.random.lognormvariate(0, 0.4):.2g}")
+        return tuple(nodes)
+
+    def grow_mutation(self, formula: Formula) -> Formula:
+        """Give a subtree, often the whole, one more term. A small one changes the lists a little,
+        where most random changes wreck them."""
+        at = 0 if self.random.random() < 0.4 else self.random.randrange(len(formula))
+        end, name = subtree_end(formula, at), self.random.choice(self.terminals)
+        weight, part = float(f"{10 ** self.random.uniform(-1.3, 0.2):.2g}"), formula[at:end]
+        grown: list[Formula] = [
+            ("+", *part, "*", name, weight),
+            ("*", *part, "pow", name, weight * self.random.choice((1, 1, -0.5))),
+            ("*", *part, "+", name, weight),
+            (self.random.choice("+*"), *part, name),
+            ("+", *part, weight),
+            ("pow", *part, round(2 ** self.random.uniform(-1.5, 1), 1)),
+        ]
+        new = self.random.choices(grown, (4, 4, 2, 2, 1, 1))[0]
+        longer = (*formula[:at], *new, *formula[end:])
+        return longer if len(longer) <= self.cap else self.shrink_mutation(formula)
+
+    def child(self, first: Formula, second: Formula) -> Formula:
+        """Without crossover or mutation this is reproduction: the first unchanged."""
+        child = self.crossover(first, second) if self.random.random() < CROSSOVER else first
         if self.random.random() < MUTATION:
             child = self.random.choice((self.point_mutation, self.shrink_mutation))(child)
         return child

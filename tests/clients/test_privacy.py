@@ -8,12 +8,12 @@ import pytest
 
 from clients.dispatch import answer
 from clients.node import Call, Node, Refusal
-from clients.store import Store
+from fedrec.store.client import Store
 from experiments import guard
-from experiments.driver import simulate
+from experiments.simulation.driver import simulate
 from fedrec import FedrecError
-from fedrec.protocol import Packet
-from fedrec.runs import RunFolder
+from fedrec.federation.protocol import Packet
+from fedrec.store.run import RunFolder
 from fedrec.settings import Settings
 from server.guard import GuardJob
 from tests.support import metrics, snapshot, tapped, train, train_with, unpacked, weights

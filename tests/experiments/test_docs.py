@@ -9,7 +9,7 @@ import click
 
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
-from experiments.export import BackgroundExport
+from experiments.simulation.export import BackgroundExport
 from fedrec.guard import terminals
 from tests.support import PROJECT, cli
 

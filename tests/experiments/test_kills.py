@@ -11,8 +11,8 @@ from tests.support import assert_same_model, metrics, shell, train
 SCRIPT = """
 import itertools, json, os, random, signal, sys
 from pathlib import Path
-import dp_accounting, fedrec.data.items
-from experiments.driver import train_quietly
+import dp_accounting, fedrec.data.readers.items
+from experiments.simulation.driver import train_quietly
 
 def attempt(run, moment):
     calls = itertools.count()

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from experiments.report import write_report
-from fedrec.runs import RunFolder
+from fedrec.store.run import RunFolder
 from tests.support import generated_frame, train
 
 PROBE = """<script>onload = () => { document.body.dataset.found = btoa(JSON.stringify({

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from fedrec.model.solve import solve_users, spreads
-from fedrec.model.user import User, unpacking
-from fedrec.training import bayes
-from fedrec.training.gaussians import invert, padded, weighted_sums
+from fedrec.models.svdpp.solve import solve_users, spreads
+from fedrec.models.svdpp.shares import User, unpacking
+from fedrec.models.svdpp import bayes
+from fedrec.models.svdpp.gaussians import invert, padded, weighted_sums
 from tests.support import generated_frame, metrics, random_problem, train
 
 
@@ -21,7 +21,7 @@ def problem():
 
 
 def dense_users(model, stars):
-    """Each user's posterior and trust, written out from the model's definition."""
+    """Each user's posterior and precisions, written out from the model's definition."""
     k, tau, prior = (
         model.factors,
         float(model["noise_precision"]),
@@ -33,10 +33,10 @@ def dense_users(model, stars):
         ratings = ratings - model.mean
         start = np.append(model["implicit"][items].sum(0) / np.sqrt(len(items)), 0)
         covariance = np.linalg.inv(prior + tau * second[items, :-1, :-1].sum(0))
-        pull = ratings @ second[items, k, :-1] - second[items, -1, :-1].sum(0)
-        mean = covariance @ (prior @ start + tau * pull)
+        gradient = ratings @ second[items, k, :-1] - second[items, -1, :-1].sum(0)
+        mean = covariance @ (prior @ start + tau * gradient)
         both = np.outer(np.append(mean, 1), np.append(mean, 1)) + np.pad(covariance, (0, 1))
-        misfit = sum(
+        squared_error = sum(
             r * r - 2 * r * second[i, k] @ both[-1] + np.sum(second[i] * both)
             for i, r in zip(items, ratings, strict=True)
         )
@@ -46,8 +46,8 @@ def dense_users(model, stars):
             start,
             mean,
             covariance,
-            misfit,
-            (15 + len(items)) / (15 + tau * misfit),
+            squared_error,
+            (15 + len(items)) / (15 + tau * squared_error),
         )
 
 
@@ -55,20 +55,20 @@ def test_a_round_matches_dense_numpy(problem):
     model, stars = problem
     k, users = model.factors, list(dense_users(model, stars))
     tau = len(stars.items) / sum(user[5] * user[6] for user in users)
-    precision, pull = np.tile(np.diag(model["item_precision"]), (12, 1, 1)), np.zeros((12, k + 1))
+    precision, gradient = np.tile(np.diag(model["item_precision"]), (12, 1, 1)), np.zeros((12, k + 1))
     gradient, spread = np.zeros((12, k)), 0
-    for items, ratings, start, mean, covariance, _, trust in users:
+    for items, ratings, start, mean, covariance, _, precisions in users:
         x = np.append(mean[:k], 1)
         gradient[items] += (mean - start)[:k] / np.sqrt(len(items))
         spread += (mean - start) ** 2 + covariance.diagonal()
-        precision[items] += tau * trust * (np.outer(x, x) + np.pad(covariance[:k, :k], (0, 1)))
-        pull[items] += (
-            tau * trust * (np.outer(ratings - mean[k], x) - np.append(covariance[:k, k], 0))
+        precision[items] += tau * precisions * (np.outer(x, x) + np.pad(covariance[:k, :k], (0, 1)))
+        gradient[items] += (
+            tau * precisions * (np.outer(ratings - mean[k], x) - np.append(covariance[:k, k], 0))
         )
     stepped = one_round(model, stars)
     close = {"atol": 1e-4, "rtol": 1e-4}
     np.testing.assert_allclose(
-        stepped.item_means, np.linalg.solve(precision, pull[..., None])[..., 0], **close
+        stepped.item_means, np.linalg.solve(precision, gradient[..., None])[..., 0], **close
     )
     np.testing.assert_allclose(stepped["noise_precision"], tau, **close)
     np.testing.assert_allclose(stepped["prior_precision"], len(users) / spread, **close)
@@ -106,14 +106,14 @@ def test_serving_uses_the_same_posterior_and_shares_add_up(problem):
 
 def test_the_spread_matches_sampling(problem):
     model, stars = problem
-    items, _, _, mean, covariance, _, trust = next(dense_users(model, stars))
+    items, _, _, mean, covariance, _, precisions = next(dense_users(model, stars))
     random, free = np.random.default_rng(0), [0, 1, 2, 3, 5]
     item_mean = model.item_means[items[0]]
     second = model["item_moments"][items[0]][unpacking(6)][np.ix_(free, free)]
     item = random.multivariate_normal(item_mean, second - np.outer(item_mean, item_mean), 200_000)
     user = random.multivariate_normal(mean, covariance, 200_000)
     scores = (item[:, :4] * user[:, :4]).sum(1) + item[:, 4] + user[:, 4]
-    expected = np.sqrt(scores.var() + 1 / (model["noise_precision"] * trust))
+    expected = np.sqrt(scores.var() + 1 / (model["noise_precision"] * precisions))
     assert spreads(model, stars, stars)[0] == pytest.approx(expected, rel=0.005)
 
 

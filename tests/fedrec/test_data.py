@@ -10,7 +10,7 @@ import pytest
 
 from fedrec import FedrecError, inspect
 from fedrec.data import download
-from fedrec.data.federated import Simulation
+from fedrec.data.dataset import Simulation
 from fedrec.data.generate import generate
 from fedrec.data.partition import deal
 from fedrec.data.split import split

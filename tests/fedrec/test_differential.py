@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedrec.arrays import Rows
-from fedrec.privacy import differential
+from fedrec.compute.arrays import Rows
+from fedrec.federation import differential
 from fedrec.settings import Settings
 from tests.support import random_problem
 

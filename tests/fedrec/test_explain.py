@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from fedrec import FedrecError, Recommender
 from fedrec.data.catalogue import Catalogue
-from fedrec.explain.neighbours import by_distance, distances, influence, opinion
-from fedrec.explain.shares import reason
-from fedrec.model.scoring import Population
-from fedrec.model.solve import solve_users
-from fedrec.model.user import User
+from fedrec.serving.neighbours import by_distance, distances, influence, opinion
+from fedrec.serving.shares import reason
+from fedrec.models.svdpp.score import UserVectors
+from fedrec.models.svdpp.solve import solve_users
+from fedrec.models.svdpp.shares import User
 from tests.support import generated_frame, random_problem, train
 
 
@@ -28,7 +28,7 @@ def test_the_known_orders():
 )
 def test_distances_equal_dense_numpy(seed, name, size):
     model, stars = random_problem(seed, name, *size)
-    everyone = Population(model, stars, solve_users(model, stars))
+    everyone = UserVectors(model, stars, solve_users(model, stars))
     dense = np.array(
         [everyone.user(row).scores(np.arange(size[1])) for row in range(size[0])]
     ).clip(1, 5)

@@ -11,7 +11,7 @@ from fedrec.guard.evolution import Evolution
 from fedrec.guard.formula import ARITY, apply, for_ranking, parse, subtree_end, text
 from fedrec.guard.program import scores_of
 from fedrec.guard.selection import Lexicographic, Pareto, crowded_order, front
-from fedrec.guard.variation import Breeder
+from fedrec.guard.variation import Variation
 from fedrec.settings import GuardSettings
 
 NAMES = ["a", "b", "c"]
@@ -19,13 +19,13 @@ NAMES = ["a", "b", "c"]
 
 @given(st.integers(0, 10**6), st.integers(3, 40))
 def test_every_operator_keeps_trees_valid_and_under_the_cap(seed, cap):
-    breeder = Breeder(NAMES, cap, Random(seed))
-    trees = breeder.ramped_half_and_half(16)
-    for mother, father in zip(trees[:8], trees[8:], strict=True):
+    variation = Variation(NAMES, cap, Random(seed))
+    trees = variation.ramped_half_and_half(16)
+    for first, second in zip(trees[:8], trees[8:], strict=True):
         trees += [
-            breeder.crossover(mother, father),
-            breeder.point_mutation(mother),
-            breeder.shrink_mutation(father),
+            variation.crossover(first, second),
+            variation.point_mutation(first),
+            variation.shrink_mutation(second),
         ]
     for tree in trees + [for_ranking(tree) for tree in trees]:
         assert subtree_end(tree, 0) == len(tree) <= cap and parse(text(tree), NAMES) == tree
@@ -60,7 +60,7 @@ def test_each_compiled_operator_is_its_definition_and_finite(operator):
 
 def test_whole_programs_agree_with_numpy():
     values = np.random.default_rng(0).uniform(0.5, 2, (3, 50)).astype(np.float32)
-    for tree in Breeder(NAMES, 31, Random(0)).ramped_half_and_half(200):
+    for tree in Variation(NAMES, 31, Random(0)).ramped_half_and_half(200):
         expected = numpy_scores(tree, dict(zip(NAMES, values, strict=True)))
         assert (
             np.isclose(scores_of(tree, NAMES, values), expected, rtol=1e-2, atol=1e-4).mean() > 0.95

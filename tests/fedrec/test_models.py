@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrec import Model, Recommender, register_model
-from fedrec.arrays import Rows
-from fedrec.model.family import BUILT_IN
-from fedrec.model.scoring import Population
-from fedrec.model.solve import solve_users
-from fedrec.model.user import User
+from fedrec.compute.arrays import Rows
+from fedrec.models.svdpp.variants import BUILT_IN
+from fedrec.models.svdpp.score import UserVectors
+from fedrec.models.svdpp.solve import solve_users
+from fedrec.models.svdpp.shares import User
 from fedrec.settings import Settings
-from fedrec.training import native
-from fedrec.training.problem import LocalProblem
+from fedrec.models.svdpp import native
+from fedrec.models.svdpp.objective import Objective
 from tests.support import generated_frame, metrics, random_problem, train, weights
 
 register_model(Model("signed", ("signed",), lambda rows, deviation: deviation * rows["signed"]))
@@ -39,7 +39,7 @@ def test_svdpp_is_its_formula():
 @given(seed=st.integers(0, 10**6))
 def test_shares_add_up_and_the_compiled_solve_agrees(name, seed):
     model, stars = random_problem(seed, name)
-    everyone = Population(model, stars, solve_users(model, stars))
+    everyone = UserVectors(model, stars, solve_users(model, stars))
     for row, scores in enumerate(everyone.score_all(slice(None))):
         shares = [everyone.user(row).shares(item).sum() for item in range(12)]
         np.testing.assert_allclose(model.offsets + shares, scores, atol=1e-4)
@@ -47,7 +47,7 @@ def test_shares_add_up_and_the_compiled_solve_agrees(name, seed):
 
 @every_model
 def test_it_trains_and_keras_gives_the_served_scores(name, ratings_file):
-    from fedrec.model import keras_graph
+    from fedrec.models.svdpp import keras_graph
 
     run = train("run", ratings_file, model=name, rounds=3, factors=4)
     assert metrics(run)["rmse"] < 0.95 * metrics(run)["baselines"]["global_mean"]["rmse"]
@@ -62,14 +62,14 @@ def test_it_trains_and_keras_gives_the_served_scores(name, ratings_file):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_kernels_step_is_keras_gradient(name):
-    from fedrec.training.keras_engine import Trainer, make_batch, tf
+    from fedrec.models.svdpp.keras_engine import Trainer, make_batch, tf
 
     model, stars = random_problem(3, name)
     rate, users = 2e-4, np.flatnonzero(stars.lengths)
-    problem = LocalProblem(model, stars, Settings(proximal=0.7), rate)
+    problem = Objective(model, stars, Settings(proximal=0.7), rate)
     private = np.random.default_rng(0).normal(0, 0.4, (7, model.factors + 1)).astype(np.float32)
-    private[:, :-1] *= model.family.personal
-    start = {table: values + np.float32(0.1) for table, values in problem.weights().items()}
+    private[:, :-1] *= model.variant.personal
+    start = {table: values + np.float32(0.1) for table, values in objective.weights().items()}
     trainer, (inputs, batch) = Trainer(model), make_batch(problem, private, users)
     trainer.load(model, start)
     inputs = {key: tf.constant(value) for key, value in inputs.items()}
@@ -94,7 +94,7 @@ def test_the_implicit_term_lowers_the_error(sample_run):
 
 def test_twice_the_ratings_are_twice_the_row_reads(monkeypatch):
     """Counts the kernel's reads of table rows, with its Python source run uncompiled."""
-    from fedrec.training import sgd_kernel
+    from fedrec.models.svdpp import sgd_kernel
 
     reads = []
 
@@ -113,13 +113,13 @@ def test_twice_the_ratings_are_twice_the_row_reads(monkeypatch):
         monkeypatch.setattr(sgd_kernel, name, function)
     model, work = random_problem(0, items=4000)[0], []
     for count in (2000, 4000):
-        problem = LocalProblem(
+        problem = Objective(
             model, Rows.single(np.arange(count), np.full(count, 4)), Settings(), 1e-3
         )
         reads.clear()
         with np.errstate(over="ignore"):
             native.run_epoch(
-                problem, problem.weights(), np.zeros((1, 5), np.float32), np.arange(1), 0
+                problem, objective.weights(), np.zeros((1, 5), np.float32), np.arange(1), 0
             )
         work.append(len(reads))
     assert work[1] == pytest.approx(2 * work[0], rel=0.01) and work[0] >= 2000

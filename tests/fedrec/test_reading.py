@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from experiments.benchmarks.harness import frame
 from fedrec import FedrecError, inspect
-from fedrec.data.files import only_file
-from fedrec.data.items import read_items
-from fedrec.data.ratings import read_newcomer, read_pairs, read_ratings
+from fedrec.data.readers.files import only_file
+from fedrec.data.readers.items import read_items
+from fedrec.data.interactions import read_newcomer, read_pairs, read_ratings
 from fedrec.settings import FileOptions
 
 ROWS = {("7", "é1", 3.5), ("007", "b", 4.0), ("NA", "b", 1.0)}

@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.frames import data_of
+from experiments.simulation.frames import data_of
 from fedrec import FedrecError, Recommender
-from fedrec.model import scoring
-from fedrec.runs import RunFolder
+from fedrec.models.svdpp import scoring
+from fedrec.store.run import RunFolder
 from tests.support import PROJECT, generated_frame, metrics, snapshot, train, weights
 
 

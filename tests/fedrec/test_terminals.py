@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from fedrec import pair_tables
-from fedrec.arrays import Rows
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Catalogue
 from fedrec.guard import context, tables, terminals
 from fedrec.guard.cases import Candidates
 from fedrec.guard.context import Block, Site
 from fedrec.guard.evaluator import Cases
-from fedrec.model.scoring import Population
-from fedrec.model.solve import solve_users
+from fedrec.models.svdpp.score import UserVectors
+from fedrec.models.svdpp.solve import solve_users
 from fedrec.settings import GuardSettings
 from tests.support import random_problem
 
@@ -39,7 +39,7 @@ def site(monkeypatch):
     catalogue = Catalogue(
         names, names, [[f"g{i % 3}", f"h{i % 2}"] for i in range(ITEMS)], [None] * ITEMS
     )
-    return Site(Population(model, stars, solve_users(model, stars)), built, catalogue)
+    return Site(UserVectors(model, stars, solve_users(model, stars)), built, catalogue)
 
 
 def cosine(a, b):
@@ -135,7 +135,7 @@ def test_hits_novelty_and_diversity(site, negatives, levels):
     singles = ([*range(negatives), target] for target in range(negatives, len(items)))
     expected = sum(direct_figures(site, scores[case], items[case]) for case in singles)
     np.testing.assert_allclose(
-        cases.score([("x",)], tables.list_facts(site.tables))[0], expected, atol=1e-4
+        cases.score([("x",)], tables.list_measures(site.tables))[0], expected, atol=1e-4
     )
 
 
@@ -147,4 +147,4 @@ def test_constant_and_nan_formulas_never_hit(site, monkeypatch):
         candidates, ["broken"], terminals.terminal_values(block, ["broken"], candidates.rows)
     )
     formulas = [(3.0,), ("broken",), ("/", "broken", "broken"), ("log", "broken")]
-    assert not cases.score(formulas, tables.list_facts(site.tables))[:, 0].any()
+    assert not cases.score(formulas, tables.list_measures(site.tables))[:, 0].any()

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from experiments import guard
-from experiments.guard_studies import run_guard
+from experiments.studies.guard import run_guard
 from fedrec import FedrecError, Recommender
 from fedrec.guard import terminals
-from fedrec.runs import RunFolder
+from fedrec.store.run import RunFolder
 from tests.support import cli, generated_frame, train
 
 QUICK = {"generations": 3, "population": 16, "relevant": 4}

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from clients.app import app
-from experiments.grid import LocalGrid
+from experiments.simulation.grid import LocalGrid
 from fedrec import FedrecError
-from fedrec.protocol import ROWS
-from fedrec.runs import RunFolder
+from fedrec.federation.protocol import ROWS
+from fedrec.store.run import RunFolder
 from tests.support import (
     assert_same_model,
     generated_frame,

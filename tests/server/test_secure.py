@@ -3,9 +3,9 @@ import pytest
 from scipy.stats import chisquare
 
 from fedrec import FedrecError
-from fedrec.privacy import masking, participant
-from fedrec.privacy.participant import ProtocolError
-from fedrec.protocol import BadUpload, Packet
+from fedrec.federation import masking, participant
+from fedrec.federation.participant import ProtocolError
+from fedrec.federation.protocol import BadUpload, Packet
 from server.secure import SecureSum
 from tests.support import assert_same_model, metrics, train
 
@@ -27,7 +27,7 @@ class Clients:
 
     def ask(self, task, requests, dropped):
         for client, packet in requests.items():
-            memory, facts, me = self.memory[client], packet.facts, str(client)
+            memory, facts, me = self.memory[client], packet.config, str(client)
             exchange = facts["exchange"]
             if task == "secure.keys":
                 reply = Packet({"keys": participant.advertise(memory, exchange)})
@@ -88,10 +88,10 @@ def test_an_upload_that_comes_after_its_sender_was_declared_lost_stays_hidden():
     clients = Clients({4: "upload"})
     clients.run()
     late, exchange = clients.said["upload", 4].arrays["masked"], clients.server.exchange
-    shares = {c: bytes.fromhex(clients.said["secure.reveal", c].facts["4"]) for c in range(3)}
+    shares = {c: bytes.fromhex(clients.said["secure.reveal", c].config["4"]) for c in range(3)}
     key = masking.private_key(masking.join_secret(shares))
     for other in range(4):
-        public = clients.said["secure.keys", other].facts["keys"][1]
+        public = clients.said["secure.keys", other].config["keys"][1]
         masking.apply_mask(late, masking.agree(key, public), exchange, add=True)
     assert is_uniform(late)
     with pytest.raises(ProtocolError):

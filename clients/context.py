@@ -1,0 +1,124 @@
+"""One request with the client that it reached, and what that client keeps between requests."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from clients.node import Node, Refusal
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.shard import Shard
+from fedrec.federation.protocol import Packet
+from fedrec.settings import Settings
+from fedrec.store.client import ClientStore
+from fedrec.store.run import PublicFiles, RunFolder
+
+Value = TypeVar("Value")
+
+
+class _Cache:
+    """Emptied whenever it is asked under another version."""
+
+    def __init__(self) -> None:
+        self._lock, self._version = threading.RLock(), object()
+        self._values: dict[object, Any] = {}
+        self._making: dict[object, threading.Lock] = {}
+
+    def get(self, version: object, key: object, make: Callable[[], Value]) -> Value:
+        with self._lock:
+            if version != self._version:
+                self._version, self._values, self._making = version, {}, {}
+            values, making = self._values, self._making.setdefault(key, threading.Lock())
+        with making:
+            if key not in values:
+                values[key] = make()
+        value: Value = values[key]
+        return value
+
+    def clear(self) -> None:
+        self.get(object(), None, lambda: None)
+
+
+# A simulation sends its clients many messages in one process, which reads each file once.
+# The first lasts for one command of the server; the second until it publishes something.
+by_session, by_publication = _Cache(), _Cache()
+
+
+def clear_caches() -> None:
+    by_session.clear()
+    by_publication.clear()
+
+
+class Context:
+    """The `Client` that a task sees."""
+
+    def __init__(self, node: Node, request: Packet) -> None:
+        self.node, self.request, self.index = node, request, node.index
+        self.held_out = request.config.get("held_out", "test")
+        self._version = request["session"], request.config.get("publications", 0)
+
+    @cached_property
+    def store(self) -> ClientStore:
+        folder = self.node.folder(self.request)
+        store = by_session.get(self.request["session"], folder, lambda: ClientStore(folder))
+        if store.record["run_id"] != self.request["run_id"]:
+            raise Refusal("its folder for this run holds another run")
+        return store
+
+    @property
+    def settings(self) -> Settings:
+        return self.store.settings
+
+    @property
+    def shard(self) -> Shard:
+        whole = self.store.shard
+        if self.held_out == "test":
+            return whole
+        cut = whole.for_validation if self.held_out == "validation" else whole.for_sampled_cases
+        return self.cached("shard", lambda: cut(self.settings.data_seed))
+
+    @property
+    def run(self) -> RunFolder:
+        """The server's folder, which only a simulated client can see."""
+        return RunFolder(Path(self.request["run"]))
+
+    @property
+    def catalogue(self) -> Catalogue:
+        files = self._public_files()
+        return by_session.get(self.request["session"], files.path, files.catalogue)
+
+    def _public_files(self) -> PublicFiles:
+        """Simulated clients share the server's files, and so one copy in memory."""
+        return self.store.folder.public() if self.node.deployed else self.run.server
+
+    def evaluation(self) -> Arrays:
+        return self.store.read("evaluation")
+
+    def cached(self, key: str, make: Callable[[], Value]) -> Value:
+        return by_publication.get(self._version, (self.store.path, self.held_out, key), make)
+
+    def stored(self, key: str, make: Callable[[], Arrays]) -> Arrays:
+        name = f"{key}-{self._version[0]}-{self._version[1]}"
+
+        def load() -> Arrays:
+            if self.store.has(name):
+                return self.store.read(name)
+            arrays = make()
+            if self.node.deployed:
+                self.store.write(name, arrays)
+            return arrays
+
+        return self.cached(key, load)
+
+    def published(self, name: str, load: Callable[[Arrays], Value]) -> Value:
+        files = self._public_files()
+        key: tuple[Path, str, object] = (files.path, name, load)
+        return by_publication.get(self._version, key, lambda: load(files.read(name)))
+
+    def factors_before(self, round_number: int) -> Array | None:
+        return self.store.factors_before(self.held_out, round_number)
+
+    def save_factors(self, round_number: int, factors: Array) -> None:
+        self.store.save_factors(self.held_out, round_number, factors)

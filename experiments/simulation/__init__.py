@@ -1,0 +1,1 @@
+"""The two Flower apps together on one machine."""

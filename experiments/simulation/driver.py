@@ -1,0 +1,103 @@
+"""Running the ServerApp and the ClientApp together on this machine."""
+
+import ctypes
+import logging
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, RecordDict
+
+from clients.app import app as client_app
+from clients.context import clear_caches
+from clients.data import load_simulation
+from experiments.simulation.grid import RUN_ID, SERVER_NODE, Handler, LocalGrid
+from experiments.simulation.offline import offline
+from fedrec.data.sources import NAMES
+from fedrec.store.run import RunFolder
+from server.app import Job, make_app
+from server.job import TrainingJob
+
+PATH_SETTINGS = ("dataset", "test", "items", "init_from", "live_from", "client_files")
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed buffers. Each message is copied a few times, and fetching fresh
+    pages for every copy took longer than the training itself."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        for option, value in ((trim_threshold, 2**29), (mmap_threshold, 2**25), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def simulate(job: Job, clients: int, runtime: str = "local", client: Handler = client_app) -> None:
+    reuse_freed_memory()
+    try:
+        if runtime == "ray":
+            _on_ray(job, clients)
+            return
+        grid = LocalGrid(client, clients)
+        try:
+            make_app(job)(grid, Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {}))
+        finally:
+            grid.close()
+    finally:
+        clear_caches()
+
+
+def _on_ray(job: Job, clients: int) -> None:
+    failures: list[Exception] = []
+
+    def guarded(grid: Any) -> None:
+        try:
+            job(grid)
+        except Exception as error:  # Flower would print a traceback and raise its own error
+            failures.append(error)
+
+    with offline():
+        from flwr.simulation import run_simulation
+
+        logging.getLogger("flwr").setLevel(logging.ERROR)
+        backend: Any = {
+            "client_resources": {"num_cpus": 1},
+            "init_args": {"include_dashboard": False, "log_to_driver": False},
+        }
+        run_simulation(make_app(guarded), client_app, clients, backend_config=backend)
+    if failures:
+        raise failures[0]
+
+
+def with_absolute_paths(given: Mapping[str, Any]) -> dict[str, Any]:
+    """So that the stored settings still find their files from another folder."""
+    values = dict(given)
+    for name in PATH_SETTINGS:
+        if values.get(name) and not (name == "dataset" and values[name] in NAMES):
+            parts = str(values[name]).split(",") if name == "client_files" else [values[name]]
+            values[name] = ",".join(str(Path(part).absolute()) for part in parts)
+    return values
+
+
+def run_training(job: TrainingJob, runtime: str = "local") -> None:
+    reuse_freed_memory()
+    job.given = with_absolute_paths(job.given)
+    settings = job.settings()
+    # Reading here reports bad data as itself, before any client starts or any file is written.
+    simulation = load_simulation(settings, job.run, job.session).simulation
+    assert simulation and simulation.homes
+    if settings.client_column and not job.given.get("clients"):
+        job.given = {**job.given, "clients": len(simulation.names)}
+    simulate(job, job.settings().clients, runtime)
+
+
+def train_quietly(path: Path, given: Mapping[str, Any]) -> RunFolder:
+    """A run that only its figures are wanted of: no Keras file. It goes on where it stopped."""
+    job = TrainingJob(RunFolder(path), given, resume=True, export=lambda run: None)
+    log = logging.getLogger("fedrec")
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        run_training(job)
+    finally:
+        log.setLevel(level)
+    return job.run

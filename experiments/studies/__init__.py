@@ -1,0 +1,1 @@
+"""Commands that train several runs: compare, sweep and GUARD's studies."""

@@ -1,0 +1,182 @@
+"""A grid of methods on one split, beside the two things that federation is an answer to."""
+
+import hashlib
+import itertools
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+from experiments.api import as_files
+from experiments.report.tables import Table
+from experiments.simulation.driver import train_quietly, with_absolute_paths
+from experiments.simulation.frames import data_of, method_of
+from experiments.studies import comparison_tables
+from experiments.studies.measures import Result, measure, merged
+from experiments.studies.sweep import settings_grid
+from fedrec.data.dataset import Simulation
+from fedrec.errors import FedrecError
+from fedrec.settings import Settings, flag
+from fedrec.store.files import read_json, write_json, write_text
+from fedrec.store.run import RunFolder
+from fedrec.strategies import BUILT_IN, all_strategies, resolve, without_foreign
+
+AXES = {
+    "strategies": "strategy", "models": "model", "clients": "clients",
+    "partitions": "partition", "seeds": "seed",
+}  # fmt: skip
+MANIFEST = ".written.json"
+
+
+def _takes_a_list(name: str) -> bool:
+    """Free text, such as a path or a scale, may hold commas of its own."""
+    kinds = [Settings, *(strategy.Settings for strategy in all_strategies().values())]
+    annotation = next(
+        kind.model_fields[name].annotation for kind in kinds if name in kind.model_fields
+    )
+    return name == "split_at" or (
+        name != "decimal" and str not in (annotation, *get_args(annotation))
+    )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _trained(path: Path, settings: dict[str, Any]) -> RunFolder:
+    with as_files(settings) as given:
+        return train_quietly(path, given)
+
+
+def _alone(run: RunFolder, scratch: Path) -> Result:
+    """Each client trains the same method on its own rows only."""
+    parts = []
+    for index, client in enumerate(run.clients()):
+        data = data_of(run, [client])
+        if len(data["dataset"]):
+            parts.append((index, measure(_trained(scratch / str(index), method_of(run) | data))))
+    return merged(parts)
+
+
+class Comparison:
+    def __init__(
+        self,
+        out: Path,
+        given: dict[str, Any],
+        trials: Iterable[str],
+        on_step: Callable[[str], None],
+    ) -> None:
+        self.out, self.on_step, self.trials = out, on_step, settings_grid(trials)
+        self.axes = {AXES[name]: given.pop(name).split(",") for name in AXES if name in given}
+        listed = [n for n, value in given.items() if "," in str(value) and _takes_a_list(n)]
+        self.axes |= {name: given.pop(name).split(",") for name in listed}
+        self.given = {"split_seed": 0} | with_absolute_paths(given)
+
+    def _cells(self, rated: bool, clients: int) -> list[dict[str, Any]]:
+        """Each strategy takes only the settings that it has."""
+        private = "epsilon" in {*self.given, *self.axes, *self.trials[0]}
+        usual = ["fedavg", "bayes"] if rated else ["private" if private else "fedavg"]
+        axes = {"strategy": usual, "clients": [clients], "seed": [0, 1, 2]} | self.axes
+        cells: list[dict[str, Any]] = []
+        used = set[str]()
+        for values, trial in itertools.product(itertools.product(*axes.values()), self.trials):
+            cell = without_foreign(self.given | dict(zip(axes, values, strict=True)) | trial)
+            if cell["strategy"] in BUILT_IN.keys() - {"fedavg"}:
+                cell.pop("model", None)
+            if cell["strategy"] != "private":
+                cell.pop("epsilon", None)
+            used |= cell.keys()
+            if (whole := resolve(cell).model_dump()) not in cells:
+                cells.append(whole)
+        if unused := {*self.given, *self.axes, *self.trials[0]} - used - {"model"}:
+            raise FedrecError(f"{flag(min(unused))} has no effect with these --strategies.")
+        return cells
+
+    def _cell(
+        self, settings: dict[str, Any], name: str, fingerprint: str, with_others: bool
+    ) -> dict[str, Result]:
+        key = json.dumps([settings, fingerprint, with_others], sort_keys=True)
+        path = self.out / "cells" / f"{_digest(key.encode())}.json"
+        self.on_step(
+            f"{'Already done' if path.exists() else 'Training'}: {name}, seed {settings['seed']}"
+        )
+        if not path.exists():
+            with tempfile.TemporaryDirectory() as folder:
+                scratch = Path(folder)
+                run = train_quietly(scratch / "federated", settings)
+                results = {"federated": measure(run)}
+                if with_others:
+                    pooled = method_of(run) | data_of(run, run.clients())
+                    results["pooled"] = measure(_trained(scratch / "pooled", pooled))
+                    results["alone"] = _alone(run, scratch)
+            write_json(path, {"settings": settings, "results": results}, 0o600, indent=None)
+        return dict(read_json(path)["results"])
+
+    def _require_own_files(self) -> None:
+        """Only what a comparison wrote, and nobody has changed since, may be replaced."""
+        manifest = self.out / MANIFEST
+        written = read_json(manifest) if manifest.exists() else {}
+        earlier_release = not manifest.exists() and any(self.out.glob("cells/*.json"))
+        for name in comparison_tables.FILES:
+            path = self.out / name
+            if (
+                path.exists()
+                and not earlier_release
+                and _digest(path.read_bytes()) not in written.get(name, ())
+            ):
+                raise FedrecError(
+                    f"{path} is not as `fedrec compare` left it. Move it, or choose another --out."
+                )
+
+    def run(self) -> list[Table]:
+        self._require_own_files()
+        general = {
+            k: v for k, v in self.given.items() if k in Settings.model_fields and k != "epsilon"
+        }
+        simulation = Simulation(resolve(general))
+        dataset = simulation.dataset
+        if not len(dataset.test):
+            raise FedrecError("A comparison needs held-out rows. Raise --test-size.")
+        cells = self._cells(
+            not dataset.train.is_events, len(simulation.names) or Settings().clients
+        )
+        varied = [n for n in {**self.axes, **self.trials[0]} if n not in (*AXES.values(), "engine")]
+        labels = [
+            comparison_tables.label(cell, varied, not dataset.train.is_events) for cell in cells
+        ]
+        methods = [label._replace(clients="", partition="") for label in labels]
+        reference = next((method for method in methods if method.model == "svdpp"), methods[0])
+        rows: dict[comparison_tables.Label, dict[int, Result]] = defaultdict(dict)
+        with RunFolder(self.out).locked():
+            if not (self.out / MANIFEST).exists() and not any(self.out.glob("cells/*.json")):
+                write_json(self.out / MANIFEST, {})
+            for cell, label, method in zip(cells, labels, methods, strict=True):
+                for kind, result in self._cell(
+                    cell, str(label), dataset.fingerprint, method == reference
+                ).items():
+                    pooled = {"clients": "1", "partition": "-"} if kind == "pooled" else {}
+                    rows[label._replace(training=kind, **pooled)][cell["seed"]] = result
+            order = sorted(
+                rows, key=lambda label: ("pooled", "federated", "alone").index(label.training)
+            )
+            by_label = {label: list(rows[label].values()) for label in order}
+            files, tables = comparison_tables.render(by_label, simulation.names, cells[0]["at"])
+            self._write(files)
+        return tables
+
+    def _write(self, files: dict[str, str]) -> None:
+        self._require_own_files()
+        # The old content is listed too, in case this is cut short.
+        present = {
+            n: [_digest((self.out / n).read_bytes())]
+            for n in comparison_tables.FILES
+            if (self.out / n).exists()
+        }
+        coming = {
+            name: [*present.get(name, []), _digest(text.encode())] for name, text in files.items()
+        }
+        write_json(self.out / MANIFEST, present | coming)
+        for name, text in files.items():
+            write_text(self.out / name, text)

@@ -1,0 +1,213 @@
+"""The tables and plots of a comparison."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from statistics import mean, pstdev
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from experiments.report import charts
+from experiments.report.tables import Table, number
+from experiments.studies.measures import Result, by_user, influences, interval, paired_p, totals
+from fedrec.strategies import without_foreign
+
+FILES = [f"{stem}.{kind}" for stem in ("table", "gains") for kind in ("csv", "md", "tex")]
+FILES += ["rmse.svg", "ndcg.svg", "gains.svg"]
+MEASURES = "rmse mae ndcg recall coverage seconds list_ndcg list_recall list_coverage list_seconds"
+TESTED = ("list_ndcg", "rmse")
+MOST_ROWS = 40
+
+
+class Label(NamedTuple):
+    training: str
+    strategy: str
+    model: str
+    clients: str
+    partition: str
+    engine: str
+    settings: str
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name} {value}" for name, value in self._asdict().items() if value != "-"
+        ).removeprefix("training federated, ")
+
+
+def label(cell: dict[str, Any], varied: Iterable[str], rated: bool) -> Label:
+    own = without_foreign(cell)
+    settings = ", ".join(
+        f"{n.replace('_', ' ')} {own[n]}" for n in varied if own.get(n) is not None
+    )
+    method = (cell["strategy"], cell["model"], own.get("engine", "-")) if rated else ("-",) * 3
+    return Label(
+        "federated",
+        *method[:2],
+        str(cell["clients"]),
+        cell["partition"],
+        method[2],
+        settings or "-",
+    )
+
+
+def _short_names(labels: Sequence[Label]) -> list[str]:
+    """Only what tells the rows apart."""
+    joined = [each for each in labels if each.training != "pooled"]
+    fields = [
+        f for f in Label._fields[1:] if len({getattr(each, f) for each in joined} - {"-"}) > 1
+    ]
+    words = {"clients": "{} clients", "engine": "{} engine"}
+    return [
+        ", ".join(
+            [
+                each.training,
+                *(
+                    words.get(f, "{}").format(getattr(each, f))
+                    for f in fields
+                    if getattr(each, f) != "-"
+                ),
+            ]
+        )
+        for each in labels
+    ]
+
+
+def _csv(lines: Iterable[Sequence[Any]]) -> str:
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows(lines)
+    return stream.getvalue()
+
+
+def _with_interval(value: float | None, half: float | None) -> str:
+    return number(value) + ("" if value is None or half is None else f" ± {half:.4f}")
+
+
+def _chance(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p, 3)
+
+
+def _without_empty_columns(title: str, columns: list[str], rows: list[list[str]]) -> Table:
+    kept = [n for n in range(len(columns)) if any(row[n] != "-" for row in rows)]
+    return Table(title, [columns[n] for n in kept], [[row[n] for n in kept] for row in rows])
+
+
+def _figures(results: list[Result], reference: pd.DataFrame | None) -> dict[str, float | None]:
+    users, by_seed, found = by_user(results), [r | totals(by_user([r])) for r in results], {}
+    for name in MEASURES.split():
+        known = [each[name] for each in by_seed if each[name] is not None]
+        found |= {
+            name: mean(known) if known else None,
+            f"{name}_deviation": pstdev(known) if known else None,
+        }
+    for name in TESTED:
+        own = influences(users, name)
+        p = None if reference is None else paired_p((own - influences(reference, name)).dropna())
+        found |= {f"{name}_interval": interval(own), f"{name}_p": p}
+    return found
+
+
+def render(
+    rows: dict[Label, list[Result]], names: list[str], at: int
+) -> tuple[dict[str, str], list[Table]]:
+    first = next(label for label in rows if label.training == "federated")
+    figures = {
+        label: _figures(r, None if label == first else by_user(rows[first]))
+        for label, r in rows.items()
+    }
+    lines = [
+        [
+            *label,
+            *(cell for n in TESTED for cell in (_with_interval(f[n], f[f"{n}_interval"]), _chance(f[f"{n}_p"]))),
+            number(f["mae"]), number(f["list_recall"]), number(f["list_coverage"], 3),
+            number(f["seconds"] + f["list_seconds"], 1),  # type: ignore[operator]
+        ]
+        for label, f in figures.items()
+    ]  # fmt: skip
+    headings = [f"NDCG@{at}", "p", "RMSE", "p", "MAE", f"Recall@{at}", "Coverage", "Seconds"]
+    title = (
+        "Means over seeds, with 95% intervals over users. p: paired with the first federated row"
+    )
+    table = _without_empty_columns(title, [*map(str.title, Label._fields), *headings], lines)
+    # The columns of earlier releases keep their places.
+    numbers = [[*label[:5], *f.values(), *label[5:]] for label, f in figures.items()]
+    files = {
+        "table.csv": _csv([[*Label._fields[:5], *figures[first], *Label._fields[5:]], *numbers])
+    }
+    for file, name, axis in (
+        ("rmse.svg", "rmse", "Held-out RMSE"),
+        ("ndcg.svg", "list_ndcg", f"NDCG@{at}"),
+    ):
+        drawn = {
+            label: (f[name], f[f"{name}_interval"] or 0)
+            for label, f in figures.items()
+            if f[name] is not None
+        }
+        if drawn:
+            values, halves = zip(*drawn.values(), strict=True)
+            files[file] = charts.dots(
+                _short_names(list(drawn)), values, f"{axis}, 95% interval", halves
+            )
+    gains, gain_files = _gains(rows, names, at)
+    for stem, each in (("table", table), ("gains", gains)):
+        files |= {f"{stem}.md": each.markdown(), f"{stem}.tex": each.latex()}
+    return files | gain_files, [table, Table(gains.title, gains.columns, gains.rows[:MOST_ROWS])]
+
+
+def _gains(
+    rows: dict[Label, list[Result]], names: list[str], at: int
+) -> tuple[Table, dict[str, str]]:
+    numbers, lines, drawn = [], [], []
+    lone = [label for label in rows if label.training == "alone"]
+    for label, short in zip(lone, _short_names(lone), strict=True):
+        # A seed assigns the users anew, so each user counts for the client that held them.
+        alone, joined = (
+            pd.concat(
+                [by_user([r]) for r in rows[label._replace(training=kind)]],
+                keys=range(len(rows[label])),
+            )
+            for kind in ("alone", "federated")
+        )
+        for client, before in alone.groupby("client"):
+            after, name = (
+                joined.loc[before.index],
+                names[int(client)] if names else str(int(client)),
+            )
+            errors, lists = (
+                [totals(part)[key] for part in (before, after)] for key in ("rmse", "list_ndcg")
+            )
+            by_seed = (after.list_ndcg - before.list_ndcg).dropna()
+            gain, half = (
+                (by_seed.mean(), interval(by_seed.groupby("user").mean()))
+                if len(by_seed)
+                else (None, None)
+            )
+            rmse = [
+                *map(number, errors),
+                number(errors[0] - errors[1] if errors[0] and errors[1] else None),
+            ]
+            numbers.append([*label[1:5], int(client), *rmse, name, *lists, gain, half])
+            lines.append(
+                [*label[3:5], name, *map(number, lists), _with_interval(gain, half), *rmse]
+            )
+            drawn += [(name + short.removeprefix("alone"), gain, half)] if half is not None else []
+    ndcg, rmse = (
+        [f"NDCG@{at} alone", "NDCG joined", "NDCG gain"],
+        ["RMSE alone", "RMSE joined", "Gain"],
+    )
+    header = [
+        *map(str.title, Label._fields[1:5]),
+        "Client",
+        *rmse,
+        "Name",
+        "NDCG alone",
+        *ndcg[1:],
+        "NDCG interval",
+    ]
+    files = {"gains.csv": _csv([header, *numbers])}
+    labels, values, halves = zip(*drawn[:60], strict=True) if drawn else ((), (), ())
+    files["gains.svg"] = charts.dots(labels, values, f"NDCG@{at} gained by joining", halves)
+    title = "What each client gains by joining, with 95% intervals (all clients: gains.csv)"
+    return _without_empty_columns(
+        title, ["Clients", "Partition", "Client", *ndcg, *rmse[:2], "RMSE gain"], lines
+    ), files

@@ -1,0 +1,103 @@
+"""A run's figures user by user, from which intervals and paired tests are made."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from fedrec.data.split import id_hashes
+from fedrec.evaluation.lists import ranked, relevant_items, user_measures
+from fedrec.serving.snapshot import Snapshot
+from fedrec.store.run import RunFolder
+
+Result = dict[str, Any]
+COLUMNS = ["user", "client", "list_ndcg", "list_recall", "count", "squares", "absolutes"]
+
+
+def measure(run: RunFolder) -> Result:
+    """A simulation can read each client's own figures, which secure aggregation never sends."""
+    snapshot, metrics, parts = Snapshot(run), run.read("metrics"), []
+    scorer, at = snapshot.scorer(metrics["lists"]["ranker"], None), snapshot.settings.at
+    for index, client in enumerate(snapshot.clients):
+        shard, relevant = client.shard, relevant_items(client.shard)
+        table, users = np.full((len(shard.users), 5), np.nan), np.flatnonzero(relevant.lengths)
+        lists = ranked(scorer, shard, relevant, users, at)
+        table[users, :2] = user_measures(lists, relevant.take(users), at)[:, 1::-1]
+        if snapshot.scale:
+            errors = snapshot.scale.clipped(client.vectors.score(shard.test)) - shard.test.values
+            table[:, 2:] = np.transpose(
+                [shard.test.user_sums(np.abs(errors) ** p) for p in (0, 2, 1)]
+            )
+        keys = (id_hashes(shard.users, 0, "comparison") >> np.uint64(12)).tolist()
+        parts += [
+            [key, index, *(None if np.isnan(v) else v for v in row)]
+            for key, row in zip(keys, table.tolist(), strict=True)
+        ]
+    by_rating = metrics.get("ranking", dict.fromkeys(("ndcg", "recall", "coverage")))
+    return {name: by_rating[name] for name in ("ndcg", "recall", "coverage")} | {
+        "list_coverage": metrics["lists"]["coverage"],
+        "seconds": metrics["seconds"]["train"],
+        "list_seconds": metrics["seconds"]["lists"],
+        "users": parts,
+    }
+
+
+def merged(parts: list[tuple[int, Result]]) -> Result:
+    """Several clients' own runs as one result."""
+    sizes = [sum(row[2] is not None for row in part["users"]) for _, part in parts]
+
+    def average(key: str) -> float | None:
+        known = [
+            (part[key], size)
+            for (_, part), size in zip(parts, sizes, strict=True)
+            if part[key] is not None
+        ]
+        return sum(value * size for value, size in known) / sum(sizes) if known else None
+
+    return {key: average(key) for key in ("ndcg", "recall")} | {
+        "coverage": None,
+        "list_coverage": None,
+        **{key: sum(part[key] for _, part in parts) for key in ("seconds", "list_seconds")},
+        "users": [[row[0], client, *row[2:]] for client, part in parts for row in part["users"]],
+    }
+
+
+def by_user(results: list[Result]) -> pd.DataFrame:
+    """Each user's figures, averaged over the seeds."""
+    rows = [row for result in results for row in result["users"]]
+    return pd.DataFrame(rows, columns=COLUMNS, dtype=float).groupby("user").mean()
+
+
+def totals(users: pd.DataFrame) -> dict[str, float | None]:
+    count = users["count"].sum()
+    figures = {name: users[name].mean() for name in ("list_ndcg", "list_recall")}
+    if count:
+        figures |= {
+            "rmse": (users.squares.sum() / count) ** 0.5,
+            "mae": users.absolutes.sum() / count,
+        }
+    known = {name: float(value) for name, value in figures.items() if not np.isnan(value)}
+    return dict.fromkeys(("rmse", "mae", "list_ndcg", "list_recall")) | known
+
+
+def influences(users: pd.DataFrame, name: str) -> pd.Series:
+    """A value for each user whose mean is the figure. For RMSE, by the delta method."""
+    if name != "rmse":
+        return users[name].dropna()
+    users = users[users["count"] > 0]
+    rmse = (users.squares.sum() / max(users["count"].sum(), 1)) ** 0.5
+    return rmse + (users.squares - rmse**2 * users["count"]) / (
+        2 * max(rmse, 1e-9) * users["count"].mean()
+    )
+
+
+def interval(values: pd.Series) -> float | None:
+    """Half the width of the 95% interval of their mean."""
+    return float(stats.t.ppf(0.975, len(values) - 1) * values.sem()) if len(values) > 1 else None
+
+
+def paired_p(differences: pd.Series) -> float | None:
+    if len(differences) < 2:
+        return None
+    return float(stats.ttest_1samp(differences, 0).pvalue) if differences.std() > 1e-12 else 1.0

@@ -1,0 +1,84 @@
+"""From scores to lists."""
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Rows, blocks
+from fedrec.compute.parallel import in_parallel, kernel
+
+STRIDE = 32
+CELLS_A_TASK = 2**21
+
+
+@kernel
+def _sink(scores: Array, heap: Array, size: int, item: int) -> None:
+    """Put an item in the place of the heap's root, which is its worst. The later item loses a tie."""
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size:
+            left, right = heap[child], heap[child + 1]
+            child += (scores[right] < scores[left]) | ((scores[right] == scores[left]) & (right > left))
+        worst = heap[child]
+        if scores[item] < scores[worst] or (scores[item] == scores[worst] and item > worst):
+            break
+        heap[place], place = worst, child
+    heap[place] = item
+
+
+@kernel
+def _fill(scores: Array, is_open: Array, heap: Array) -> int:
+    """Put the best open items into `heap`, best first. Returns how many there are."""
+    size, bar = 0, np.float32(-np.inf)
+    for first in range(0, len(scores), STRIDE):
+        part, above = scores[first : first + STRIDE], np.int32(0)
+        for offset in range(len(part)):  # this loop is vectorised, and most parts end here
+            above += np.int32(part[offset] > bar)
+        for item in range(first, first + len(part) if above else first):
+            if not (scores[item] > bar and is_open[item]):
+                continue
+            if size == len(heap):
+                _sink(scores, heap, size, item)
+            else:
+                place, size = size, size + 1
+                while place and scores[item] <= scores[heap[(place - 1) // 2]]:
+                    heap[place], place = heap[(place - 1) // 2], (place - 1) // 2
+                heap[place] = item
+            if size == len(heap):
+                bar = scores[heap[0]]
+    for last in range(size - 1, 0, -1):
+        worst = heap[0]
+        _sink(scores, heap, last, np.int64(heap[last]))
+        heap[last] = worst
+    return size
+
+
+@kernel
+def _top(scores: Array, starts: Array, excluded: Array, preferred: Array, lists: Array) -> None:
+    is_open = np.empty(len(preferred), np.bool_)
+    for user in range(len(scores)):
+        filled = 0
+        for first_choice in (True, False):
+            for item in range(len(is_open)):
+                is_open[item] = preferred[item] == first_choice
+            for item in excluded[starts[user] : starts[user + 1]]:
+                if item >= 0:
+                    is_open[item] = False
+            filled += _fill(scores[user], is_open, lists[user, filled:])
+            if filled == lists.shape[1]:
+                break
+
+
+def top_items(scores: Array, excluded: Rows | None, preferred: Array | None, n: int) -> Array:
+    """Each row's best columns, padded with -1. Those not `preferred` only fill a list up."""
+    count, width = scores.shape
+    scores = np.ascontiguousarray(scores, np.float32)
+    lists = np.full((count, min(n, width)), -1, np.int32)
+    starts, items, _ = excluded or Rows.of_table(np.zeros((count, 0)))
+    first = np.ones(width, bool) if preferred is None else preferred
+
+    def select(span: slice) -> None:
+        _top(scores[span], starts[span.start : span.stop + 1], items, first, lists[span])
+
+    if lists.size:
+        in_parallel(select, blocks(count, max(1, CELLS_A_TASK // width)))
+    return lists

@@ -1,0 +1,155 @@
+"""A run's data: read, joined by live events, and split. A simulation also assigns it to clients."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedrec.compute.arrays import Array
+from fedrec.data.catalogue import Catalogue, Scale, plain
+from fedrec.data.generate import generate
+from fedrec.data.ids import report_join
+from fedrec.data.interactions import Interactions, joined, warnings_about
+from fedrec.data.partition import assign_users, clients_by_column
+from fedrec.data.readers.files import table_files
+from fedrec.data.readers.interactions import read_interactions
+from fedrec.data.shard import Shard, check_scale
+from fedrec.data.sources import GENERATED, locate
+from fedrec.data.split import id_hashes, split, split_kind, validation_rows
+from fedrec.errors import FedrecError
+from fedrec.settings import FileOptions, Settings
+
+# What has happened since the export: it adds live events, and takes forgotten users out.
+Update = Callable[[Interactions, bool], Interactions]
+
+
+def read_dataset(dataset: str, options: FileOptions) -> Interactions:
+    if dataset == GENERATED:
+        return generate()
+    source = locate(dataset)
+    if source.items or getattr(options, "items", None):  # the flag is then the items file's
+        options = options.model_copy(update={"title_column": None})
+    return read_interactions(source.interactions, options)
+
+
+@dataclass
+class Dataset:
+    """Data as one party holds it, before there is a catalogue."""
+
+    train: Interactions
+    test: Interactions
+    settings: Settings  # with the kind of split filled in
+    notes: list[str]
+    fingerprint: str
+
+    @classmethod
+    def of(cls, data: Interactions, settings: Settings, update: Update | None = None) -> "Dataset":
+        notes, given = data.notes + warnings_about(data), None
+        if data.is_events and settings.scale:
+            raise FedrecError("--scale needs ratings, and this data holds events. Leave it out.")
+        if settings.test:
+            own = settings.model_copy(update={"title_column": None, "client_column": None})
+            given = read_interactions(
+                table_files(settings.test), own.model_copy(update={"feedback": data.feedback})
+            )
+            for kind in ("user", "item"):
+                ids = (getattr(part, f"{kind}_ids") for part in (given, data))
+                notes += report_join(f"{kind}(s) of --test", *ids, "the training data")
+            notes += given.notes
+        settings = settings.model_copy(update={"split": split_kind(data, settings)})
+        if (
+            given is not None
+            and not data.is_events
+            and (both := data.shares_pair_with(given)).any()
+        ):
+            data = data.where(~both)
+            notes.append(f"{both.sum():,} rating(s) are in --test too, and were not trained on.")
+        parts = split(data, given, settings)
+        # It covers the files alone, so that a run can be resumed after a user was forgotten.
+        fingerprint = hashlib.sha256("".join(part.fingerprint() for part in parts).encode())
+        if update:
+            parts = split(update(data, True), given and update(given, False), settings)
+        dataset = cls(*parts, settings, notes, fingerprint.hexdigest())
+        if settings.scale:
+            check_scale(dataset.train.values, Scale.parse(settings.scale))
+        return dataset
+
+    @property
+    def scale(self) -> Scale | None:
+        values = self.train.values
+        return None if self.train.is_events else Scale(plain(values.min()), plain(values.max()))
+
+    def shard(self, catalogue: Catalogue, scale: Scale | None) -> Shard:
+        marks = validation_rows(self.train, self.settings)
+        return Shard.build(self.train, marks, self.test, catalogue, scale)
+
+
+class Simulation:
+    """All clients' data. `names` says what each client is called, if the data names them."""
+
+    def __init__(self, settings: Settings, update: Update | None = None) -> None:
+        self._lock = threading.Lock()
+        self._whole: tuple[Shard, Array] | None = None
+        if settings.client_files:
+            data = _read_client_files(settings.client_files.split(","), settings)
+        else:
+            data = read_dataset(settings.dataset, settings)
+        self.dataset = Dataset.of(data, settings, update)
+        self.names, self._homes = list[str](), dict[str, int]()
+        if data.clients is not None:
+            self.names, self._homes = clients_by_column(
+                data, self.dataset.train, keep_order=bool(settings.client_files)
+            )
+
+    @cached_property
+    def homes(self) -> dict[str, int]:
+        if self.names:
+            return self._homes
+        train = self.dataset.train
+        owners = assign_users(train, self.dataset.settings).tolist()
+        return dict(zip(train.user_ids, owners, strict=True))
+
+    def shard(self, client: int, catalogue: Catalogue, scale: Scale | None) -> Shard:
+        with self._lock:
+            if self._whole is None:
+                whole = self.dataset.shard(catalogue, scale)
+                count = len(self.names) or self.dataset.settings.clients
+                by_hash = id_hashes(whole.users, 0, "client") % np.uint64(count)
+                pairs = zip(whole.users, by_hash.tolist(), strict=True)
+                self._whole = whole, np.array([self.homes.get(user, k) for user, k in pairs])
+            whole, homes = self._whole
+        return whole.take(np.flatnonzero(homes == client))
+
+
+def _client_names(paths: list[str]) -> list[str]:
+    """Each file's name, with as many of its folders as it takes to tell the files apart."""
+    parts = [(*Path(path).parts[:-1], Path(path).name.split(".")[0]) for path in paths]
+    for depth in range(1, max(map(len, parts)) + 1):
+        if len(set(names := ["/".join(part[-depth:]) for part in parts])) == len(paths):
+            return names
+    return [Path(path).name for path in paths]
+
+
+def _read_client_files(paths: list[str], settings: Settings) -> Interactions:
+    parts: list[Interactions] = []
+    homes: dict[str, int] = {}
+    options = settings.model_copy(update={"title_column": None}) if settings.items else settings
+    for client, (path, name) in enumerate(zip(paths, _client_names(paths), strict=True)):
+        part = read_interactions(table_files(path), options)
+        if settings.prefix_users:
+            part = replace(part, user_ids=[f"{name}/{user}" for user in part.user_ids])
+        for user in part.user_ids:
+            if homes.setdefault(user, client) != client:
+                raise FedrecError(
+                    f"User {user!r} is in both {paths[homes[user]]} and {path}, but a user lives "
+                    "on one client. If these are different people, give --prefix-users."
+                )
+        if parts:
+            notes = report_join(f"item(s) of {path}", part.item_ids, parts[0].item_ids, paths[0])
+            part = replace(part, notes=part.notes + notes)
+        parts.append(replace(part, client_names=[name], clients=np.zeros(len(part), np.int32)))
+    return joined(parts)

@@ -1,0 +1,113 @@
+"""A table's cells as ids and numbers. A cell that is neither is an error that says where it is."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fedrec import limits
+from fedrec.compute.arrays import Array
+from fedrec.data.readers.names import NUMBER
+from fedrec.data.readers.table import Table
+from fedrec.errors import FedrecError
+from fedrec.settings import FileOptions
+
+SHOWN_ROWS = 3
+
+
+def whole_number(text: str) -> str:
+    """318.0 and 3.18e+02 as 318. Any other id stays as it is."""
+    if text.isdecimal() or "," in text or not NUMBER.fullmatch(text):
+        return text
+    number = Decimal(text)
+    return str(int(number)) if number.adjusted() < 30 and number == int(number) else text
+
+
+class Cells:
+    def __init__(self, table: Table, roles: dict[str, int], options: FileOptions) -> None:
+        self.table, self.roles, self.options = table, roles, options
+        self.good = np.ones(len(table), bool)  # all, unless --skip-bad-rows
+
+    def column(self, role: str) -> Any:
+        return self.table.columns[self.roles[role]]
+
+    def problem(self, row: int, role: str, what: str) -> FedrecError:
+        label = self.table.label(self.roles[role], role)
+        return FedrecError(f"{self.table.place_of(row)}, {label}: {what}")
+
+    def distinct(self, role: str) -> tuple[list[str], Array]:
+        """A column's distinct texts, and for each row which of them it holds."""
+        values = pc.unique(self.column(role))
+        return values.to_pylist(), pc.index_in(self.column(role), values).to_numpy()
+
+    def reject(self, role: str, codes: Array, faults: Mapping[int, str], flag: str = "") -> None:
+        """`faults` says what is wrong with some of the column's distinct texts."""
+        if not faults:
+            return
+        bad = np.isin(codes, list(faults))
+        if self.options.skip_bad_rows and not bad.all():
+            self.good &= ~bad
+            return
+        row = int(bad.argmax())
+        skip = "" if bad.all() else f", or leave out all {bad.sum():,} such with --skip-bad-rows"
+        flag = flag or f"--{role}-column"
+        raise self.problem(row, role, f"{faults[codes[row]]}. Correct the row or {flag}{skip}.")
+
+    def ids(self, role: str) -> tuple[list[str], Array]:
+        texts, codes = self.distinct(role)
+        too_long = f"the id is over the limit of {limits.ID_CHARACTERS} characters"
+        faults = {
+            code: too_long if text else f"the {role} id is empty"
+            for code, text in enumerate(texts)
+            if not 0 < len(text) <= limits.ID_CHARACTERS
+        }
+        self.reject(role, codes, faults)
+        return list(map(whole_number, texts)) if self.options.numeric_ids else texts, codes
+
+    def numbers(self, role: str) -> Array:
+        (texts, codes), decimal = self.distinct(role), self.options.decimal
+        values, faults = np.zeros(len(texts)), {}
+        commas = [c for c, text in enumerate(texts) if "," in text and text[-1].isdecimal()]
+        if commas and decimal is None and all(len(texts[c].split(",")[-1]) == 3 for c in commas):
+            raise self.problem(
+                int(np.argmax(codes == commas[0])), role,
+                f"{texts[commas[0]]!r} has a decimal comma or a thousands mark. "
+                "Say which: --decimal , or --decimal .",
+            )  # fmt: skip
+        thousands = {".": ",", ",": ".", None: ""}[decimal]
+        for code, text in enumerate(texts):
+            grouped = thousands and all(len(part) >= 3 for part in text.split(thousands)[1:])
+            plain = text.replace(thousands, "") if grouped else text
+            if NUMBER.fullmatch(plain) and abs(value := float(plain.replace(",", "."))) < 1e30:
+                values[code] = value
+            else:
+                faults[code] = f"{text[:40]!r} is not a number" if text else f"the {role} is empty"
+        self.reject(role, codes, faults)
+        return values[codes]
+
+    def notes(self) -> list[str]:
+        """Call this last: it counts the rows that were left out."""
+        bad, table = np.flatnonzero(~self.good), self.table
+        if not self.good.any():
+            raise FedrecError(f"{table.source}: no row can be read. Check the column flags.")
+        if not (count := len(bad) + len(table.skipped)):
+            return list(table.notes)
+        places = [*table.skipped[:SHOWN_ROWS], *map(table.place_of, bad[:SHOWN_ROWS].tolist())]
+        first = "; ".join(places[:SHOWN_ROWS]).replace(f"{table.source}, ", "")
+        return [*table.notes, f"{table.source}: skipped {count:,} bad row(s), first {first}."]
+
+    def understanding(self) -> dict[str, Any]:
+        table = self.table
+        return {
+            "file": table.source,
+            "format": table.description,
+            "header": bool(table.names),
+            "columns": {role: table.label(place, role) for role, place in self.roles.items()},
+        }
+
+    def summary(self) -> str:
+        """One line that says which column became what."""
+        roles = (f"{role} = {self.table.label(place)}" for role, place in self.roles.items())
+        return f"Read {self.table.source}: {', '.join(roles)}."

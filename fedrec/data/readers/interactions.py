@@ -1,0 +1,145 @@
+"""Ratings, events and pairs from a table."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from fedrec import limits
+from fedrec.compute.arrays import Array
+from fedrec.data.interactions import Interactions, in_order
+from fedrec.data.readers.cells import Cells
+from fedrec.data.readers.columns import INTERACTIONS, ITEM_IDS, NEWCOMER, PAIRS, find_roles
+from fedrec.data.readers.files import File
+from fedrec.data.readers.names import Form
+from fedrec.data.readers.table import read_parts, read_table
+from fedrec.data.readers.times import read_times
+from fedrec.errors import FedrecError
+from fedrec.settings import FileOptions
+from fedrec.settings.files import parse_event_weights
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    Source: TypeAlias = Sequence[File] | pd.DataFrame
+
+log = logging.getLogger("fedrec")
+
+
+def _cells(source: Source, form: Form, options: FileOptions) -> Cells:
+    read = read_parts if isinstance(source, Sequence) else read_table
+    table = read(source, form, options)  # type: ignore[arg-type]
+    cells = Cells(table, find_roles(table, form, options), options)
+    log.info(cells.summary())
+    return cells
+
+
+def read_interactions(source: Source, options: FileOptions) -> Interactions:
+    return _interactions(_cells(source, INTERACTIONS, options))
+
+
+def read_newcomer(source: Source, options: FileOptions) -> Interactions:
+    cells = _cells(source, NEWCOMER, options)
+    found = _interactions(cells)
+    if len(found.user_ids) > 1:
+        raise FedrecError(
+            f"{cells.table.source} holds {len(found.user_ids)} users' rows, not one's."
+        )
+    return found
+
+
+def read_pairs(source: Source, options: FileOptions) -> tuple[list[str], list[str]]:
+    cells = _cells(source, PAIRS, options)
+    (user_ids, users), (item_ids, items) = cells.ids("user"), cells.ids("item")
+    for note in cells.notes():
+        log.warning(note)
+    return [user_ids[c] for c in users[cells.good]], [item_ids[c] for c in items[cells.good]]
+
+
+def read_item_ids(source: Source, options: FileOptions) -> list[str]:
+    """One id a line, or a table with an item column."""
+    return _cells(source, ITEM_IDS, options).ids("item")[0]
+
+
+def _interactions(cells: Cells) -> Interactions:
+    roles, options, source = cells.roles, cells.options, cells.table.source
+    item_ids, items = cells.ids("item")
+    limits.require_within(
+        len(item_ids), limits.CATALOGUE_ITEMS, f"{source}: the number of items",
+        "Check --item-column, or leave out the rarest items.",
+    )  # fmt: skip
+    user_ids, users = cells.ids("user") if "user" in roles else ([""], items * 0)
+    rated = "rating" in roles
+    values = _ratings(cells) if rated else _event_weights(cells)
+    raw = Interactions(user_ids, item_ids, users, items, values, is_events=not rated)
+    if "client" in roles:
+        names, codes = cells.ids("client")
+        raw = replace(raw, client_names=names, clients=codes)
+    notes = []
+    if "time" in roles:
+        try:
+            raw = replace(raw, times=read_times(cells))
+        except FedrecError as error:
+            if not rated:  # events are split by time
+                raise
+            # Most runs on ratings never look at times, so the complaint waits until one does.
+            notes.append(f"Times were not used: {error}")
+            raw = replace(raw, no_times=f"they could not be read: {error}")
+    notes, keep = cells.notes() + notes, cells.good
+    if options.unrated is not None:
+        if not rated:
+            raise FedrecError(f"--unrated needs ratings, and {source} holds events.")
+        unrated = keep & (values == options.unrated)
+        notes.append(f"{unrated.sum():,} row(s) hold {options.unrated:g}, and were left out.")
+        if not (keep := keep & ~unrated).any():
+            raise FedrecError(f"{source}: every rating is {options.unrated:g}. Check --unrated.")
+    titles = _titles(cells, item_ids, items) if "title" in roles else {}
+    raw = replace(raw, titles=titles, notes=notes, understanding=cells.understanding())
+    return in_order(raw if keep.all() else raw.where(keep))
+
+
+def _ratings(cells: Cells) -> Array:
+    values = cells.numbers("rating")
+    others = values[:-1]
+    # Read as a rating, a spreadsheet's total would stretch the scale and spoil the model.
+    if len(others) >= 5 and values[-1] > 4 * others.max() and np.isclose(values[-1], others.sum()):
+        if not cells.options.skip_bad_rows:
+            raise FedrecError(
+                f"{cells.table.source}: the last rating, {values[-1]:g}, is the sum of all the "
+                "others. Delete that row of totals."
+            )
+        cells.good[-1] = False
+    return values
+
+
+def _event_weights(cells: Cells) -> Array:
+    roles, given = cells.roles, cells.options.event_weights
+    weights = cells.numbers("weight") if "weight" in roles else np.ones(len(cells.table))
+    if "event" not in roles:
+        if given:
+            raise FedrecError("--event-weights needs the column of kinds. Give --event-column.")
+        return weights
+    kinds, codes = cells.distinct("event")
+    if given is None:
+        example = ",".join(f"{kind}=1" for kind in kinds[:5])
+        raise FedrecError(f"--event-column needs a weight for each kind: --event-weights {example}")
+    known = parse_event_weights(given)
+    faults = {
+        code: f"the kind {kind!r} has no weight (0 leaves a kind out)"
+        for code, kind in enumerate(kinds)
+        if kind not in known
+    }
+    cells.reject("event", codes, faults, "--event-weights")
+    return np.asarray(weights * np.array([known.get(kind, 0.0) for kind in kinds])[codes])
+
+
+def _titles(cells: Cells, item_ids: list[str], items: Array) -> dict[str, str]:
+    """Each item's commonest title."""
+    texts, codes = cells.distinct("title")
+    pairs, counts = np.unique(items.astype(np.int64) * len(texts) + codes, return_counts=True)
+    rarest_first = (divmod(pair, len(texts)) for pair in pairs[np.argsort(counts, kind="stable")])
+    return {item_ids[item]: texts[code] for item, code in rarest_first if texts[code]}

@@ -1,0 +1,98 @@
+"""What a column's values suggest. A guess about its role stands only if they bear it out."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedrec.compute.arrays import Array
+from fedrec.data.readers.names import NUMBER
+
+SAMPLE_ROWS = 50_000
+MOST_LEVELS = 21  # of a rating scale, as 0 to 10 in halves
+EARLIEST_EPOCH = 1e8  # 1973
+DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*|.*\d\d?:\d\d.*")
+
+
+class Profile:
+    """A column's first rows."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        head = column[:SAMPLE_ROWS]
+        distinct = pc.unique(head)
+        self.texts: list[str] = distinct.to_pylist()
+        self.codes: Array = pc.index_in(head, distinct).to_numpy()
+        self.filled = np.array([bool(text) for text in self.texts], bool)[self.codes]
+
+    def _share(self, marks: Array) -> float:
+        """Of the filled cells."""
+        return float(marks[self.filled].mean()) if self.filled.any() else 0.0
+
+    @cached_property
+    def numbers(self) -> Array:
+        """NaN where a cell is not a number."""
+        found = (t.replace(",", ".") if NUMBER.fullmatch(t) else "nan" for t in self.texts)
+        return np.array([float(text) for text in found])[self.codes]
+
+    @cached_property
+    def levels(self) -> Array:
+        return np.unique(self.numbers[np.isfinite(self.numbers)])
+
+    @property
+    def is_numeric(self) -> bool:
+        return self._share(np.isfinite(self.numbers)) > 0.6
+
+    @property
+    def is_fractional(self) -> bool:
+        return self.is_numeric and bool((self.levels % 1).any())
+
+    @property
+    def is_distinct(self) -> bool:
+        return len(self.texts) == len(self.codes)
+
+    @property
+    def is_row_number(self) -> bool:
+        """Rising by one; or, in a longer table, by small steps, as an index does after a filter."""
+        steps = np.diff(self.numbers)
+        if len(steps) < 3 or self.is_fractional or not (steps > 0).all():
+            return False
+        return bool((steps == 1).all() or (len(steps) > 20 and np.median(steps) <= 5))
+
+    @cached_property
+    def is_time(self) -> bool:
+        if self.is_numeric:
+            return bool(np.nanmedian(self.numbers) >= EARLIEST_EPOCH)
+        dated = np.array([bool(DATE.fullmatch(text)) for text in self.texts], bool)
+        return self._share(dated[self.codes]) > 0.6
+
+    @property
+    def is_scale(self) -> bool:
+        """A few small numbers, as ratings are."""
+        few = 0 < len(self.levels) <= MOST_LEVELS
+        return self.is_numeric and few and bool(np.abs(self.levels).max() <= 100)
+
+    @property
+    def is_usual_scale(self) -> bool:
+        return self.is_scale and len(self.levels) > 1 and bool(np.abs(self.levels).max() <= 10)
+
+    @property
+    def is_grouped(self) -> bool:
+        """Equal values stand together, as a user's rows usually do."""
+        runs = 1 + np.count_nonzero(np.diff(self.codes))
+        return bool(runs == len(self.texts) < len(self.codes))
+
+    @property
+    def is_wordy(self) -> bool:
+        worded = np.array([bool(re.search(r"[^\W\d]", text)) for text in self.texts], bool)
+        return self._share(worded[self.codes]) > 0.5 and not self.is_numeric and not self.is_time
+
+    def distinct_pairs(self, other: "Profile") -> int:
+        return len(np.unique(self.codes.astype(np.int64) * len(other.texts) + other.codes))
+
+    def is_fixed_by(self, other: "Profile", evidence: int) -> bool:
+        """It varies, but never between rows that agree in `other`, of which there are enough."""
+        repeats = len(other.codes) - len(other.texts)
+        fixed = self.distinct_pairs(other) == len(other.texts)
+        return len(self.texts) > 1 and repeats >= evidence and fixed

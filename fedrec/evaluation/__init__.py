@@ -1,0 +1,1 @@
+"""Rating errors and list quality, as sums over users."""

@@ -1,0 +1,21 @@
+"""The upload that ends a run: what the client has measured."""
+
+from fedrec.compute.arrays import Arrays
+from fedrec.errors import FedrecError
+from fedrec.evaluation.results import result_shapes
+from fedrec.federation.protocol import Packet
+from fedrec.federation.tasks import Client, SumTask
+
+
+def _measured(client: Client, request: Packet) -> Arrays:
+    sums = dict(client.evaluation())
+    del sums["seconds"]
+    if sums.pop("round") != request["round"]:
+        raise FedrecError("It has not received the final model.")
+    return sums
+
+
+EVALUATE = SumTask(
+    "evaluate", lambda request: result_shapes(request["rankers"], request["items"]), _measured,
+    reveals="its numbers of users and rows, its errors and list quality, and how often each item is listed",
+)  # fmt: skip

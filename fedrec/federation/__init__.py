@@ -1,0 +1,1 @@
+"""The sums that clients upload, and how they are masked and noised."""

@@ -1,0 +1,124 @@
+"""What server and clients say to each other, apart from how Flower carries it."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, aligned_copy, blocks
+from fedrec.errors import FedrecError
+
+Shapes = dict[str, tuple[int, ...]]
+ROWS = "@rows"
+ALIGNMENT = 64
+# Up to this size a payload goes inside its message's one record, which saves Flower several requests.
+INLINE_BYTES = 2**22
+COPIED_BYTES = 2**24  # a larger payload is used where it lies, read-only
+
+
+class BadUpload(FedrecError):
+    """An upload that may not enter a sum."""
+
+
+@dataclass(frozen=True)
+class Packet:
+    """A request or a reply. `packet[name]` reads its config."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.config[name]
+
+
+def serialise(arrays: Arrays) -> tuple[str, bytes]:
+    """A JSON layout and one buffer. A Flower Array for each table cost more than training it."""
+    layout = []
+    pieces: list[Any] = []
+    for name, array in arrays.items():
+        layout.append((name, array.dtype.str, array.shape))
+        pieces += [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
+        pieces += [bytes(-array.nbytes % ALIGNMENT)]
+    return json.dumps(layout), b"".join(pieces)
+
+
+def deserialise(layout: str, payload: bytes) -> Arrays:
+    """Raises ValueError or TypeError if the two do not fit."""
+    buffer, arrays, start = np.frombuffer(payload, np.uint8), {}, 0
+    if len(payload) <= COPIED_BYTES:
+        buffer = aligned_copy(buffer)
+    for name, kind, shape in json.loads(layout):
+        size = math.prod(shape) * np.dtype(kind).itemsize
+        arrays[name] = buffer[start : start + size].view(kind).reshape(shape)
+        start += size + -size % ALIGNMENT
+    return arrays
+
+
+def unpack(content: Any) -> Packet:
+    """From the content of a Flower message."""
+    text = content["text"]
+    payload = text["payload"] if "payload" in text else content["arrays"]["payload"].data
+    return Packet(dict(json.loads(text["config"])), deserialise(text["layout"], payload))
+
+
+@cache
+def code_version() -> str:
+    """The version number with a digest of the code, since several commits share a number."""
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    for package in ("fedrec", "server", "clients"):
+        for path in sorted((root / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return f"{version('fedrec')}+{digest.hexdigest()[:8]}"
+
+
+def require_finite(name: str, array: Array) -> None:
+    with np.errstate(all="ignore"):  # one pass, and no array of flags
+        finite = array.dtype.kind == "f" and np.isfinite(array.sum())
+    if not finite:
+        raise BadUpload(
+            f"{name} holds NaN or infinity; if training diverged, lower --learning-rate"
+        )
+
+
+def without_empty_rows(upload: Arrays) -> Arrays:
+    """A small client touches few items, and need not send the zeros of the rest."""
+    lean = {}
+    for name, array in upload.items():
+        lean[name] = array
+        # The first column tells cheaply whether a closer look can pay.
+        if array.ndim == 2 and array.size > 1000 and np.mean(array[:, 0] != 0) < 0.6:
+            rows = np.flatnonzero(array.any(axis=1)).astype(np.int32)
+            lean |= {name: array[rows], name + ROWS: rows}
+    return lean
+
+
+def check_upload(upload: Arrays, shapes: Shapes) -> None:
+    names = {name.removesuffix(ROWS) for name in upload}
+    if names != set(shapes) or not names <= set(upload):
+        raise BadUpload(f"it holds {sorted(upload)}, not {sorted(shapes)}")
+    for name, shape in shapes.items():
+        if (rows := upload.get(name + ROWS)) is not None:
+            ordered = rows.dtype == np.int32 and rows.ndim == 1 and (np.diff(rows) > 0).all()
+            if not ordered or (rows < 0).any() or (rows >= shape[0]).any():
+                raise BadUpload(f"{name} names rows that do not exist")
+            shape = (len(rows), *shape[1:])
+        if upload[name].shape != shape:
+            raise BadUpload(f"{name} has the shape {upload[name].shape}, not {shape}")
+        require_finite(name, upload[name])
+
+
+def add_upload(total: Arrays, upload: Arrays, shapes: Shapes) -> None:
+    for name, shape in shapes.items():
+        if name not in total:
+            total[name] = np.zeros(shape, np.result_type(upload[name], np.float32))
+        if name + ROWS in upload:
+            for span in blocks(len(upload[name]), 4096):  # indexing makes copies
+                total[name][upload[name + ROWS][span]] += upload[name][span]
+        else:
+            total[name] += upload[name]

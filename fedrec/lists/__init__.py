@@ -1,0 +1,1 @@
+"""Building and tuning the item graph, from sums over the clients."""

@@ -1,0 +1,150 @@
+"""The server's side of the item graph: which sums it asks for, and in what order."""
+
+import numpy as np
+
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Array, Arrays, Rows, blocks
+from fedrec.compute.sparse import product_on
+from fedrec.compute.top_n import top_items
+from fedrec.federation.tasks import Federation
+from fedrec.lists import tasks, tuning
+from fedrec.models.graph import filters
+from fedrec.models.graph.components import DENSE, SPARSE, Components
+from fedrec.models.graph.scorer import ItemGraph
+from fedrec.settings import Settings
+
+CORE_ITEMS = 4096  # the largest table of items by items
+CORE_SHARE = 0.5  # of all rows; a core with fewer is not worth its table
+# The eigenvectors' weights make up for a penalty that is too light or too heavy.
+EASE_PENALTY = 2.0
+RANK = 256
+PARTNERS = 256
+NEAR = 30
+FRESH_ITERATIONS, WARM_ITERATIONS = 5, 3
+UPLOAD_CELLS = 2**24
+TARGET_EXPONENT = 0.2  # P alone favours rare items more than users do
+
+
+def rank_of(settings: Settings, items: int) -> int:
+    return min(settings.rank or RANK, items)
+
+
+def graph_bytes(settings: Settings, items: int) -> float:
+    """The peak memory of building the graph, roughly."""
+    need = 4 * 6 * items * rank_of(settings, items) + 4 * 6 * min(UPLOAD_CELLS, items * RANK)
+    if settings.lists == "graph":
+        need += 4 * 7 * min(items, CORE_ITEMS) ** 2 + 4 * 9 * items * PARTNERS * (
+            items > CORE_ITEMS
+        )
+    return need
+
+
+def _steps(settings: Settings, usual: int) -> int:
+    """Events train nothing else, so there --rounds bounds the graph's own loops."""
+    return min(usual, settings.rounds) if settings.feedback == "events" else usual
+
+
+def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -> Array:
+    """P's leading eigenvectors, by subspace iteration."""
+    settings, items = federation.settings, len(degrees)
+    if start is None:
+        random = np.random.default_rng(settings.seed)
+        start = random.standard_normal((items, rank_of(settings, items)), np.float32)
+        iterations = _steps(settings, FRESH_ITERATIONS)
+    else:
+        iterations = _steps(settings, WARM_ITERATIONS)
+    basis = filters.orthonormal(start * (degrees > 0)[:, None])
+    product = np.empty_like(basis)
+    for iteration in range(iterations):
+        for span in blocks(basis.shape[1], max(32, UPLOAD_CELLS // items // 32 * 32)):
+            request = {"basis": basis[:, span], "degrees": degrees}
+            product[:, span] = federation.sum(tasks.TIMES_BASIS, request)["product"]
+        values, rotation = np.linalg.eigh((basis.T @ product).astype(np.float64))
+        if iteration == iterations - 1:
+            break
+        # Shifting the unwanted eigenvalues to both sides of zero speeds the iteration up.
+        product -= np.float32(max(values[0], 0) / 2) * basis
+        basis = filters.orthonormal(product)
+    product = product @ rotation[:, ::-1].astype(np.float32)
+    lengths = np.linalg.norm(product, axis=0)
+    return np.asarray(product * np.where(lengths > 1e-3, 1 / np.maximum(lengths, 1e-3), 0))
+
+
+def _sparse_components(federation: Federation, basis: Array, degrees: Array) -> Arrays:
+    partners = filters.nearest(basis, degrees, PARTNERS)
+    values = np.empty(partners.shape, np.float32)
+    for span in blocks(len(partners), UPLOAD_CELLS // PARTNERS):
+        request = {"partners": partners[span], "degrees": degrees}
+        values[span] = federation.sum(tasks.PARTNER_CELLS, request, first=span.start)["cells"]
+    table = filters.symmetric(partners, values)
+    del partners, values
+    steps = table.values, product_on(table, table, table, len(degrees))
+    favour = ((degrees / degrees.mean()) ** TARGET_EXPONENT).astype(np.float32)[table.items]
+    arrays = {name: cells * favour for name, cells in zip(SPARSE, steps, strict=True)}
+    return arrays | {"starts": table.starts, "partners": table.items}
+
+
+def _components(federation: Federation, items: int, earlier: Arrays | None = None) -> Components:
+    """With `earlier`, the same parts as it has, starting from its basis."""
+    sums = federation.sum(tasks.DEGREES, items=items).sums
+    counts, degrees = sums["counts"].round().astype(np.float32), sums["degrees"].round(3)
+    arrays = {"counts": counts, "degrees": degrees, "users": sums["users"].round()}
+    arrays["basis"] = _eigenvectors(federation, degrees, earlier.get("basis") if earlier else None)
+    if federation.settings.lists == "low-rank":
+        return Components(arrays)
+    core = np.sort(pair_tables.core_items(counts, CORE_ITEMS))
+    dense, sparse = (
+        counts[core].sum() > CORE_SHARE * counts.sum(),
+        np.count_nonzero(counts) > len(core),
+    )
+    if earlier:
+        dense, sparse = (name in earlier["mix_names"] for name in (DENSE, SPARSE[0]))
+        sparse = sparse or (dense and np.count_nonzero(counts) > len(core))
+    if dense:
+        gram = pair_tables.unpack(
+            federation.sum(tasks.GRAM, {"core": core}, items=items)["products"]
+        )
+        arrays |= {"core": core, DENSE: filters.ease(gram, EASE_PENALTY)}
+    if sparse:
+        arrays |= _sparse_components(federation, arrays["basis"], degrees)
+    return Components(arrays)
+
+
+def tune_graph(federation: Federation, items: int) -> Arrays:
+    """Build the graph without the validation rows, and find its best mix on those."""
+    validating = federation.holding_out("validation")
+    components = _components(validating, items)
+    mix = tuning.tuned_mix(validating, components, _steps(federation.settings, tuning.GENERATIONS))
+    # An item that only validation rows have must not start at zero in every direction.
+    basis, random = components.arrays["basis"], np.random.default_rng(federation.settings.seed)
+    basis = basis + 1e-3 * random.standard_normal(basis.shape, np.float32) / np.float32(items**0.5)
+    return {"mix": mix, "mix_names": np.array(components.names), "basis": basis}
+
+
+def final_graph(federation: Federation, items: int, tuned: Arrays) -> ItemGraph:
+    """The graph with this mix. Without a basis in `tuned`, the iteration starts afresh."""
+    components = _components(federation, items, tuned)
+    known = dict(zip(tuned["mix_names"].tolist(), tuned["mix"], strict=True))
+    mix = np.array(
+        [known.get(*pair) for pair in zip(components.names, components.first_mix(), strict=True)]
+    )
+    arrays = components.mixed(mix) | {name: components.arrays[name] for name in ("counts", "users")}
+    arrays |= {"mix": mix, "mix_names": np.array(components.names)}
+    if federation.settings.feedback == "ratings":
+        arrays["near"] = _near(components, arrays)
+    return ItemGraph(arrays)
+
+
+def _near(components: Components, mixed: Arrays) -> Array:
+    """Each item's closest others, which a dislike of it pushes down."""
+    parts = components.arrays
+    if "dense" in mixed and len(mixed["core"]) == np.count_nonzero(parts["counts"]):
+        near = np.full((components.item_count, NEAR), -1, np.int32)
+    else:
+        near = filters.nearest(parts["basis"], parts["degrees"], NEAR)
+    if "dense" in mixed:
+        core = mixed["core"]
+        best = top_items(mixed["dense"], Rows.of_table(np.arange(len(core))[:, None]), None, NEAR)
+        linked = (best >= 0) & (np.take_along_axis(mixed["dense"], best, 1) > 0)
+        near[core, : best.shape[1]] = np.where(linked, core[best], -1)
+    return near

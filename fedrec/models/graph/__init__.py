@@ -1,0 +1,1 @@
+"""The item graph: a linear filter of the item-by-item co-occurrence matrix."""

@@ -1,0 +1,1 @@
+"""SVD++ and its variants: weights, score, the user's solve and both training engines."""

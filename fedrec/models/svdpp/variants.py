@@ -1,0 +1,79 @@
+"""SVD++ and its variants, chosen by `--model`. All have one shape:
+
+    score(u, i) = mean + b_u + b_i + q_i . (p_u + |N(u)|^-1/2 * sum of profile(j) over j in N(u))
+
+and the integrated model adds a term for the neighbours of i that u rated.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedrec.errors import FedrecError
+from fedrec.plugins import VARIABLE, load_plugins
+
+NEIGHBOURS = 40
+
+
+@dataclass(frozen=True)
+class Model:
+    """`profile(rows, deviation)` says what one rating adds to its user's taste.
+
+    `rows[name]` is the rated item's row of each of `tables`, and `deviation` is the rating less
+    its biases-only prediction, in stars. Written with + - * / alone, the one function serves
+    Keras in training and NumPy in serving.
+    """
+
+    name: str
+    tables: tuple[str, ...] = ()
+    profile: Callable[[Mapping[str, Any], Any], Any] | None = None
+    factors: bool = True
+    personal: bool = True
+    neighbours: bool = False
+
+    @property
+    def weight_names(self) -> tuple[str, ...]:
+        """What FedAvg trains."""
+        factors = ("item_factors",) if self.factors else ()
+        neighbours = ("neighbour_weights", "neighbour_offsets") if self.neighbours else ()
+        return ("item_bias", *factors, *self.tables, *neighbours)
+
+
+def _implicit(rows: Mapping[str, Any], deviation: Any) -> Any:
+    return rows["implicit"]
+
+
+def _asymmetric(rows: Mapping[str, Any], deviation: Any) -> Any:
+    return rows["implicit"] + deviation * rows["explicit"]
+
+
+BUILT_IN = {
+    model.name: model
+    for model in (
+        Model("biases", factors=False),
+        Model("svd"),
+        Model("svdpp", ("implicit",), _implicit),
+        Model("asvd", ("implicit", "explicit"), _asymmetric, personal=False),
+        Model("integrated", ("implicit",), _implicit, neighbours=True),
+    )
+}
+_added: dict[str, Model] = {}
+
+
+def register_model(model: Model) -> None:
+    """Make a model available as `--model NAME`. It trains on the keras engine."""
+    if model.name in BUILT_IN:
+        raise FedrecError(f"The model name {model.name!r} is taken.")
+    _added[model.name] = model
+
+
+def model_named(name: str) -> Model:
+    if name not in BUILT_IN:
+        load_plugins()
+    known = BUILT_IN | _added
+    if name not in known:
+        raise FedrecError(
+            f"--model {name}: there is no such model. Choose from {', '.join(known)}, "
+            f"or name the file that defines it in {VARIABLE}."
+        )
+    return known[name]

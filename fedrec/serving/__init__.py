@@ -1,0 +1,1 @@
+"""Lists, reasons and explanations from a trained run."""

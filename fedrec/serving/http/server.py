@@ -1,0 +1,58 @@
+"""Running the service under uvicorn."""
+
+import logging
+import os
+import socket
+import tempfile
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from fedrec.errors import FedrecError
+from fedrec.serving.http.app import create_app
+from fedrec.serving.http.gate import is_loopback
+from fedrec.serving.http.service import Service
+
+log = logging.getLogger("fedrec")
+RUN_VARIABLE, KEY_VARIABLE = "FEDREC_SERVE_RUN", "FEDREC_SERVE_KEY_FILE"
+STOP_SECONDS = 10
+
+
+def _key(file: Path | str | None) -> str | None:
+    if not file:
+        return None
+    key = Path(file).read_text("utf-8-sig", "replace").strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise FedrecError(f"{file} must hold the key as one line of ASCII text.")
+    return key
+
+
+def worker_app() -> FastAPI:
+    return create_app(Service(Path(os.environ[RUN_VARIABLE])), _key(os.environ[KEY_VARIABLE]))
+
+
+def serve(
+    run: Path, host: str, port: int, api_key_file: Path | None, workers: int, access_log: bool
+) -> None:
+    key = _key(api_key_file)
+    if key is None and not is_loopback(host):
+        raise FedrecError(f"--host {host} is open to other machines, so it needs --api-key-file.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:  # so that a mistake is reported before the model is loaded
+        with socket.create_server((host, port), family=family) as probe:
+            port = probe.getsockname()[1]
+    except OSError as error:
+        raise FedrecError(f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port or --host.") from None
+    app: FastAPI | str = create_app(Service(run), key)
+    log.info("Serving %s at http://%s:%d/. Ctrl-C stops it.", run, f"[{host}]" if ":" in host else host, port)
+    with tempfile.TemporaryDirectory() as figures:
+        if workers > 1:
+            app = f"{__name__}:worker_app"
+            os.environ.update({RUN_VARIABLE: str(run), KEY_VARIABLE: str(api_key_file or "")})
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = figures
+        uvicorn.run(
+            app, host=host, port=port, workers=workers, factory=workers > 1, access_log=access_log,
+            log_level="info" if access_log else "warning", timeout_graceful_shutdown=STOP_SECONDS,
+            timeout_worker_healthcheck=60,
+        )  # fmt: skip

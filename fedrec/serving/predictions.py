@@ -1,0 +1,28 @@
+"""Predicted ratings of given pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fedrec.compute.arrays import Array, Rows
+from fedrec.evaluation.errors import INTERVAL
+from fedrec.models.svdpp.solve import solved, spreads
+from fedrec.models.svdpp.weights import Weights
+from fedrec.serving.users import User, together
+
+
+def predictions(model: Weights, users: Sequence[User], owners: Array, items: Array) -> pd.DataFrame:
+    """Pair n is `users[owners[n]]` and `items[n]`; an unknown item is -1."""
+    stars, wanted = together(users).stars, Rows.group(owners, items, items, len(users))
+    back = np.argsort(np.argsort(owners, kind="stable"))
+    unknown = (stars.lengths[owners] == 0) + 2 * ((items < 0) | (model["counts"][items] == 0))
+    columns = {
+        "prediction": model.scale.clipped(solved(model, stars).score(wanted)[back]),
+        "fallback": np.array(["", "user", "item", "both"])[unknown],
+    }
+    if model.is_bayesian:
+        columns["std"] = spreads(model, stars, wanted)[back] * model.scale.star
+        for name, side in (("low", -INTERVAL), ("high", INTERVAL)):
+            columns[name] = np.clip(columns["prediction"] + side * columns["std"], *model.scale)
+    return pd.DataFrame(columns)

@@ -1,0 +1,153 @@
+"""The settings of a training run."""
+
+from typing import Literal, Self
+
+from pydantic import ConfigDict, field_validator, model_validator
+
+from fedrec import limits
+from fedrec.settings.base import Options, refuse_conflicts, setting
+from fedrec.settings.files import FileOptions
+
+
+class DataSettings(Options):
+    dataset: str = setting(
+        "sample",
+        "sample, ml-100k, ml-1m, ml-10m, ml-20m, ml-25m, ml-latest-small, generated-10m, or the "
+        "path of a file, a folder or a zip.",
+    )
+    items: str | None = setting(None, "File of item ids, titles and genres.")
+    scale: str | None = setting(None, "Lowest and highest rating, as 1,5. Default: observed.")
+    live_from: str | None = setting(
+        None, "A served run whose live events and forgotten users count. Default: --init-from."
+    )
+
+    @field_validator("scale")
+    @classmethod
+    def _is_range(cls, text: str | None) -> str | None:
+        if text is not None:
+            try:
+                low, high = map(float, text.split(","))
+            except ValueError:
+                raise ValueError("Give two numbers, as 1,5") from None
+            if not 0 < high - low < 1e30:
+                raise ValueError("The lowest rating must come first, and both must be finite")
+        return text
+
+
+class SplitSettings(Options):
+    split: Literal["random", "time", "last", "kfold"] | None = setting(
+        None, "Which rows are held out. Default: time for events with times, else random."
+    )
+    test_size: float = setting(0.2, "Share of rows held out; 0 trains on all.", ge=0, lt=1)
+    split_at: str | None = setting(
+        None, "Hold out the rows from this date or time on, in place of --test-size."
+    )
+    test: str | None = setting(None, "File of held-out rows, in place of a split.")
+    folds: int = setting(5, "Number of folds of --split kfold.", ge=2)
+    fold: int = setting(1, "The fold held out by --split kfold, from 1.", ge=1)
+    validation: float = setting(
+        0.0, "Leave the test part unused and hold out this share of the rest.", ge=0, lt=1
+    )
+    split_seed: int | None = setting(None, "Seed of the split alone. Default: --seed.", ge=0)
+
+
+class FederationSettings(Options):
+    clients: int = setting(5, "Number of clients.", ge=1)
+    partition: Literal["even", "uneven", "taste"] = setting("even", "How users are assigned.")
+    client_files: str | None = setting(
+        None, "One file for each client, comma-separated, in place of --dataset."
+    )
+    prefix_users: bool = setting(False, "Put each client file's name before its user ids.")
+    client_column: str | None = setting(None, "Make each value of this column one client.")
+    quorum: float = setting(0.5, "Share of the asked clients that must answer.", gt=0, le=1)
+    timeout: float = setting(600.0, "Seconds to wait for a client.", gt=0, le=10**7)
+
+
+class TrainingSettings(Options):
+    rounds: int = setting(30, "Rounds of training; bayes and private may use fewer.", ge=1)
+    strategy: str = setting("fedavg", "fedavg, bayes, private, or a plug-in's name.")
+    model: str = setting("svdpp", "biases, svd, svdpp, asvd, integrated, or a plug-in's name.")
+    factors: int = setting(32, "Length of a factor vector.", ge=1, le=limits.FACTORS)
+    seed: int = setting(0, "Seed of all but the privacy noise and masks.", ge=0, lt=2**63)
+    init_from: str | None = setting(None, "An earlier run whose model is the starting point.")
+
+
+class ListSettings(Options):
+    lists: Literal["graph", "low-rank", "off"] | None = setting(
+        None,
+        "The item graph behind the lists; low-rank uploads no pair of items. Default: graph; "
+        "in a deployment low-rank.",
+    )
+    rank: int | None = setting(
+        None, "Most eigenvectors in the item graph. Default: by its size.", ge=1, le=limits.RANK
+    )
+    at: int = setting(10, "Length of the lists that are tuned and measured.", ge=1, le=100)
+
+
+class PrivacySettings(Options):
+    secure: bool = setting(False, "Secure aggregation: the server learns only sums.")
+    epsilon: float | None = setting(
+        None, "Train with user-level differential privacy at this budget.", ge=0.01, le=1000
+    )
+    delta: float = setting(1e-5, "The delta that goes with --epsilon.", ge=1e-12, lt=1)
+
+
+TOPICS: dict[str, type[Options]] = {
+    "Data": DataSettings,
+    "Test split": SplitSettings,
+    "Clients": FederationSettings,
+    "Training on ratings": TrainingSettings,
+    "Lists": ListSettings,
+    "Privacy": PrivacySettings,
+    "Reading files": FileOptions,
+}
+
+
+class Settings(
+    FileOptions, PrivacySettings, ListSettings, TrainingSettings, FederationSettings,
+    SplitSettings, DataSettings,
+):  # fmt: skip
+    """All topics. Further keys are the strategy's own; `fedrec.strategies.resolve` checks them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        files = len(self.client_files.split(",")) if self.client_files else self.clients
+        named_clients = self.client_files or self.client_column
+        refuse_conflicts(
+            {
+                "--secure needs at least three clients in a round: raise --clients": (
+                    self.secure and self.clients < 3
+                ),
+                "--fold cannot be above --folds": self.fold > self.folds,
+                "--test replaces the split: leave --split kfold and --split-at out": (
+                    self.test and (self.split == "kfold" or self.split_at)
+                ),
+                "--split-at is a split by time: leave --split out": (
+                    self.split_at and self.split not in (None, "time")
+                ),
+                "--client-files sets the number of clients: leave --clients out": (
+                    files != self.clients
+                ),
+                "--client-files replaces --dataset and --client-column: give one of them": (
+                    self.client_files and (self.dataset != "sample" or self.client_column)
+                ),
+                "--partition has no effect when the data names the clients: leave it out": (
+                    named_clients and self.partition != "even"
+                ),
+                "--prefix-users needs --client-files": self.prefix_users and not self.client_files,
+                "--rank has no effect with --lists off": self.rank and self.lists == "off",
+            }
+        )
+        return self
+
+    @property
+    def data_seed(self) -> int:
+        return self.seed if self.split_seed is None else self.split_seed
+
+    @property
+    def held_out_range(self) -> tuple[float, float]:
+        if self.split == "kfold":
+            return (self.fold - 1) / self.folds, self.fold / self.folds
+        return 0.0, self.test_size

@@ -1,0 +1,128 @@
+"""A client's private folder. Everything a client remembers is here, so it survives a restart."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.shard import Shard
+from fedrec.errors import FedrecError
+from fedrec.settings import Settings
+from fedrec.store.files import read_arrays, write_arrays
+from fedrec.store.run import PublicFiles, RunFolder, array_file
+
+OWNER_ONLY = 0o600
+# Where private factors go, by the rows that their training holds out.
+FACTORS = {"test": "factors", "sampled": "guard-work/factors", "validation": "guard-work/factors"}
+
+
+class ClientStore:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.path = folder, folder.path
+        self._files = PublicFiles(folder.path, OWNER_ONLY)
+        self._latest: tuple[Path, Array] | None = None
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return self.folder.record()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.folder.settings()
+
+    @cached_property
+    def shard(self) -> Shard:
+        try:
+            return Shard.from_arrays(self.read("ratings"))
+        except FedrecError as error:
+            if not self.has("ratings"):
+                raise
+            raise FedrecError(f"{error} Or delete it: --resume then makes it again.") from None
+
+    def create(self, shard: Shard) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        self.write("ratings", shard.as_arrays())
+
+    def has(self, name: str) -> bool:
+        return self._files.has(name)
+
+    def read(self, name: str) -> Arrays:
+        return self._files.read(name)
+
+    def write(self, name: str, arrays: Mapping[str, Any]) -> None:
+        self._files.write(name, arrays)
+
+    def write_document(self, document: str, content: Any) -> None:
+        self.folder.write(document, content, OWNER_ONLY)
+
+    def clear_work(self, job: str) -> None:
+        self._files.clear_work(job)
+        self._latest = None
+
+    def receive(self, name: str, offset: int, piece: bytes, last: bool) -> None:
+        """A public file, which arrives in pieces and counts once it is whole."""
+        target = self.path / array_file(name)
+        partial = target.with_name(f".{target.name}.arriving")
+        target.parent.mkdir(exist_ok=True)
+        partial.touch(OWNER_ONLY)
+        with partial.open("r+b") as stream:
+            stream.seek(offset)
+            stream.write(piece)
+            stream.truncate()
+        if last:
+            self.write(name, read_arrays(partial))
+
+    def release(self, number: int, make: Callable[[], Arrays]) -> Arrays:
+        """A noised release is made once. Asked again, the client repeats it, which is free."""
+        path = self.path / "releases" / f"{number}.npz"
+        if not path.exists():
+            write_arrays(path, make(), OWNER_ONLY)
+        return read_arrays(path)
+
+    def _factor_files(self, held_out: str) -> dict[int, Path]:
+        return {int(path.stem): path for path in (self.path / FACTORS[held_out]).glob("[0-9]*.npz")}
+
+    def factors_before(self, held_out: str, round_number: int) -> Array | None:
+        """The users' factors as a round finds them.
+
+        Those of this round or later come from an attempt that the server never counted, and go.
+        The last two earlier ones stay: the server may yet repeat this round or the one before.
+        """
+        files = self._factor_files(held_out)
+        kept = sorted(number for number in files if number < round_number)[-2:]
+        for number, path in files.items():
+            if number not in kept:
+                path.unlink()
+        if not kept:
+            return None
+        latest, self._latest = self._latest, None
+        if latest and latest[0] == files[kept[-1]]:
+            return latest[1]
+        return read_arrays(files[kept[-1]])["factors"]
+
+    def save_factors(self, held_out: str, round_number: int, factors: Array) -> None:
+        path = self.path / FACTORS[held_out] / f"{round_number}.npz"
+        write_arrays(path, {"factors": factors}, OWNER_ONLY)
+        self._latest = path, factors
+
+    def forget(self, user: str) -> bool:
+        """Take a user out of every file. If this is cut short, doing it again finishes it."""
+        for leftover in self.path.rglob(".*.partial"):
+            leftover.unlink()
+        shard = Shard.from_arrays(self.read("ratings"))
+        if user not in shard.users:
+            return False
+        others = np.delete(np.arange(len(shard.users)), shard.users.index(user))
+        for job in ("guard", "lists"):
+            self.clear_work(job)
+        by_user = dict.fromkeys(self._factor_files("test").values(), "factors")
+        by_user |= {self._files.file("users"): "vectors"} if self.has("users") else {}
+        for path, name in by_user.items():
+            if len((arrays := read_arrays(path))[name]) == len(shard.users):
+                write_arrays(path, {**arrays, name: arrays[name][others]}, OWNER_ONLY)
+        self.write("ratings", shard.take(others).as_arrays())
+        return True

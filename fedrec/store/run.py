@@ -1,0 +1,289 @@
+"""The run folder: where its files are, who may write it, and which run is the latest."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from fedrec.compute.arrays import Arrays
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.download import cache_folder
+from fedrec.errors import FedrecError
+from fedrec.settings import Settings
+from fedrec.store.files import (
+    Stored,
+    damaged,
+    read_arrays,
+    read_json,
+    replacing,
+    write_arrays,
+    write_json,
+    write_text,
+)
+
+FORMAT_VERSION = 2
+RUNS = Path("runs")
+LOCK = ".lock"
+# Above this many, simulated clients read the server's public files and keep no copies.
+MOST_COPIES = 8
+DOCUMENTS = {
+    "run": "run.json",
+    "metrics": "metrics.json",
+    "sweep": "sweep.json",
+    "report": "report.json",
+    "guard": "guard/results.json",
+    "guard table": "guard/table.json",
+    "evolution": "server/guard-work/evolution.json",
+}
+
+
+def array_file(name: str) -> str:
+    """A name such as "guard.cases" is kept only while that job is unfinished."""
+    job, _, last = name.rpartition(".")
+    if not (job.isalnum() or not job) or not last.replace("-", "").isalnum():
+        raise FedrecError(f"{name!r} cannot name a file of a run.")
+    return f"{job}-work/{last}.npz" if job else f"{last}.npz"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """A whole run, or one client's folder, which has a run.json of its own."""
+
+    path: Path
+
+    def has(self, document: str) -> bool:
+        return (self.path / DOCUMENTS[document]).exists()
+
+    def read(self, document: str) -> Stored:
+        return read_json(self.path / DOCUMENTS[document])
+
+    def write(self, document: str, content: Any, mode: int = 0o666) -> None:
+        write_json(self.path / DOCUMENTS[document], content, mode)
+
+    def write_report(self, page: str, user_data: bool) -> Path:
+        self.write("report", {"user_data": user_data})
+        write_text(self.report_file, page, 0o600 if user_data else 0o666)
+        return self.report_file
+
+    @property
+    def report_shows_users(self) -> bool:
+        """As the report was last asked for. Format 1 kept no record but the page itself."""
+        if self.has("report"):
+            return bool(self.read("report")["user_data"])
+        return not self.report_file.exists() or b"holds user data" in self.report_file.read_bytes()
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    def write_guard_table(self, figures: Any, markdown: str) -> None:
+        self.write("guard table", figures)
+        write_text(self.path / "guard" / "table.md", markdown)
+
+    def client(self, index: int) -> "RunFolder":
+        return RunFolder(self.path / "clients" / str(index))
+
+    def study(self, name: str) -> "RunFolder":
+        return RunFolder(self.path / "studies" / name)
+
+    def remove_studies(self) -> None:
+        if (self.path / "studies").exists():
+            shutil.rmtree(self.path / "studies")
+
+    def remove_mentions(self, user: str) -> None:
+        """The report may show a user, and a note on the data may quote their id."""
+        shown = self.report_shows_users
+        for file in [*self.path.glob(".*.partial"), *([self.report_file] if shown else [])]:
+            file.unlink(missing_ok=True)
+        record = self.record()
+        if any(repr(user) in note for note in record.get("notes", [])):
+            self.report_file.unlink(missing_ok=True)
+            notes = [note for note in record["notes"] if repr(user) not in note]
+            self.write("run", record | {"notes": notes}, 0o600 if "client" in record else 0o666)
+
+    def record(self) -> Stored:
+        file = self.path / DOCUMENTS["run"]
+        if not file.exists():
+            raise FedrecError(f"{self.path} is not a run: {file} does not exist.")
+        record = read_json(file)
+        version = record["format_version"]
+        if not isinstance(version, int):
+            raise damaged(file, "its format_version is not a number")
+        if version > FORMAT_VERSION:
+            raise FedrecError(
+                f"{file} has format version {version}, and this fedrec reads up to "
+                f"{FORMAT_VERSION}. Upgrade fedrec."
+            )
+        return record
+
+    def settings(self) -> Settings:
+        record = self.record()
+        stored = record["settings"]
+        try:
+            if record["format_version"] == 1:
+                stored = {"lists": "off", "feedback": "ratings"} | stored
+                stored |= {"release_plan": 1} if stored.get("epsilon") else {}
+                stored |= {"partition": "even"} if stored.get("client_files") else {}
+                stored["prefix_users"] = stored["prefix_users"] and bool(stored["client_files"])
+            return Settings.of(stored)
+        except (FedrecError, TypeError, KeyError) as error:
+            raise damaged(self.path / DOCUMENTS["run"], error) from None
+
+    def whole(self) -> "RunFolder":
+        """For a client's folder inside its simulation, that simulation. Else this folder."""
+        record, parent = self.record(), RunFolder(self.path.resolve().parent.parent)
+        inside = "client" in record and not record["deployed"] and parent.has("run")
+        return parent if inside and parent.record()["run_id"] == record["run_id"] else self
+
+    def public(self) -> "PublicFiles":
+        record = self.record()
+        if "client" not in record:
+            return self.server
+        if record["keeps_copies"]:
+            return PublicFiles(self.path, 0o600)
+        return RunFolder(self.path.resolve().parents[1]).server
+
+    @property
+    def server(self) -> "PublicFiles":
+        return PublicFiles(self.path / "server")
+
+    def clients(self) -> list["RunFolder"]:
+        """The client folders that are on this machine."""
+        record = self.record()
+        if "client" in record:
+            return [self]
+        count = 0 if record["deployed"] else self.settings().clients
+        return [self.client(index) for index in range(count)]
+
+    @property
+    def live_file(self) -> Path:
+        """A simulation's clients share one, so that a batch of events is stored whole."""
+        whole = self.whole()
+        if "client" in whole.record():
+            return whole.live_file_of_client(deployed=True)
+        return whole.client(0).live_file_of_client(deployed=False)
+
+    def live_file_of_client(self, deployed: bool) -> Path:
+        return (self.path if deployed else self.path.parent) / "live.sqlite"
+
+    def stamp(self) -> tuple[object, ...]:
+        """Changes when training or GUARD finishes here, a user is forgotten, or a link is moved."""
+        names = (DOCUMENTS["metrics"], DOCUMENTS["guard"], "ranker.npz")
+        files = [self.path / name for name in names]
+        return self.path.resolve(), *(f.stat().st_mtime_ns if f.exists() else 0 for f in files)
+
+    def holds_something(self) -> bool:
+        ours = (LOCK, ".run.json.partial")
+        return self.path.exists() and (
+            not self.path.is_dir() or any(child.name not in ours for child in self.path.iterdir())
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Busy(f"Another process is writing {self.path}. Wait for it.") from None
+        except OSError as error:
+            raise FedrecError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def remember(self) -> None:
+        with suppress(FedrecError):  # a read-only home must not fail a finished run
+            write_text(cache_folder() / "latest-run", str(self.path.resolve()))
+
+
+class Busy(FedrecError):
+    """Another process holds the run's lock."""
+
+
+@dataclass(frozen=True)
+class PublicFiles:
+    """What holds no user's data: the model, the item graph, GUARD's ranker and the catalogue."""
+
+    path: Path
+    mode: int = 0o666
+
+    def file(self, name: str) -> Path:
+        return self.path / array_file(name)
+
+    def has(self, name: str) -> bool:
+        return self.file(name).exists()
+
+    def read(self, name: str) -> Arrays:
+        return read_arrays(self.file(name))
+
+    def write(self, name: str, arrays: Mapping[str, Any]) -> None:
+        write_arrays(self.file(name), arrays, self.mode)
+
+    def copy(self, name: str, source: "PublicFiles") -> None:
+        """Files are replaced and never changed, so a hard link is as good as a copy."""
+        target = self.file(name)
+        link = target.with_name(f".{target.name}.partial")
+        try:
+            link.unlink(missing_ok=True)
+            link.hardlink_to(source.file(name))
+            link.replace(target)
+            link.unlink(missing_ok=True)  # it stays if both were one file already
+        except OSError:
+            with replacing(target, self.mode) as stream, source.file(name).open("rb") as old:
+                shutil.copyfileobj(old, stream, 2**20)
+
+    def catalogue(self) -> Catalogue:
+        return Catalogue.from_json(read_json(self.path / "catalogue.json"))
+
+    def write_catalogue(self, catalogue: Catalogue) -> None:
+        write_json(self.path / "catalogue.json", catalogue.as_json(), self.mode, indent=None)
+
+    @property
+    def keras_file(self) -> Path:
+        return self.path / "model.keras"
+
+    def write_keras(self, content: bytes) -> None:
+        with replacing(self.keras_file) as stream:
+            stream.write(content)
+
+    def clear_work(self, job: str) -> None:
+        work = self.file(f"{job}.all").parent
+        # GUARD's checkpoint goes first: it must not outlive the files that it stands on.
+        (work / Path(DOCUMENTS["evolution"]).name).unlink(missing_ok=True)
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def new_run_path() -> Path:
+    stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
+    names = (stamp + (f"-{n}" if n else "") for n in range(1000))
+    return next(RUNS / name for name in names if not (RUNS / name).exists())
+
+
+def find_run(path: str | Path | None, document: str = "metrics") -> RunFolder:
+    """The given run; else, of those in ./runs and the last one trained, the latest to finish."""
+    if path is not None:
+        return RunFolder(Path(path))
+    pointer, name = cache_folder() / "latest-run", DOCUMENTS[document]
+    last = [Path(pointer.read_text("utf-8"))] if pointer.exists() else []
+    marked = [folder / name for folder in (*RUNS.glob("*"), *last) if (folder / name).is_file()]
+    if not marked:
+        raise FedrecError("There is no run yet. Train one with `experiment`, or name its folder.")
+    return RunFolder(max(marked, key=lambda file: file.stat().st_mtime).parent)
+
+
+def run_to_train(out: str | Path | None, resume: bool) -> RunFolder:
+    return find_run(out, "run") if out or resume else RunFolder(new_run_path())
+
+
+def library_versions() -> dict[str, Any]:
+    from importlib.metadata import version
+
+    names = ("fedrec", "flwr", "numpy", "numba", "tensorflow", "keras", "scikit-learn")
+    return {name: version(name) for name in names}

@@ -1,0 +1,229 @@
+"""User-level differential privacy: each round is one noised release.
+
+A release is a sum over users of a contribution whose length is at most 1. A contribution depends
+on that user's history and on earlier releases, and on nothing else. All that the server does with
+a release is post-processing, and costs no privacy.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from fedrec import settings as run_settings
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.sparse import weighted_sums
+from fedrec.data.histories import Histories
+from fedrec.errors import FedrecError
+from fedrec.federation.noise import epsilon_of, noise_for, with_noise_share
+from fedrec.federation.protocol import Packet, Shapes
+from fedrec.federation.tasks import Client, SumTask, Total
+from fedrec.models.graph import noised
+from fedrec.models.graph.scorer import ItemGraph
+from fedrec.models.svdpp import denoising
+from fedrec.models.svdpp.denoising import CLIP
+from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.weights import Weights
+from fedrec.settings import Settings, setting
+from fedrec.strategies.base import State, Strategy
+
+# For each kind of release, in order: its share of the budget, and how many there are.
+# Plan 1 is that of format 1, whose unfinished runs must go on with it.
+PLANS = {
+    1: {"mean": (0.02, 1), "counts": (0.10, 1), "bias": (0.38, 2), "factors": (0.50, 6)},
+    2: {
+        "mean": (0.02, 1), "counts": (0.10, 1), "pairs": (0.30, 1), "basis": (0.30, 3),
+        "bias": (0.33, 2), "factors": (0.25, 4),
+    },
+}  # fmt: skip
+# Users with fewer ratings than this do not use all of their allowance: they would only add noise.
+FULL_HISTORY = 40
+# A user's weight on each item is about this; it turns weighted counts into rough counts.
+TYPICAL_WEIGHT = 0.08
+
+
+@dataclass(frozen=True)
+class Release:
+    kind: str
+    noise: float  # standard deviation in the sum of all clients
+
+
+@cache
+def _plan(
+    epsilon: float, delta: float, steps: tuple[tuple[str, float, int], ...]
+) -> tuple[Release, ...]:
+    whole, shares = noise_for(epsilon, delta), sum(share for _, share, _ in steps)
+    return tuple(
+        Release(kind, whole * (count * shares / share) ** 0.5)
+        for kind, share, count in steps
+        for _ in range(count)
+    )
+
+
+def plan(settings: Settings) -> tuple[Release, ...]:
+    """All that a run may release. Server and clients each work it out from the settings."""
+    if settings.epsilon is None:
+        return ()
+    unused = {"graph": ["basis"], "low-rank": ["pairs"]}.get(
+        settings.lists or "graph", ["pairs", "basis"]
+    )
+    unused += ["mean", "bias", "factors"] if settings.feedback == "events" else []
+    steps = (
+        (kind, share, min(count, settings.rounds) if kind == "factors" else count)
+        for kind, (share, count) in PLANS[Private.own_settings(settings).release_plan].items()
+        if kind not in unused
+    )
+    return _plan(settings.epsilon, settings.delta, tuple(steps))
+
+
+def spent(settings: Settings, releases: int) -> dict[str, float]:
+    noises = [release.noise for release in plan(settings)[:releases]]
+    # Without secure aggregation the server sees each client's share of the noise on its own.
+    seen = 1 if settings.secure else settings.clients**-0.5
+    return {
+        "epsilon": epsilon_of(noises, settings.delta),
+        "delta": settings.delta,
+        "epsilon_against_server": epsilon_of([noise * seen for noise in noises], settings.delta),
+    }
+
+
+def _unit_rows(vectors: Array) -> Array:
+    vectors = vectors.astype(np.float64)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9))
+
+
+def _graph_sum(kind: str, arrays: Arrays, strengths: Rows) -> Array:
+    core = np.unique(arrays["core"])
+    rows = pair_tables.within_core(strengths, core, len(arrays["counts"]))
+    # A little under 1, so that rounding in single precision cannot pass it.
+    lengths = np.sqrt(rows.user_sums(np.square(rows.values))) * (1 + 1e-5)
+    rows = rows.with_values(rows.values / lengths[rows.owners])
+    if kind == "basis":
+        return np.asarray(
+            rows.matrix(len(core)).T @ _unit_rows(weighted_sums(rows, arrays["basis"]))
+        )
+    # x x' has length 1 and holds each pair twice, so one triangle may be stretched by sqrt(2).
+    matrix = rows.matrix(len(core)).astype(np.float64)
+    return np.asarray(np.sqrt(2) * (matrix.T @ matrix).toarray()[np.tril_indices(len(core), -1)])
+
+
+def clipped_sum(kind: str, arrays: Arrays, histories: Histories, factors: int) -> Array:
+    """Adding or removing one user moves this by a length of at most 1, whatever `arrays` hold."""
+    if kind in ("pairs", "basis"):
+        return _graph_sum(kind, arrays, histories.strengths)
+    model, stars = Weights(arrays), histories.stars
+    counts, owners = stars.lengths, stars.owners
+    if kind == "mean":
+        means = stars.user_sums(stars.values.clip(1, 5))[counts > 0] / counts[counts > 0]
+        return np.array([np.sum((means - 3) / 2), len(means)]) / np.sqrt(2)
+    weights = np.maximum(counts, FULL_HISTORY)[owners] ** -0.5
+    if kind == "counts":
+        return stars.item_sums(weights, model.item_count)
+    users = solved(model, stars)
+    # A user whose solve overflows counts as nothing: a failed upload would give them away.
+    errors = weights * np.nan_to_num(stars.values - users.score(stars), posinf=0, neginf=0)
+    errors /= np.maximum(np.sqrt(stars.user_sums(np.square(errors))), CLIP[kind])[owners]
+    if kind == "bias":
+        return stars.item_sums(errors, model.item_count)
+    tastes = _unit_rows(np.nan_to_num(users.vectors[:, :factors], posinf=0, neginf=0))
+    columns = [stars.item_sums(errors * taste[owners], model.item_count) for taste in tastes.T]
+    return np.stack(columns, axis=1)
+
+
+def _noised_sum(client: Client, request: Packet) -> Arrays:
+    settings = client.settings
+    release = plan(settings)[request["round"] - 1]
+    total = clipped_sum(release.kind, request.arrays, client.shard.histories, settings.factors)
+    return {"release": with_noise_share(total, release.noise, settings.clients)}
+
+
+def _shapes(request: Packet) -> Shapes:
+    return {"release": tuple(request["shape"])}
+
+
+RELEASE = SumTask("release", _shapes, _noised_sum, reveals="what the run's epsilon allows")
+PAIR_RELEASE = SumTask("release.pairs", _shapes, _noised_sum, RELEASE.reveals, item_pairs=True)
+RELEASES = (RELEASE, PAIR_RELEASE)
+
+
+def task_of(release: Release) -> SumTask:
+    return PAIR_RELEASE if release.kind == "pairs" else RELEASE
+
+
+def released_graph(state: State) -> ItemGraph:
+    return noised.graph(state.model["counts"], state.memory)
+
+
+class Private(Strategy):
+    name = "private"
+    defaults = {"factors": 4, "model": "svd"}
+
+    class Settings(Strategy.Settings):
+        release_plan: int = setting(2, "1 spends the budget as format 1 did.", ge=1, le=2)
+
+    @classmethod
+    def checked(cls, settings: run_settings.Settings) -> run_settings.Settings:
+        old = cls.own_settings(settings).release_plan == 1
+        for holds, message in (
+            (settings.epsilon is None, "--strategy private needs --epsilon"),
+            (settings.model != "svd", "--epsilon trains the svd model: leave --model out"),
+            (settings.init_from, "--epsilon cannot cover an earlier model: leave --init-from out"),
+            (old and settings.lists != "off", "--release-plan 1 needs --lists off"),
+        ):
+            if holds:
+                raise FedrecError(f"{message}.")
+        return settings
+
+    def start(self) -> State:
+        nothing = np.zeros(self.item_count)
+        return State(Weights.biases(self.scale, 3.0, nothing, nothing))
+
+    def finished(self, rounds_done: int, state: State) -> bool:
+        return rounds_done >= len(plan(self.settings))
+
+    def _request(self, kind: str, state: State) -> tuple[Arrays, tuple[int, ...]]:
+        model, memory = state.model, state.memory
+        if kind in ("pairs", "basis"):
+            if "core" not in memory:
+                memory |= noised.first_state(memory, self.catalogue, self.settings)
+            arrays = {"counts": model["counts"], "core": memory["core"], "basis": memory["basis"]}
+            pairs = pair_tables.triangle_size(len(memory["core"]) - 1)
+            return arrays, (pairs,) if kind == "pairs" else memory["basis"].shape
+        if kind == "factors" and not model.factors:
+            model = self.with_random_factors(model)
+            audible = memory["weights"] > 3 * memory["weight_noise"]
+            state.model = model.updated(item_factors=model["item_factors"] * audible[:, None])
+            if self.own.release_plan > 1:
+                state.model = denoising.with_public_columns(state.model, self.catalogue, memory)
+        shapes = {"mean": (2,), "factors": (self.item_count, self.settings.factors)}
+        return state.model.arrays, shapes.get(kind, (self.item_count,))
+
+    def round(self, number: int, state: State) -> Total:
+        release = plan(self.settings)[number - 1]
+        arrays, shape = self._request(release.kind, state)
+        # The noise is shared out among the clients, so a sum without one of them has too little.
+        total = self.federation.sum(
+            task_of(release), arrays, everyone=True, round=number, shape=shape
+        )
+        released, model, memory = total["release"], state.model, state.memory
+        if release.kind == "mean":
+            mean = np.clip(3 + 2 * released[0] / max(released[1], 1.0), 1, 5)
+            state.model = model.updated(mean=np.array(mean, np.float32))
+        elif release.kind == "counts":
+            weights = np.maximum(released, 0)
+            memory |= {"weights": weights, "weight_noise": np.array(release.noise)}
+            # Only what stands clear of the noise counts toward being well rated.
+            counts = np.maximum(weights - 2 * release.noise, 1e-3) / TYPICAL_WEIGHT
+            state.model = model.updated(counts=counts.astype(np.float32))
+        elif release.kind == "pairs":
+            memory |= noised.from_pairs(released, release.noise, memory)
+        elif release.kind == "basis":
+            memory |= noised.from_product(released, release.noise, memory)
+        elif release.kind == "bias":
+            catalogue = self.catalogue if self.own.release_plan > 1 else None
+            bias = denoising.biases(model, memory, released, release.noise, catalogue)
+            state.model = Weights.biases(self.scale, model.mean, model["counts"], bias)
+        else:
+            state.model = denoising.factor_step(model, memory["weights"], released, release.noise)
+        return total
