@@ -55,7 +55,8 @@ class Context:
     """The `Client` that a task sees."""
 
     def __init__(self, node: Node, request: Packet) -> None:
-        self.node, self.request, self.index = node, request, node.index
+        self.node, self.request = node, request
+        self.index: int = request.config.get("client", node.index)
         self.held_out = request.config.get("held_out", "test")
         self._version = request["session"], request.config.get("publications", 0)
 

@@ -68,7 +68,7 @@ def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Pack
     check_upload(upload, task.shapes(request))
     if masked:
         vector = participant.mask(
-            memory, request["exchange"], str(node.index), request["sealed"], upload
+            memory, request["exchange"], str(context.index), request["sealed"], upload
         )
         reply = Packet(arrays={"masked": vector})
     else:

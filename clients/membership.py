@@ -11,11 +11,11 @@ from clients.context import Context
 from clients.data import Loaded, load_node, load_simulation
 from clients.node import Refusal
 from clients.policy import Policy
+from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.shard import Shard
 from fedrec.evaluation import results
 from fedrec.federation.protocol import code_version
-from fedrec.compute.arrays import Arrays
 from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.solve import solved
 from fedrec.serving.rankers import Rankers

@@ -42,14 +42,13 @@ class Policy(Options):
 
     def check_run(self, node: Node, settings: Settings, run_id: str) -> None:
         """Refuse at the start what would be refused later. This is a courtesy, not the guard."""
-        if settings.clients != node.clients:
-            raise Refusal(f"it counts {node.clients} clients, and the run {settings.clients}")
-        self.require_masking(node.clients if settings.secure else 1)
+        summed_with = min(settings.clients, node.clients) if settings.secure else 1
+        self.require_masking(summed_with)
         if self.max_epsilon is None:
             return
         if settings.epsilon is None:
             raise self._too_little_noise()
-        seen = 1 if settings.secure else node.clients**-0.5
+        seen = (summed_with / settings.clients) ** 0.5
         others = [e["noise"] for e in node.home.ledger().values() if e["run_id"] != run_id]
         self._require_budget([*others, *(each.noise * seen for each in private.plan(settings))])
 

@@ -1,4 +1,7 @@
-"""A federated recommender. The names below are the public API; the modules behind them may change."""
+"""A federated recommender.
+
+The names below are the public API; the modules behind them may change.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

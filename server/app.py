@@ -1,6 +1,7 @@
 """The ServerApp. `flwr run` describes the job in its run config; a driver hands one over."""
 
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,12 @@ def make_app(job: Job | None = None) -> ServerApp:
     def main(grid: Grid, context: Context) -> None:
         if job:
             job(grid)
-        else:
+            return
+        try:
             _run_from_config(grid, dict(context.run_config))
+        except FedrecError as error:
+            sys.tracebacklimit = 0  # Flower logs it, and a user's mistake needs only its message
+            raise error from None
 
     return server_app
 

@@ -14,10 +14,11 @@ from server.federation import Aggregator
 from server.transport import LONGEST_PAUSE, Channel
 
 
-def find_clients(channel: Channel) -> tuple[list[int], bool]:
+def find_clients(channel: Channel, count: int | None = None) -> tuple[list[int], bool]:
     """Node ids in client order, and whether the nodes hold their own data.
 
-    Nodes may still be registering; each one that answers says how many there are to be.
+    Nodes may still be registering. A deployment waits for `count` of them, if that is given;
+    otherwise each one that answers says how many there are to be.
     """
     greetings: dict[int, dict[str, Any]] = {}
     deadline, trouble = time.monotonic() + channel.timeout, ""
@@ -30,6 +31,8 @@ def find_clients(channel: Channel) -> tuple[list[int], bool]:
             else:
                 trouble = f" One failed: {reply.reason}"
         expected = max((each["clients"] for each in greetings.values()), default=1)
+        if count and any(each["deployed"] for each in greetings.values()):
+            expected = count
         if len(greetings) >= expected:
             break
         if time.monotonic() > deadline:
@@ -39,8 +42,10 @@ def find_clients(channel: Channel) -> tuple[list[int], bool]:
             )
         time.sleep(LONGEST_PAUSE)
     nodes = sorted(greetings, key=lambda node: greetings[node]["client"])
-    if [greetings[node]["client"] for node in nodes] != list(range(expected)):
-        raise FedrecError(f"The nodes' partition-id values must be 0 to {expected - 1}, once each.")
+    if len({each["client"] for each in greetings.values()}) < len(nodes):
+        raise FedrecError("Two nodes have the same partition-id. Give each its own.")
+    # A revoked node leaves a gap in the ids, so a run numbers its clients itself.
+    channel.places = {node: {"client": place} for place, node in enumerate(nodes)}
     for each in greetings.values():
         if each["deployed"] and each.get("version") != code_version():
             raise FedrecError(

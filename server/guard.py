@@ -57,7 +57,7 @@ def require_guardable(run: RunFolder) -> None:
 def reconnect(grid: Grid, run: RunFolder) -> Aggregator:
     trained = run.settings()
     channel = Channel(grid, run, run.record()["run_id"], trained.timeout, secrets.token_hex(8))
-    nodes, deployed = find_clients(channel)
+    nodes, deployed = find_clients(channel, trained.clients)
     if len(nodes) != trained.clients:
         raise FedrecError(
             f"The run has {trained.clients} clients, but there are {len(nodes)} nodes."

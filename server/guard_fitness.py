@@ -42,7 +42,9 @@ def sampled_figures(fitness: Array | list[float]) -> dict[str, float]:
 
 
 class FederatedEvaluator:
-    """What both protocols share. `validation` is the federation with its validation rows held out."""
+    """What both protocols share. `validation` is the federation with its validation rows held
+    out.
+    """
 
     held_out, default_stars = "sampled", 5.0
 
@@ -215,7 +217,7 @@ class ListEvaluator(FederatedEvaluator):
         total = self.validation.sum(
             tasks.NDCG, everyone=True, formulas=list(map(text, formulas)), terminals=self.terminals,
             sources=self.sources, relevant=self.stars(LIKED_STARS), share=pool / self.users,
-            users=users, sample=sample, sample_share=min(0.5, wanted / pool),
+            users=users, draw=sample, sample_share=min(0.5, wanted / pool),
         )  # fmt: skip
         return _mean_and_error(total["ndcg"], total["squares"], total["users"][0])
 

@@ -95,7 +95,8 @@ class TrainingJob:
                 )
         elif server.has("model"):
             raise FedrecError(
-                f"{server.file('checkpoint')} is missing, so resuming would start again and replace "
+                f"{server.file('checkpoint')} is missing, so resuming would start again "
+                "and replace "
                 f"the finished model. Restore it, or train into another --out with --init-from."
             )
         elif settings.feedback == "ratings":
@@ -107,7 +108,7 @@ class TrainingJob:
         channel = Channel(
             grid, self.run, run_id, float(self.given.get("timeout") or known), self.session
         )
-        nodes, deployed = find_clients(channel)
+        nodes, deployed = find_clients(channel, int(self.given.get("clients") or 0))
         if int(self.given.get("clients") or len(nodes)) != len(nodes):
             raise FedrecError(
                 f"The run asks for {self.given['clients']} clients, but there are {len(nodes)} "

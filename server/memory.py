@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fedrec import limits
 from fedrec.errors import FedrecError
-from fedrec.lists.build import graph_bytes
+from fedrec.lists.build import graph_bytes, rank_of
 from fedrec.settings import Settings
 from fedrec.strategies import strategy_named
 from server.enrolment import Public
@@ -28,7 +28,8 @@ def require_memory(settings: Settings, public: Public) -> None:
             return
         fitting = next((n for n in range(value, 0, -1) if PROGRAM_BYTES + need(n) <= available), 0)
         cause = (
-            f"about {(PROGRAM_BYTES + need(value)) / 1e9:.1f} GB of memory, and has {available / 1e9:.1f}"
+            f"about {(PROGRAM_BYTES + need(value)) / 1e9:.1f} GB of memory, and has "
+            f"{available / 1e9:.1f}"
             if need(value) < float("inf")
             else f"uploads over the limit of {limits.MESSAGE_BYTES:,} bytes"
         )
@@ -41,7 +42,7 @@ def require_memory(settings: Settings, public: Public) -> None:
         check("--factors", settings.factors, training, "Leave out the rarest items")
     if settings.lists != "off":
         check(
-            "--rank", settings.rank or 256,
+            "--rank", rank_of(settings, items),
             lambda rank: graph_bytes(settings.changed(rank=rank), items),
             "Give --lists low-rank or --lists off",
         )  # fmt: skip

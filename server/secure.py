@@ -63,7 +63,8 @@ class SecureSum:
             )
             if len(sealed := self._share(keys)) == len(keys):
                 return keys, sealed
-            self.dropped.clear()  # a node that restarted has lost those keys, and may still be there
+            # A node that restarted has lost those keys, and may still be there.
+            self.dropped.clear()
             self.exchange = secrets.token_hex(16)
         replies = self._collect("secure.keys", self._packet(), self.clients, {"keys"})
         keys = {client: reply["keys"] for client, reply in replies.items()}

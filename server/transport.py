@@ -30,6 +30,7 @@ class Channel:
         self.grid, self.timeout, self.one_at_a_time = grid, timeout, False
         self.header: dict[str, Any] = {"run": str(run.path.resolve()), "run_id": run_id}
         self.header |= {"session": session, "publications": 0}
+        self.places: dict[int, dict[str, int]] = {}  # each node's client number in this run
         self.bytes_up = self.bytes_down = self.sums = 0
 
     def connected(self) -> set[int]:
@@ -47,7 +48,9 @@ class Channel:
         for node, packet in requests:
             if packed is not packet.arrays:  # a broadcast is serialised once
                 packed, (layout, payload) = packet.arrays, serialise(packet.arrays)
-            config = json.dumps(self.header | packet.config | {"task": task})
+            config = json.dumps(
+                self.header | packet.config | {"task": task} | self.places.get(node, {})
+            )
             text = ConfigRecord({"config": config, "layout": layout})
             content = RecordDict({"text": text})
             if len(payload) <= INLINE_BYTES:

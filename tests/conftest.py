@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from experiments.simulation.offline import offline_variables
-from tests.support import generated_frame, train
+from tests.support import generated_events, generated_frame, generated_items, train
 
 _home = tempfile.TemporaryDirectory()
 os.environ["FEDREC_CACHE"] = f"{_home.name}/cache"
@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
     workers, total = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), len(items)
     items[:] = [item for item in items if item not in slow]
     for worker, item in enumerate(slow):
-        items.insert(worker * (total // workers), item)
+        items.insert(worker % workers * (total // workers), item)
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +47,38 @@ def small_run(ratings_file, tmp_path_factory):
     return train(tmp_path_factory.mktemp("small"), ratings_file, rounds=8)
 
 
+@pytest.fixture(scope="session")
+def titled_run(ratings_file, tmp_path_factory):
+    """Ratings with titles and genres, and a formula. Shared: do not change it."""
+    from experiments import guard
+
+    run = train(tmp_path_factory.mktemp("titled"), ratings_file, items=generated_items(), rounds=8)
+    guard(run, generations=2, population=12, relevant=4)
+    return run
+
+
+@pytest.fixture(scope="session")
+def events_run(tmp_path_factory):
+    """Events with times, and a formula. Shared: do not change it."""
+    from experiments import guard
+
+    path = tmp_path_factory.mktemp("events")
+    run = train(path, generated_events(), items=generated_items(), split="last")
+    guard(run, generations=4, population=20)
+    return run
+
+
+@pytest.fixture(autouse=True)
+def no_plug_ins(monkeypatch):
+    """What one test registers must not reach the next."""
+    from fedrec import plugins, strategies
+    from fedrec.guard import terminals
+
+    for module in (strategies, terminals):
+        monkeypatch.setattr(module, "_added", {})
+    monkeypatch.setattr(plugins, "_loaded", set())
+
+
 @pytest.fixture
 def own_run(small_run, tmp_path):
     return Path(shutil.copytree(small_run, tmp_path / "own"))
@@ -61,4 +93,5 @@ def sample_run(tmp_path_factory):
     done = shell("experiment", "--out", path)
     assert done.returncode == 0, done.stderr
     (path.parent / "stdout.txt").write_text(done.stdout)
+    (path.parent / "stderr.txt").write_text(done.stderr)
     return path

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 
 from clients.app import app
 from experiments.api import as_files
@@ -17,12 +19,12 @@ from experiments.benchmarks.harness import frame
 from experiments.simulation.driver import simulate, train_quietly
 from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Scale
-from fedrec.data.generate import generate
+from fedrec.data.generate import generate, generate_events
+from fedrec.federation.protocol import serialise, unpack
 from fedrec.models.svdpp.variants import model_named
 from fedrec.models.svdpp.weights import Weights
-from fedrec.federation.protocol import deserialise, serialise
-from fedrec.store.run import RunFolder
 from fedrec.store.files import read_arrays
+from fedrec.store.run import RunFolder
 from server.job import TrainingJob
 
 PROJECT = Path(__file__).parents[1]
@@ -33,6 +35,35 @@ def generated_frame(ratings=6000, users=150, items=160, seed=0):
     return table.assign(user="person-" + table.user)
 
 
+def generated_events(pairs=4000, users=200, items=150, seed=0):
+    """Each user goes round a ring of items, a day a step, so that order says what comes next."""
+    table = frame(generate_events(pairs, users, items, seed))
+    start = np.random.default_rng(seed).integers(0, 100, users + 1)[table.user.astype(int)]
+    day = start + table.assign(n=table.item.astype(int)).groupby("user").n.rank()
+    return table.assign(
+        user="person-" + table.user, time=(1_600_000_000 + 86_400 * day).astype(int)
+    )
+
+
+def generated_items(count=160):
+    numbers = range(1, count + 1)
+    words = ("Harbour", "Meadow", "Comet", "Lantern", "Violin")
+    titles = [f"{words[n % 5]} {words[n // 5 % 5]} {n} ({1950 + n % 60})" for n in numbers]
+    genres = [("Drama", "Comedy", "Drama|Crime")[n % 3] for n in numbers]
+    return pd.DataFrame({"item": numbers, "title": titles, "genres": genres})
+
+
+def docs_file(name):
+    """Write out a file that the manual shows, and return its path."""
+    manual = "".join(page.read_text() for page in sorted((PROJECT / "docs").glob("*.md")))
+    Path(name).write_text(re.search(rf"^```python {name}\n(.*?)^```", manual, re.M | re.S)[1])
+    return Path(name).resolve()
+
+
+def listed(result):
+    return [entry["item"] for entry in result["items"]]
+
+
 def train(out, dataset, **settings):
     with as_files({"dataset": dataset, "clients": 3} | settings) as given:
         return train_quietly(Path(out), given).path
@@ -41,26 +72,24 @@ def train(out, dataset, **settings):
 def train_with(client, out, dataset, resume=False, **settings):
     """Train with `client` standing in for the ClientApp."""
     given = {"dataset": str(dataset), "clients": 3} | settings
-    job = TrainingJob(RunFolder(Path(out)), given, resume, export=lambda model, path: None)
+    job = TrainingJob(RunFolder(Path(out)), given, resume, export=lambda run: None)
     simulate(job, given["clients"], client=client)
     return Path(out)
 
 
 def unpacked(message):
-    text, payload = message.content["text"], message.content["arrays"]["payload"].data
-    return json.loads(text["facts"]), deserialise(text["layout"], payload)
+    packet = unpack(message.content)
+    return packet.config, packet.arrays
 
 
 def tapped(watch):
-    """A ClientApp that calls watch(client, request facts, reply). It may return other arrays."""
+    """A ClientApp that calls watch(client, request config, reply). It may return other arrays."""
 
     def client(message, context):
         reply = app(message, context)
         changed = watch(context.node_config["partition-id"], unpacked(message)[0], reply)
         if changed is not None:
-            reply.content["text"]["layout"], reply.content["arrays"]["payload"].data = serialise(
-                changed
-            )
+            reply.content["text"]["layout"], reply.content["text"]["payload"] = serialise(changed)
         return reply
 
     return client

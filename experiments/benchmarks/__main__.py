@@ -9,22 +9,31 @@ import click
 from experiments.cli.common import HELP, run_command
 
 MODULES = {
-    "surprise": "speed", "myfm": "speed", "secure": "speed", "startup": "speed",
-    "ten_million": "scale", "many_clients": "scale", "reading": "scale", "neighbours": "scale",
-    "newcomers": "accuracy", "warm_start": "accuracy", "sparse": "accuracy", "deals": "accuracy",
-    "epsilon": "accuracy", "faithfulness": "explanations",
-    "evaluator": "ranking", "lists": "ranking", "leak": "leak",
-}  # fmt: skip
+    "speed": "surprise myfm secure startup",
+    "scale": "ten_million ten_times bayes_memory many_clients reading neighbours",
+    "accuracy": "newcomers warm_start sparse partitions epsilon",
+    "lists": "ease als clients defaults",
+    "guard": "evolution evaluator",
+    "serving": "latency http new_items",
+    "deployment": "rounds",
+    "explanations": "faithfulness",
+    "leak": "leak",
+}
+HOMES = {name: module for module, names in MODULES.items() for name in names.split()}
 
 
 @click.command(context_settings=HELP)
-@click.argument("name", type=click.Choice(list(MODULES)))
+@click.argument("name", type=click.Choice([*HOMES, "deals"]))
+@click.argument("settings", nargs=-1, metavar="[SETTING=VALUE]...")
 @click.option("--dataset", default="ml-1m", help="A name or path, as for `experiment`.")
-def benchmark(name: str, dataset: str) -> None:
-    """Run one benchmark and print its table as Markdown."""
-    measure = getattr(import_module(f"experiments.benchmarks.{MODULES[name]}"), name)
+def benchmark(name: str, settings: tuple[str, ...], dataset: str) -> None:
+    """Run one benchmark and print its table as Markdown. Settings are `experiment`'s."""
+    name = {"deals": "partitions"}.get(name, name)
+    measure = getattr(import_module(f"experiments.benchmarks.{HOMES[name]}"), name)
+    pairs = (setting.split("=", 1) for setting in settings)
+    given = {"dataset": dataset} | {key.replace("-", "_"): value for key, value in pairs}
     with tempfile.TemporaryDirectory() as scratch:
-        table = measure(dataset, Path(scratch))
+        table = measure(given, Path(scratch))
     print(f"{table.title}\n\n{table.markdown()}")
 
 

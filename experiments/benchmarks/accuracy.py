@@ -5,46 +5,36 @@ from statistics import mean
 
 import numpy as np
 
-from experiments.benchmarks.harness import frame, trained
+from experiments.benchmarks.harness import Given, frame, trained, whole_dataset
 from experiments.report import charts
 from experiments.report.tables import Table, mean_and_deviation, number
-from fedrec.data.catalogue import Catalogue
-from fedrec.data.dataset import read_dataset
-from fedrec.data.ids import positions
-from fedrec.models.svdpp.weights import Weights
-from fedrec.models.svdpp.shares import User
-from fedrec.settings import FileOptions
-from fedrec.store.files import read_arrays, write_text
+from fedrec.serving.recommender import Recommender
+from fedrec.store.files import write_text
 
 
-def newcomers(dataset: str, scratch: Path) -> Table:
+def newcomers(given: Given, scratch: Path) -> Table:
     """A tenth of the users are not trained on; half of each one's ratings predict the rest."""
-    ratings, random = read_dataset(dataset, FileOptions()), np.random.default_rng(0)
+    ratings, random = whole_dataset(given), np.random.default_rng(0)
     unseen = (random.random(len(ratings.user_ids)) < 0.1)[ratings.users]
-    trained(scratch, dataset=frame(ratings.where(~unseen)), test_size=0)
-    model = Weights(read_arrays(scratch / "server" / "model.npz"))
-    ids = Catalogue.load(scratch / "server" / "catalogue.json").ids
-    new, errors = ratings.where(unseen), []
-    items = positions(new.item_ids, ids)[new.items]
-    for user in range(len(new.user_ids)):
-        given, asked = np.array_split(random.permutation(np.flatnonzero(new.users == user)), 2)
-        given = given[items[given] >= 0]
-        person = User(model, items[given], model.scale.to_stars(new.values[given]))
-        scores = np.where(
-            items[asked] < 0, model.mean + person.vector[-1], person.scores(items[asked])
-        )
-        errors.append(model.scale.clipped(scores) - new.values[asked])
-    rmse = float(np.sqrt(np.mean(np.concatenate(errors) ** 2)))
-    return Table("Users unseen in training", ["Users", "RMSE"], [[str(len(errors)), number(rmse)]])
+    trained(scratch, dataset=frame(ratings.where(~unseen)), test_size=0, lists="off")
+    new, recommender = (
+        frame(ratings.where(unseen)).sample(frac=1, random_state=0),
+        Recommender(scratch),
+    )
+    told = new.groupby("user").cumcount() % 2 == 0
+    recommender.add(new[told])
+    errors = recommender.predict(new[~told]).prediction.to_numpy() - new.rating[~told].to_numpy()
+    row = [str(new.user.nunique()), number(float(np.sqrt(np.mean(errors**2))))]
+    return Table("Users unseen in training", ["Users", "RMSE"], [row])
 
 
-def warm_start(dataset: str, scratch: Path) -> Table:
-    ratings = read_dataset(dataset, FileOptions())
+def warm_start(given: Given, scratch: Path) -> Table:
+    ratings = whole_dataset(given)
     times = ratings.required_times("This benchmark")
     early, rows = frame(ratings.where(times <= np.quantile(times, 0.9))), []
     for strategy in ("fedavg", "bayes"):
-        earlier, same = scratch / strategy, {"dataset": dataset, "strategy": strategy}
-        trained(earlier, dataset=early, strategy=strategy)
+        earlier, same = scratch / strategy, given | {"strategy": strategy, "lists": "off"}
+        trained(earlier, dataset=early, strategy=strategy, lists="off")
         fresh = trained(scratch / f"{strategy}-fresh", **same)
         rounds = len(fresh["rounds"])
         warm = trained(scratch / f"{strategy}-warm", init_from=earlier, rounds=rounds // 3, **same)
@@ -56,18 +46,14 @@ def warm_start(dataset: str, scratch: Path) -> Table:
     )
 
 
-def sparse(dataset: str, scratch: Path) -> Table:
-    thin = (
-        frame(read_dataset(dataset, FileOptions()))
-        .sample(frac=1, random_state=0)
-        .groupby("user")
-        .head(5)
-    )
+def sparse(given: Given, scratch: Path) -> Table:
+    thin = frame(whole_dataset(given)).sample(frac=1, random_state=0).groupby("user").head(5)
     spread = (thin.rating - thin.rating.min()) / np.ptp(thin.rating)
     rows = []
     for name, data in (("own", thin), ("0-10", thin.assign(rating=10 * spread))):
         runs = [
-            trained(scratch / (name + s), dataset=data, strategy=s) for s in ("fedavg", "bayes")
+            trained(scratch / (name + s), dataset=data, strategy=s, lists="off")
+            for s in ("fedavg", "bayes")
         ]
         rows.append(
             [
@@ -79,18 +65,16 @@ def sparse(dataset: str, scratch: Path) -> Table:
     return Table("Five ratings a user", ["Scale", "Biases only", "fedavg", "bayes"], rows)
 
 
-def deals(dataset: str, scratch: Path) -> Table:
+def partitions(given: Given, scratch: Path) -> Table:
     cases = [("bayes", 1, "even", "plain")]
-    cases += [
-        ("bayes", clients, deal, "plain") for clients in (5, 100) for deal in ("even", "taste")
-    ]
+    cases += [("bayes", clients, how, "plain") for clients in (5, 100) for how in ("even", "taste")]
     cases += [("fedavg", 100, "even", optimizer) for optimizer in ("plain", "momentum", "adam")]
     rows = []
     for n, case in enumerate(cases):
         settings = dict(
             zip(("strategy", "clients", "partition", "server_optimizer"), case, strict=True)
         )
-        run = trained(scratch / str(n), dataset=dataset, **settings)
+        run = trained(scratch / str(n), lists="off", **given, **settings)
         rows.append(
             [*map(str, case), number(run["rmse"], 5), number(run.get("interval_coverage"), 3)]
         )
@@ -98,30 +82,44 @@ def deals(dataset: str, scratch: Path) -> Table:
     return Table("By number of clients", columns, rows)
 
 
-def epsilon(dataset: str, scratch: Path) -> Table:
-    """Also draws epsilon.svg in the current folder."""
-    budgets, rows, errors = [0.3, 1.0, 3.0, 10.0], [], []
-    for budget in budgets:
+def epsilon(given: Given, scratch: Path) -> Table:
+    """Also draws epsilon.svg in the current folder. Without items, only the ratings are given."""
+    cases: list[tuple[float, str, Given]] = [
+        (budget, "default", given) for budget in (0.3, 1, 3, 10)
+    ]
+    bare = {"dataset": frame(whole_dataset(given))}
+    cases += [(budget, "no items file", bare) for budget in (1, 10)]
+    cases += [(10, f"--lists {kind}", given | {"lists": kind}) for kind in ("low-rank", "off")]
+    rows, errors = [], {}
+    for budget, name, settings in cases:
         runs = [
-            trained(scratch / f"{budget}-{n}", dataset=dataset, epsilon=budget) for n in range(3)
+            trained(scratch / f"{budget}-{name}-{n}", epsilon=budget, **settings) for n in range(3)
         ]
-        errors.append(mean(run["rmse"] for run in runs))
-        against, own = (
-            runs[0]["privacy"]["epsilon_against_server"],
-            runs[0]["baselines"]["user_mean"]["rmse"],
-        )
+        errors[budget, name] = mean(run["rmse"] for run in runs)
+        lists = mean(run["lists"]["ndcg"] for run in runs)
+        against = runs[0]["privacy"]["epsilon_against_server"]
         rows.append(
             [
                 f"{budget:g}",
+                name,
                 f"{against:.2f}",
                 mean_and_deviation([r["rmse"] for r in runs]),
-                number(own),
+                number(lists),
             ]
         )
+    budgets, own = (
+        [budget for budget, name in errors if name == "default"],
+        runs[0]["baselines"]["user_mean"]["rmse"],
+    )
     series = {
-        "private model": (budgets, errors),
+        "private model": (budgets, [errors[b, "default"] for b in budgets]),
         "each user's own mean": (budgets, [own] * len(budgets)),
     }
     write_text(Path("epsilon.svg"), charts.lines(series, "Epsilon", "Held-out RMSE", log_x=True))
-    columns = ["Epsilon", "Against the server, without --secure", "RMSE, three runs", "Own mean"]
-    return Table("Error against epsilon, delta 1e-5", columns, rows)
+    popular = trained(scratch / "plain", model="biases", rounds=1, lists="off", **given)["rankers"][
+        "popularity"
+    ]["ndcg"]
+    columns = ["Epsilon", "Run", "Against the server, without --secure", "RMSE", "NDCG@10"]
+    return Table(
+        f"Three runs each, delta 1e-5. Exact popularity's NDCG@10 is {popular:.4f}", columns, rows
+    )

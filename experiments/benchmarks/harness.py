@@ -1,66 +1,100 @@
 """Timing whole processes and single calls."""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
-from experiments.api import as_files
+from experiments.inputs import as_files
 from experiments.simulation.driver import train_quietly
-from fedrec.data.interactions import Ratings
+from fedrec.data.dataset import read_dataset
+from fedrec.data.interactions import Interactions
 from fedrec.errors import FedrecError
-from fedrec.store.files import read_json
+from fedrec.settings.base import as_flags
+from fedrec.store.run import RunFolder
+from fedrec.strategies import resolve
+
+Given = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Process:
     seconds: float
-    gigabytes: float  # the peak of the process or of its largest child
+    gigabytes: (
+        float  # the peak of the process and its children together, sampled ten times a second
+    )
     output: str
 
 
-def process(*arguments: object) -> Process:
+def process(*arguments: object, one_core: bool = False) -> Process:
     """Run Python with these arguments."""
-    started = time.perf_counter()
+    started, peak, core = (
+        time.perf_counter(),
+        0,
+        {min(os.sched_getaffinity(0))} if one_core else None,
+    )
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=out, stderr=errors)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = status
+        child = psutil.Popen(
+            [sys.executable, *map(str, arguments)], stdout=out, stderr=errors,
+            env=os.environ | ({"FEDREC_WORKERS": "1"} if core else {}),
+            preexec_fn=(lambda: os.sched_setaffinity(0, core)) if core else None,
+        )  # fmt: skip
+        while child.poll() is None:
+            with suppress(psutil.Error, subprocess.SubprocessError):
+                peak = max(peak, sum(p.memory_info().rss for p in [child, *child.children(True)]))
+            time.sleep(0.1)
         out.seek(0)
         errors.seek(0)
-        if status:
+        if child.returncode:
             raise FedrecError(f"{arguments} failed: {errors.read()[-1500:]}")
-        unit = 1e9 if sys.platform == "darwin" else 1e6
-        return Process(time.perf_counter() - started, usage.ru_maxrss / unit, out.read())
+        return Process(time.perf_counter() - started, peak / 1e9, out.read())
 
 
-def command(name: str, *arguments: object) -> Process:
-    return process(Path(sys.executable).with_name(name), *arguments)
+def command(name: str, *arguments: object, one_core: bool = False) -> Process:
+    return process(Path(sys.executable).with_name(name), *arguments, one_core=one_core)
 
 
-def experiment(out: Path, *arguments: object) -> tuple[Process, dict[str, Any]]:
-    return command("experiment", "--out", out, *arguments), read_json(out / "metrics.json")
+def experiment(out: Path, given: Given, one_core: bool = False) -> tuple[Process, dict[str, Any]]:
+    flags = shlex.split(as_flags({k: True if v == "true" else v for k, v in given.items()}))
+    return command("experiment", "--out", out, *flags, one_core=one_core), RunFolder(out).read(
+        "metrics"
+    )
 
 
 def median_experiment(
-    scratch: Path, repeats: int, *arguments: object
+    scratch: Path, repeats: int, given: Given, one_core: bool = False
 ) -> tuple[Process, dict[str, Any]]:
     """The run with the median training time."""
-    runs = [experiment(Path(tempfile.mkdtemp(dir=scratch)), *arguments) for _ in range(repeats)]
+    runs = [
+        experiment(Path(tempfile.mkdtemp(dir=scratch)), given, one_core) for _ in range(repeats)
+    ]
     return sorted(runs, key=lambda run: run[1]["seconds"]["train"])[repeats // 2]
 
 
 def trained(out: Path, **settings: Any) -> dict[str, Any]:
     with as_files(settings) as given:
-        return read_json(train_quietly(out, given).metrics_file)
+        return train_quietly(out, given).read("metrics")
+
+
+def whole_dataset(given: Given) -> Interactions:
+    return read_dataset(given["dataset"], resolve(given))
+
+
+def require_peer(name: str) -> None:
+    if find_spec(name) is None:
+        raise FedrecError(f"{name} is not installed. Run `poetry install --extras peers`.")
 
 
 def fastest(call: Callable[[], object], repeats: int = 3) -> float:
@@ -72,8 +106,7 @@ def fastest(call: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
-def frame(ratings: Ratings) -> pd.DataFrame:
-    users, items = (np.array(ids, object) for ids in (ratings.user_ids, ratings.item_ids))
-    return pd.DataFrame(
-        {"user": users[ratings.users], "item": items[ratings.items], "rating": ratings.values}
-    )
+def frame(data: Interactions) -> pd.DataFrame:
+    users, items = (np.array(ids, object) for ids in (data.user_ids, data.item_ids))
+    table = pd.DataFrame({"user": users[data.users], "item": items[data.items]})
+    return table if data.is_events else table.assign(rating=data.values)

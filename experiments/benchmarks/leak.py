@@ -4,7 +4,6 @@ Client 0 is the target; two more clients hold 500 users each. Some added items h
 rater, a user of the target. The server's guesses use only what it receives.
 """
 
-import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,15 +14,15 @@ from flwr.app import Context, Message
 from sklearn.metrics import roc_auc_score
 
 from clients.app import app
-from experiments.benchmarks.harness import frame
-from experiments.simulation.driver import simulate
+from experiments.benchmarks.harness import Given, frame, whole_dataset
 from experiments.report.tables import Table, number
+from experiments.simulation.driver import simulate
+from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays
-from fedrec.data.catalogue import Catalogue
-from fedrec.data.dataset import read_dataset
-from fedrec.federation.protocol import ROWS, deserialise
+from fedrec.data.histories import DISLIKED_STARS
+from fedrec.federation.protocol import ROWS, unpack
+from fedrec.models.graph.scorer import ItemGraph
 from fedrec.store.run import RunFolder
-from fedrec.settings import FileOptions
 from server.job import TrainingJob
 
 MODES: dict[str, dict[str, Any]] = {
@@ -50,31 +49,72 @@ def _uploads(files: list[Path], out: Path, mode: dict[str, Any]) -> dict[str, li
     def tapped(message: Message, context: Context) -> Message:
         reply: Any = app(message, context)
         if context.node_config["partition-id"] == 0:
-            asked: Any = message.content
-            arrays = deserialise(
-                reply.content["text"]["layout"], reply.content["arrays"]["payload"].data
+            request, arrays = unpack(message.content), unpack(reply.content).arrays
+            uploads[request["task"]].append(
+                arrays | {"core": request.arrays.get("core", np.zeros(0))}
             )
-            uploads[json.loads(asked["text"]["facts"])["task"]].append(arrays)
         return reply  # type: ignore[no-any-return]
 
     given = mode | {"client_files": ",".join(map(str, files)), "test_size": 0, "rounds": 1}
-    job = TrainingJob(RunFolder(out), given, export=lambda model, path: None)
+    job = TrainingJob(RunFolder(out), given, export=lambda run: None)
     simulate(job, len(files), client=tapped)
     return uploads
 
 
 def _guesses(name: str, uploads: dict[str, list[Arrays]], out: Path) -> dict[str, Guess]:
-    model = np.load(out / "server" / "model.npz")
+    model = RunFolder(out).server.read("model")
     if "secure" in MODES[name]:  # an upload is uniform, so the evidence is what the sums gave
         return {name: Guess(model["counts"], model["baseline_bias"])}
     if "epsilon" in MODES[name]:
         return {name: Guess(uploads["release"][1]["release"], uploads["release"][2]["release"])}
     update, change = uploads["fedavg"][0], np.zeros(len(model["counts"]))
     change[update.get("item_bias" + ROWS, slice(None))] = update["item_bias"][:, 0]
+    # A dislike has no strength, so an item's row is not zero only if someone did not dislike it.
+    product, wanted = uploads["lists.basis"][-1], np.zeros(len(change))
+    wanted[product.get("product" + ROWS, slice(None))] = np.linalg.norm(product["product"], axis=1)
     return {
         name: Guess(uploads["counts"][0]["counts"], uploads["biases"][0]["residuals"]),
         f"{name}, one FedAvg update alone": Guess(np.abs(change), change),
+        f"{name}, one low-rank upload alone": Guess(wanted, wanted - 1e-9),
     }
+
+
+def _pairs_found(
+    name: str,
+    uploads: dict[str, list[Arrays]],
+    out: Path,
+    target: pd.DataFrame,
+    others: pd.DataFrame,
+) -> float | None:
+    """Which pairs of the 300 most popular items some one user of the target wanted, as an AUC."""
+    ids = pd.Index(RunFolder(out).server.catalogue().ids)
+    asked = ids.get_indexer(others.item.value_counts().index[:300])
+
+    def pairs(table: pd.DataFrame) -> Array:
+        table = table[table.rating >= DISLIKED_STARS]
+        wanted = (
+            pd.crosstab(table.user, table.item)
+            .reindex(columns=ids[asked], fill_value=0)
+            .to_numpy(float)
+        )
+        return np.asarray(wanted.T @ wanted)
+
+    if name == "no upload":
+        evidence = pairs(others)
+    elif "secure" in MODES[name]:  # the total holds the other clients' pairs too
+        graph = ItemGraph(RunFolder(out).server.read("graph"))
+        evidence = graph.filter.cells(asked, asked)
+    else:
+        upload = uploads["release.pairs" if "epsilon" in MODES[name] else "lists.gram"][-1]
+        table, private = np.zeros((len(upload["core"]) + 1,) * 2), "release" in upload
+        table[np.tril_indices(len(upload["core"]), -private)] = upload[
+            "release" if private else "products"
+        ]
+        places = pair_tables.core_places(upload["core"], len(ids))[asked]
+        evidence = (table + table.T)[np.ix_(places, places)]
+    lower = np.tril_indices(len(asked), -1)
+    truth = pairs(target)[lower] > 0
+    return float(roc_auc_score(truth, evidence[lower])) if 0.001 < truth.mean() < 0.999 else None
 
 
 def _outside_guess(others: pd.DataFrame, ids: pd.Index, middle: float) -> Guess:
@@ -83,8 +123,8 @@ def _outside_guess(others: pd.DataFrame, ids: pd.Index, middle: float) -> Guess:
     return Guess(known["size"].fillna(0).to_numpy(), (known["mean"] - middle).fillna(0).to_numpy())
 
 
-def leak(dataset: str, scratch: Path) -> Table:
-    ratings, rows = frame(read_dataset(dataset, FileOptions())), []
+def leak(given: Given, scratch: Path) -> Table:
+    ratings, rows = frame(whole_dataset(given)), []
     users = np.random.default_rng(0).permutation(np.asarray(ratings.user.unique(), object))
     middle, extremes = ratings.rating.mean(), [ratings.rating.min(), ratings.rating.max()]
     others = [ratings[ratings.user.isin(ids)] for ids in (users[-1000:-500], users[-500:])]
@@ -101,10 +141,14 @@ def leak(dataset: str, scratch: Path) -> Table:
         for part, path in zip([pd.concat([target, lone]), *others], files, strict=True):
             part.to_csv(path, index=False)
         guesses: dict[str, Guess] = {}
+        pairs: dict[str, float | None] = {}
         for name, mode in MODES.items():
             out = scratch / f"{size}-{name}"
-            guesses |= _guesses(name, _uploads(files, out, mode), out)
-        ids = pd.Index(Catalogue.load(out / "server" / "catalogue.json").ids)
+            uploads = _uploads(files, out, mode)
+            guesses |= _guesses(name, uploads, out)
+            for row in (name, "no upload"):
+                pairs[row] = _pairs_found(row, uploads, out, target, pd.concat(others))
+        ids = pd.Index(RunFolder(out).server.catalogue().ids)
         real = ~ids.isin(lone.item)
         guesses = {"no upload": _outside_guess(pd.concat(others), ids, middle)} | guesses
         for name, guess in guesses.items():
@@ -112,6 +156,15 @@ def leak(dataset: str, scratch: Path) -> Table:
                 np.mean((guess.high[ids.get_indexer(part.item)] > 0) == (part.rating > middle))
                 for part in (target, lone)
             ]
-            rows.append([str(size), name, *(number(value, 2) for value in figures)])
-    columns = ["Users", "Mode", "Rated items (AUC)", "Signs right", "Lone raters' signs right"]
+            rows.append(
+                [str(size), name, *(number(value, 2) for value in [*figures, pairs.get(name)])]
+            )
+    columns = [
+        "Users",
+        "Mode",
+        "Rated items (AUC)",
+        "Signs right",
+        "Lone raters' signs right",
+        "Pairs (AUC)",
+    ]
     return Table("What the server can tell about one client", columns, rows)

@@ -24,7 +24,11 @@ def surprise(train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, Array]:
 
 
 def myfm(train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, Array]:
-    """Bayesian SVD++ as a factorisation machine: user, item, and the user's rated items."""
+    """Bayesian SVD++ as a factorisation machine: user, item, and the user's rated items.
+
+    Rank 32 and 512 iterations are those of myFM's own ML-1M example. By default it keeps all
+    draws but the first five.
+    """
     from myfm import MyFMRegressor, RelationBlock
     from scipy import sparse
 
@@ -41,8 +45,8 @@ def myfm(train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, Array]:
     started = time.perf_counter()
     model = MyFMRegressor(rank=32, random_seed=0)
     model.fit(
-        None, train.rating.to_numpy(float), X_rel=relations(slice(count)), n_iter=150,
-        n_kept_samples=140, group_shapes=[shape[0], shape[1], shape[1]],
+        None, train.rating.to_numpy(float), X_rel=relations(slice(count)), n_iter=512,
+        group_shapes=[shape[0], shape[1], shape[1]],
     )  # fmt: skip
     return time.perf_counter() - started, model.predict(None, relations(slice(count, None)))
 

@@ -1,25 +1,34 @@
-"""Time and memory at size. The ten million ratings are generated, and say nothing of accuracy."""
+"""Time and memory at size. The large sets are generated, and say nothing of accuracy."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from experiments.benchmarks.harness import command, experiment, fastest, median_experiment, process
+from experiments.benchmarks.harness import (
+    Given,
+    Process,
+    command,
+    experiment,
+    fastest,
+    frame,
+    process,
+)
 from experiments.report.tables import Table
 from fedrec.compute.arrays import Rows, blocks
 from fedrec.data.catalogue import Scale
-from fedrec.serving.neighbours import distances
+from fedrec.data.generate import generate, generate_events
+from fedrec.models.svdpp.distances import distances
 from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.weights import Weights
 
 USERS, ITEMS = 69_878, 10_677
+GOWALLA = (810_128, 29_858, 40_981)  # training pairs, users and items
 
 
 def write_generated(path: str, share: float) -> None:
-    from fedrec.data.generate import generate
-
     ratings = generate(round(10_000_054 * share), round(USERS * share))
     times = ratings.required_times("The file").astype(np.int64)
     table = pa.table([ratings.users + 1, ratings.items + 1, ratings.values, times], list("uirt"))
@@ -27,8 +36,11 @@ def write_generated(path: str, share: float) -> None:
     Path(path).write_bytes(Path(path).read_bytes().replace(b",", b"::"))
 
 
+def write_events(path: str, times: int) -> None:
+    frame(generate_events(*(times * size for size in GOWALLA))).to_csv(path, index=False)
+
+
 def _in_a_child(call: str) -> tuple[str, float]:
-    """A child's peak memory starts from its parent's, so the parent must stay small."""
     child = process("-c", f"import {__name__} as scale; scale.{call}")
     return child.output, child.gigabytes
 
@@ -39,42 +51,70 @@ def _generated(scratch: Path, share: float = 1.0) -> Path:
     return path
 
 
-def ten_million(dataset: str, scratch: Path) -> Table:
-    big = _generated(scratch)
-    runs = {
-        "the dataset, fedavg": median_experiment(scratch, 3, "--dataset", dataset),
-        "generated, fedavg": experiment(scratch / "fedavg", "--dataset", big),
-        "generated, bayes": experiment(scratch / "bayes", "--dataset", big, "--strategy", "bayes"),
-    }
+def _table(title: str, runs: dict[str, tuple[Process, dict[str, Any]]]) -> Table:
     rows = [
         [
             name,
-            f"{metrics['seconds']['train']:.1f}",
-            f"{whole.seconds:.1f}",
-            f"{whole.gigabytes:.2f}",
+            *(f"{metrics['seconds'][part]:.0f}" for part in ("train", "lists")),
+            f"{whole.seconds:.0f}",
+            f"{whole.gigabytes:.1f}",
         ]
         for name, (whole, metrics) in runs.items()
     ]
-    for name, flags in (("explain", ("--user", 1, "--all-clients")), ("guard", ())):
-        whole = command("fedrec", name, scratch / "fedavg", *flags)
-        rows.append([f"generated, {name}", "-", f"{whole.seconds:.1f}", f"{whole.gigabytes:.2f}"])
     return Table(
-        "Ten million generated ratings", ["Run", "Training (s)", "Whole (s)", "Peak GB"], rows
+        title,
+        ["Run", "Rounds (s)", "Item graph (s)", "Whole command (s)", "Peak GB, all processes"],
+        rows,
     )
 
 
-def many_clients(dataset: str, scratch: Path) -> Table:
+def ten_million(given: Given, scratch: Path) -> Table:
+    big = {"dataset": _generated(scratch)}
+    runs = {
+        name: experiment(scratch / name, big | {"strategy": name}) for name in ("fedavg", "bayes")
+    }
+    return _table("Ten million generated ratings", runs)
+
+
+def ten_times(given: Given, scratch: Path) -> Table:
+    """Generated events at Gowalla's size, and at ten times its users, items and pairs."""
+    runs = {}
+    for times in (1, 10):
+        _in_a_child(f"write_events({str(scratch / 'events.csv')!r}, {times})")
+        runs[f"{times} x"] = experiment(
+            scratch / str(times), {"dataset": scratch / "events.csv", "test_size": 0}
+        )
+    return _table("Generated events, none held out", runs)
+
+
+def bayes_memory(given: Given, scratch: Path) -> Table:
+    frame(generate_events(500_000, 10_000, 105_000)).assign(
+        rating=lambda t: t.index % 5 + 1
+    ).to_csv(scratch / "wide.csv", index=False)
+    settings = {"dataset": scratch / "wide.csv", "strategy": "bayes", "rounds": 3, "test_size": 0}
+    runs = {
+        f"--lists {kind}": experiment(scratch / kind, settings | {"lists": kind})
+        for kind in ("off", "graph")
+    }
+    return _table("bayes on about 100,000 generated items", runs)
+
+
+def many_clients(given: Given, scratch: Path) -> Table:
     """Without the Keras export, whose import of TensorFlow would hide any difference."""
     rows = []
     for clients in (10, 1000):
-        given = {"dataset": dataset, "clients": clients, "rounds": 3}
-        out = str(scratch / str(clients))
-        code = f"from experiments.simulation.driver import *; train_quietly(Path({out!r}), {given})"
+        settings, out = (
+            given | {"clients": clients, "rounds": 3, "lists": "off"},
+            str(scratch / str(clients)),
+        )
+        code = (
+            f"from experiments.simulation.driver import *; train_quietly(Path({out!r}), {settings})"
+        )
         rows.append([str(clients), f"{process('-c', code).gigabytes:.2f}"])
     return Table("Memory by number of clients", ["Clients", "Peak GB"], rows)
 
 
-def reading(dataset: str, scratch: Path) -> Table:
+def reading(given: Given, scratch: Path) -> Table:
     runs = {share: command("fedrec", "inspect", _generated(scratch, share)) for share in (0.1, 1.0)}
     rows = [
         [f"{10 * share:g}", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"]
@@ -99,7 +139,7 @@ def time_neighbours() -> None:
     print(bare, fastest(lambda: distances(everyone.take(np.array([0])), everyone), 5))
 
 
-def neighbours(dataset: str, scratch: Path) -> Table:
+def neighbours(given: Given, scratch: Path) -> Table:
     output, gigabytes = _in_a_child("time_neighbours()")
     bare, ours = map(float, output.split())
     row = [f"{value:.2f}" for value in (bare, ours, ours / bare, gigabytes)]

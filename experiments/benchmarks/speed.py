@@ -1,40 +1,44 @@
 """Speed, as ratios to a peer measured in the same run."""
 
 import json
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
 from experiments.benchmarks.harness import (
+    Given,
     command,
     experiment,
     frame,
     median_experiment,
     process,
+    require_peer,
     trained,
 )
 from experiments.report.tables import Table
 from fedrec.data.dataset import Simulation
-from fedrec.errors import FedrecError
-from fedrec.settings import Settings
+from fedrec.strategies import resolve
 
 
 def _against(
-    peer: str, ours: dict[str, tuple[int, list[str]]], dataset: str, scratch: Path
+    peer: str, ours: dict[str, tuple[int, Given, bool]], given: Given, scratch: Path
 ) -> Table:
-    if find_spec(peer) is None:
-        raise FedrecError(f"{peer} is not installed. Run `poetry install --extras peers`.")
-    holding = Simulation(Settings(dataset=dataset)).holding
-    files = [scratch / "train.csv", scratch / "test.csv"]
-    for part, path in zip((holding.train, holding.test), files, strict=True):
+    """`ours` gives each row's repeats and settings, and whether it gets only one core, as the
+    peer does.
+    """
+    require_peer(peer)
+    dataset, files = (
+        Simulation(resolve(given)).dataset,
+        [scratch / "train.csv", scratch / "test.csv"],
+    )
+    for part, path in zip((dataset.train, dataset.test), files, strict=True):
         frame(part).to_csv(path, index=False)
     theirs = process("-m", "experiments.benchmarks.peers", peer, *files)
     found = json.loads(theirs.output.splitlines()[-1])
     rows = [
         [peer, f"{found['rmse']:.4f}", f"{found['train']:.1f}", "1", f"{theirs.seconds:.1f}", "1"]
     ]
-    for name, (repeats, flags) in ours.items():
-        whole, metrics = median_experiment(scratch, repeats, "--dataset", dataset, *flags)
+    for name, (repeats, settings, one_core) in ours.items():
+        whole, metrics = median_experiment(scratch, repeats, given | settings, one_core)
         train = metrics["seconds"]["train"]
         times = (train, found["train"] / train, whole.seconds, theirs.seconds / whole.seconds)
         rows.append([name, f"{metrics['rmse']:.4f}", *(f"{value:.1f}" for value in times)])
@@ -43,37 +47,42 @@ def _against(
         "RMSE",
         "Training (s)",
         "Times as fast",
-        "Whole process (s)",
+        "Whole command (s)",
         "Times as fast",
     ]
     return Table(f"One split, beside {peer}", columns, rows)
 
 
-def surprise(dataset: str, scratch: Path) -> Table:
-    engines = {"fedrec, native": (5, []), "fedrec, keras": (1, ["--engine", "keras"])}
-    return _against("surprise", engines, dataset, scratch)
+def surprise(given: Given, scratch: Path) -> Table:
+    keras = {"engine": "keras"}
+    ours: dict[str, tuple[int, Given, bool]] = {
+        "fedrec, all cores": (3, {}, False),
+        "fedrec, one core": (1, {}, True),
+        "keras engine, all cores": (1, keras, False),
+        "keras engine, one core": (1, keras, True),
+    }
+    return _against("surprise", ours, given, scratch)
 
 
-def myfm(dataset: str, scratch: Path) -> Table:
-    return _against("myfm", {"fedrec, bayes": (3, ["--strategy", "bayes"])}, dataset, scratch)
+def myfm(given: Given, scratch: Path) -> Table:
+    bayes = {"strategy": "bayes"}
+    return _against(
+        "myfm",
+        {"bayes, all cores": (1, bayes, False), "bayes, one core": (1, bayes, True)},
+        given,
+        scratch,
+    )
 
 
-def secure(dataset: str, scratch: Path) -> Table:
+def secure(given: Given, scratch: Path) -> Table:
     rows = []
-    for strategy, repeats in (("fedavg", 3), ("bayes", 1)):
-        pairs = [
-            [
-                trained(
-                    scratch / f"{strategy}{n}{on}", dataset=dataset, strategy=strategy, secure=on
-                )
-                for on in (False, True)
-            ]
-            for n in range(repeats)
-        ]
-        plain, masked = (median(pair[on]["seconds"]["train"] for pair in pairs) for on in (0, 1))
-        rows.append(
-            [strategy, *(f"{run['rmse']:.6f}" for run in pairs[0]), f"{masked / plain:.1f}"]
+    for strategy in ("fedavg", "bayes"):
+        same = given | {"strategy": strategy, "lists": "off"}
+        plain, masked = (
+            trained(scratch / f"{strategy}{on}", secure=on, **same) for on in (False, True)
         )
+        ratio = masked["seconds"]["train"] / plain["seconds"]["train"]
+        rows.append([strategy, f"{plain['rmse']:.6f}", f"{masked['rmse']:.6f}", f"{ratio:.1f}"])
     return Table(
         "Secure aggregation",
         ["Strategy", "RMSE plain", "RMSE secure", "Times the training time"],
@@ -81,8 +90,8 @@ def secure(dataset: str, scratch: Path) -> Table:
     )
 
 
-def startup(dataset: str, scratch: Path) -> Table:
-    experiment(scratch / "run", "--dataset", dataset)
+def startup(given: Given, scratch: Path) -> Table:
+    experiment(scratch / "run", given)
     calls = {
         "import tensorflow": lambda: process("-c", "import tensorflow"),
         "fedrec --help": lambda: command("fedrec", "--help"),

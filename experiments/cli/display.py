@@ -77,7 +77,8 @@ def _show_prediction(result: dict[str, Any]) -> None:
     say(f"Predicted rating {result['prediction']:.2f}")
     say(f"{result['item_baseline']:7.2f} for someone with no ratings")
     say(
-        f"{result['score'] - result['baseline']:+7.2f} from your {len(shares)} rating(s), one by one"
+        f"{result['score'] - result['baseline']:+7.2f} from your {len(shares)} rating(s), "
+        "one by one"
     )
     say(f"{result['together']:+7.2f} from what they say only together")
     say()

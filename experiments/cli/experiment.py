@@ -106,12 +106,14 @@ def _show_results(run: RunFolder, page: Path) -> None:
     if rounds := metrics["rounds"]:
         upload = rounds[-1]["bytes_up"] / rounds[-1]["clients"] / 1e6
         say(
-            f"{len(rounds)} round(s) in {metrics['seconds']['train']:.1f} s; a client uploads {upload:.2f} MB a round."
+            f"{len(rounds)} round(s) in {metrics['seconds']['train']:.1f} s; a client "
+            f"uploads {upload:.2f} MB a round."
         )
     if "graph" in metrics:
         upload = metrics["graph"]["bytes_up"] / settings.clients / 1e6
         say(
-            f"The item graph took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} MB from each client."
+            f"The item graph took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} "
+            "MB from each client."
         )
     say(f"Report: {page}")
     users = (user for client in run.clients() for user in ClientStore(client).shard.users)

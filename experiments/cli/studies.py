@@ -60,11 +60,13 @@ def guard(
         federated = whole.read("guard")
         if federated.get("lists", {}).get("users"):
             say(
-                f"Federated, the winner's NDCG was {federated['lists']['rows']['guard']['ndcg']:.4f}."
+                "Federated, the winner's NDCG was "
+                f"{federated['lists']['rows']['guard']['ndcg']:.4f}."
             )
         elif federated["test"]:
             say(
-                f"Federated, the chosen formula's recall was {federated['test']['guard']['recall']:.3f}."
+                "Federated, the chosen formula's recall was "
+                f"{federated['test']['guard']['recall']:.3f}."
             )
     with folder.locked():
         page = write_report(

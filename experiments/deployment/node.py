@@ -1,98 +1,142 @@
-"""A SuperNode that runs only the code that its owner has installed.
+"""A node that stays alive and runs the ClientApp that its owner has installed.
 
-Flower sends a node the app to run. Its own signature check needs apps from Flower's hub, so this
-compares each app with the local packages before the SuperNode stores it.
+It never fetches the code that Flower ships with a run, and compiles its kernels once.
 """
 
-import io
 import logging
+import socket
+import ssl
 import sys
 import time
-import tomllib
-import zipfile
-from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any
 
-import fedrec
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-ROOT = Path(fedrec.__file__).parents[1]
-PACKAGES = ("fedrec", "server", "clients")
-CLIENT_APP = "clients.app:app"
-HEARTBEAT_SECONDS = 10  # the shortest that Flower allows
+from fedrec.errors import FedrecError
+from fedrec.store.files import read_json
 
-
-def app_files() -> dict[str, bytes]:
-    paths = (path for package in PACKAGES for path in sorted((ROOT / package).rglob("*.py")))
-    return {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in paths}
-
-
-def foreign_parts(bundle: bytes) -> list[str]:
-    """What a Flower app bundle holds that is not this installation's code."""
-    own = app_files()
-    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        inert = ("pyproject.toml", ".info/CONTENT")
-        foreign = [
-            e.filename
-            for e in archive.infolist()
-            if e.filename not in inert and own.get(e.filename) != archive.read(e)
-        ]
-        project = tomllib.loads(archive.read("pyproject.toml").decode())
-    if project["tool"]["flwr"]["app"]["components"]["clientapp"] != CLIENT_APP:
-        foreign.append("the clientapp named in pyproject.toml")
-    return foreign
+log = logging.getLogger("fedrec")
+FIRST_PAUSE, LONGEST_PAUSE, IDLE_PAUSE, IDLE_SECONDS = 0.03, 0.2, 1.0, 60
+RETRY_SECONDS = 2
+# Flower refuses a signature that is dated over 5 s ahead of its clock, or 305 s behind.
+CLOCK_AHEAD, CLOCK_BEHIND = 5, 300
+EXPIRED, NOT_YET_VALID, OTHER_NAMES = 10, 9, (62, 64)  # OpenSSL's codes
 
 
-def _check_code() -> None:
-    from flwr.supernode import start_client_internal as internals
-
-    pull: Any = internals._pull_and_store_message
-
-    def pull_checked(**arguments: Any) -> int | None:
-        fetch = arguments["get_fab"]
-
-        def fetch_checked(*which: Any) -> Any:
-            bundle = fetch(*which)
-            if foreign := foreign_parts(bundle.content):
-                logging.getLogger("flwr").error(
-                    "Refused code that is not installed here: %s", foreign[:5]
-                )
-                sys.exit(3)
-            return bundle
-
-        return pull(**(arguments | {"get_fab": fetch_checked}))
-
-    setattr(internals, "_pull_and_store_message", pull_checked)  # noqa: B010
+class Unreachable(FedrecError):
+    """The server may only be away for a while."""
 
 
-def _rejoin_after_a_crash() -> None:
-    """The SuperLink refuses a node until two of its heartbeats are overdue. Flower gives up at
-    the first refusal; this beats faster, and waits them out."""
-    from flwr.supercore import heartbeat
-    from flwr.supernode import fleet_http_connection
-    from flwr.supernode.fleet_http_client import FleetHttpClient
+def check_server(address: str, certificate: Path) -> None:
+    """Name a wrong address, certificate or clock, for which Flower has only a bare error."""
+    now = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    try:
+        context = ssl.create_default_context(cafile=certificate)
+    except OSError as error:
+        raise FedrecError(
+            f"The certificate {certificate} cannot be read ({error}). Get it from the "
+            "server's owner."
+        ) from None
+    try:
+        connection = HTTPSConnection(address, timeout=10, context=context)
+        connection.request("GET", "/v1/fleet/")
+        date = connection.getresponse().getheader("date")
+        connection.close()
+    except ssl.SSLCertVerificationError as error:
+        if error.verify_code in (EXPIRED, NOT_YET_VALID):
+            cause = (
+                f"is not valid at {now} by this clock. Set the clock, or have the server run "
+                "`fedrec federation renew`"
+            )
+        elif error.verify_code in OTHER_NAMES:
+            cause = (
+                "is for another address. Correct `superlink` in node.json, or renew it with --host"
+            )
+        else:
+            cause = (
+                f"was not signed by {certificate}. Get the current ca.crt from the server's owner"
+            )
+        raise FedrecError(f"The certificate of {address} {cause}.") from None
+    except socket.gaierror:
+        raise Unreachable(
+            f"The address {address} is unknown. Check `superlink` in node.json."
+        ) from None
+    except (
+        Exception
+    ) as error:  # sockets, TLS and HTTP each have their ways to say "not a SuperLink"
+        raise Unreachable(
+            f"No SuperLink answers at the address {address} ({type(error).__name__}). Check "
+            "`superlink` in node.json, and that the server runs with --listen 0.0.0.0."
+        ) from None
+    ahead = time.time() - parsedate_to_datetime(date).timestamp() if date else 0
+    if ahead > CLOCK_AHEAD + 2 or -ahead > CLOCK_BEHIND:  # the header lags by up to two seconds
+        side = "ahead of" if ahead > 0 else "behind"
+        raise FedrecError(
+            f"This clock is {abs(ahead):.0f} s {side} the server's, so its signatures are "
+            "refused. Set the clock."
+        )
 
-    for module in (heartbeat, fleet_http_connection):
-        setattr(module, "HEARTBEAT_DEFAULT_INTERVAL", HEARTBEAT_SECONDS)  # noqa: B010
-    activate = FleetHttpClient.ActivateNode
 
-    def activate_patiently(*arguments: Any, **keywords: Any) -> Any:
-        for _ in range(3 * HEARTBEAT_SECONDS):
-            with suppress(Exception):  # the last attempt, below, reports it
-                return activate(*arguments, **keywords)
-            time.sleep(1)
-        return activate(*arguments, **keywords)
+def _answer_requests(home: Path, node: dict[str, Any]) -> None:
+    from flwr.app import Context, RecordDict
 
-    setattr(FleetHttpClient, "ActivateNode", activate_patiently)  # noqa: B010
+    from clients.app import app
+    from experiments.flower_internals import connect
+
+    key = load_ssh_private_key((home / "node.key").read_bytes(), None)
+    with connect(node["superlink"], home / "ca.crt", key) as connection:
+        log.info("Connected to %s.", node["superlink"])
+        state, pause, last = RecordDict(), FIRST_PAUSE, 0.0
+        while True:
+            if (message := connection.receive()) is None:
+                time.sleep(IDLE_PAUSE if time.monotonic() - last > IDLE_SECONDS else pause)
+                pause = min(1.3 * pause, LONGEST_PAUSE)
+                continue
+            started = time.monotonic()
+            reply = app(
+                message,
+                Context(message.metadata.run_id, connection.node_id, node["config"], state, {}),
+            )
+            connection.send(reply, time.monotonic() - started)
+            pause, last = FIRST_PAUSE, time.monotonic()
 
 
-def main() -> None:
-    from flwr.supernode.cli import flower_supernode
+def run_node(home: Path) -> None:
+    """Until it is terminated. It joins again after the server, or the network, was away."""
+    from experiments.flower_internals import HEARTBEAT_SECONDS, Refused
 
-    _check_code()
-    _rejoin_after_a_crash()
-    flower_supernode()
+    node, told = read_json(home / "node.json"), ""
+    while True:
+        pause = RETRY_SECONDS
+        try:
+            check_server(node["superlink"], home / "ca.crt")
+            _answer_requests(home, node)
+            problem = "The connection was lost."
+        except KeyboardInterrupt:  # Flower's way to say that a heartbeat was refused
+            problem = "The server no longer knows this node."
+        except Unreachable as error:
+            problem = str(error)
+        except Refused as error:
+            problem = (
+                "The server refused this node's key: is it added, and used by no other node? "
+                f"({error})"
+            )
+            # After a crash the server must first see this node gone, or it would go on waiting
+            # for the reply that was lost.
+            pause += 2 * HEARTBEAT_SECONDS
+        if problem != told:
+            log.warning("%s Trying again.", told := problem)
+        time.sleep(pause)
 
 
 if __name__ == "__main__":
-    main()
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    log.setLevel(logging.INFO)
+    try:
+        run_node(Path())
+    except FedrecError as failure:
+        sys.exit(str(failure))

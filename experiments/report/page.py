@@ -29,8 +29,12 @@ TERMS = {
     "Novelty": "From 0 to 1: how few users already have the listed items.",
 }
 RATING_TERMS = {
-    "RMSE, MAE": "The typical error of a predicted rating: its root mean square, and its mean size.",
-    "Biases only": "A simple predictor that knows only how generous a user and how good an item is.",
+    "RMSE, MAE": (
+        "The typical error of a predicted rating: its root mean square, and its mean size."
+    ),
+    "Biases only": (
+        "A simple predictor that knows only how generous a user and how good an item is."
+    ),
     "Round": "One exchange in which each client trains and the server combines the results.",
 }
 GUARD_TERMS = {

@@ -148,7 +148,10 @@ def guard_lists(results: dict[str, Any]) -> Table:
     for name, each in lists["rows"].items():
         gain = "-"
         if name != "default" and "ndcg" in each:
-            gain = f"{each['ndcg'] - lists['rows']['default']['ndcg']:+.4f} ± {1.96 * each['ndcg_error']:.4f}"
+            gain = (
+                f"{each['ndcg'] - lists['rows']['default']['ndcg']:+.4f} ± "
+                f"{1.96 * each['ndcg_error']:.4f}"
+            )
         figures = (number(each.get(key)) for key in ("validation_ndcg", "ndcg", "hit_rate"))
         rows.append([GUARD_ROWS[name], *figures, gain, each["formula"]])
     title = f"Top-{lists['at']} lists from the whole catalogue, {lists['users']:,} test users"

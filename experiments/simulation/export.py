@@ -25,7 +25,8 @@ class BackgroundExport:
             complaint = self._process.communicate()[1].strip().rpartition("\n")[2]
             if self._process.returncode:
                 raise FedrecError(
-                    f"model.keras was not saved ({complaint}). The rest of the run is whole; --resume tries again."
+                    f"model.keras was not saved ({complaint}). The rest of the run is "
+                    "whole; --resume tries again."
                 )
 
     def __enter__(self) -> Self:

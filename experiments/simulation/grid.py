@@ -7,12 +7,12 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
+from experiments.flower_internals import claim_identity, empty_run
 from fedrec.compute.parallel import worker_count
 
 Handler = Callable[[Message, Context], Message]
@@ -24,7 +24,7 @@ class LocalGrid(Grid):
     """Work starts only shortly before its reply is fetched, so few replies exist at a time."""
 
     def __init__(self, client_app: Handler, clients: int) -> None:
-        TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SERVER_NODE
+        claim_identity(RUN_ID, SERVER_NODE)
         self._client_app = client_app
         self.contexts = {
             FIRST_NODE + client: Context(
@@ -39,16 +39,16 @@ class LocalGrid(Grid):
         self._numbers = itertools.count()
         self._queued: dict[str, Message] = {}
         self._started: dict[str, Future[Message]] = {}
-        self._run = Run.create_empty(RUN_ID)
+        self._run = empty_run(RUN_ID)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: Any) -> None:
         self._run = run
 
     @property
-    def run(self) -> Run:
+    def run(self) -> Any:
         return self._run
 
     def create_message(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, get_args
 
-from experiments.api import as_files
+from experiments.inputs import as_files
 from experiments.report.tables import Table
 from experiments.simulation.driver import train_quietly, with_absolute_paths
 from experiments.simulation.frames import data_of, method_of

@@ -118,7 +118,8 @@ def render(
     lines = [
         [
             *label,
-            *(cell for n in TESTED for cell in (_with_interval(f[n], f[f"{n}_interval"]), _chance(f[f"{n}_p"]))),
+            *(cell for n in TESTED
+              for cell in (_with_interval(f[n], f[f"{n}_interval"]), _chance(f[f"{n}_p"]))),
             number(f["mae"]), number(f["list_recall"]), number(f["list_coverage"], 3),
             number(f["seconds"] + f["list_seconds"], 1),  # type: ignore[operator]
         ]

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from flwr.serverapp import Grid
 
-from experiments.api import as_files
+from experiments.inputs import as_files
 from experiments.report.tables import Table, mean_and_deviation
 from experiments.simulation.driver import simulate, train_quietly
 from experiments.simulation.frames import data_of, method_of

@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from experiments.api import train
 from experiments.report.page import write_report
 from experiments.report.tables import Table, number
-from experiments.simulation.driver import train_quietly
+from experiments.simulation.driver import run_training, train_quietly
 from fedrec.errors import FedrecError
 from fedrec.serving.recommender import Recommender
 from fedrec.store.run import RunFolder, new_run_path
@@ -59,7 +58,8 @@ def run_sweep(
     if None in (lists if by_lists else errors):
         raise FedrecError("No row was drawn for validation. Raise --validation.")
     order = sorted(range(len(grid)), key=lambda n: -lists[n] if by_lists else errors[n])
-    winner = train(out=run.path, **(given | grid[order[0]]))
+    run_training(TrainingJob(run, given | grid[order[0]]))
+    run.remember()
     trials_made = [
         {"settings": grid[n], "validation_rmse": errors[n], "validation_ndcg": lists[n]}
         for n in order
@@ -70,4 +70,4 @@ def run_sweep(
     rows = [[*grid[n].values(), *[number(errors[n])] * rated, number(lists[n])] for n in order]
     return Table(
         "On validation data, best first", [*grid[0], *["RMSE"] * rated, "NDCG"], rows
-    ), winner
+    ), Recommender(run.path)

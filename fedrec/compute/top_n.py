@@ -11,13 +11,18 @@ CELLS_A_TASK = 2**21
 
 @kernel
 def _sink(scores: Array, heap: Array, size: int, item: int) -> None:
-    """Put an item in the place of the heap's root, which is its worst. The later item loses a tie."""
+    """Put an item in the place of the heap's root, which is its worst.
+
+    The later item loses a tie.
+    """
     place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size:
             left, right = heap[child], heap[child + 1]
-            child += (scores[right] < scores[left]) | ((scores[right] == scores[left]) & (right > left))
+            child += (scores[right] < scores[left]) | (
+                (scores[right] == scores[left]) & (right > left)
+            )
         worst = heap[child]
         if scores[item] < scores[worst] or (scores[item] == scores[worst] and item > worst):
             break

@@ -1,4 +1,7 @@
-"""Generated ratings and events, for tests of scale. They say nothing about accuracy on real data."""
+"""Generated ratings and events, for tests of scale.
+
+They say nothing about accuracy on real data.
+"""
 
 import numpy as np
 

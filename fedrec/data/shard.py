@@ -73,7 +73,8 @@ class Shard:
             unlisted = ordered(set(train.item_ids) - set(catalogue.ids))
             raise FedrecError(
                 f"{len(unlisted)} item(s), such as {unlisted[0]!r}, are not in the catalogue. Add "
-                f"them to the --items file, or remove their rows.{near_miss(unlisted, catalogue.ids)}"
+                "them to the --items file, or remove their "
+                f"rows.{near_miss(unlisted, catalogue.ids)}"
             )
         if scale:
             check_scale(train.values, scale)

@@ -17,5 +17,6 @@ def _measured(client: Client, request: Packet) -> Arrays:
 
 EVALUATE = SumTask(
     "evaluate", lambda request: result_shapes(request["rankers"], request["items"]), _measured,
-    reveals="its numbers of users and rows, its errors and list quality, and how often each item is listed",
+    reveals=("its numbers of users and rows, its errors and list quality, and how often each item "
+    "is listed"),
 )  # fmt: skip

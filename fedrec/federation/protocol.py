@@ -17,7 +17,8 @@ from fedrec.errors import FedrecError
 Shapes = dict[str, tuple[int, ...]]
 ROWS = "@rows"
 ALIGNMENT = 64
-# Up to this size a payload goes inside its message's one record, which saves Flower several requests.
+# Up to this size a payload goes inside its message's one record, which saves Flower several
+# requests.
 INLINE_BYTES = 2**22
 COPIED_BYTES = 2**24  # a larger payload is used where it lies, read-only
 

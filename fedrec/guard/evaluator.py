@@ -18,7 +18,7 @@ USERS_A_TASK = 16
 
 
 class ListMeasures(NamedTuple):
-    """What measuring a list takes: each item's novelty, its place in the core, and the distances."""
+    """To measure a list: each item's novelty, its place in the core, and the distances."""
 
     novelty: Array
     places: Array
@@ -121,7 +121,10 @@ def _score_user(
 
 @dataclass(frozen=True)
 class Cases:
-    """Negatives and targets with their terminals. Each user's values lie together, a row a terminal."""
+    """Negatives and targets with their terminals.
+
+    Each user's values lie together, a row a terminal.
+    """
 
     negatives: Negatives
     terminals: list[str]

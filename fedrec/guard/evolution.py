@@ -133,7 +133,7 @@ class Evolution:
         children: dict[Formula, Formula] = {}
         for _ in range(20 * self.settings.population):
             first, second = (
-                self.population[min(random.choices(ranks, k=self.tournament))] for _ in "mf"
+                self.population[min(random.choices(ranks, k=self.tournament))] for _ in range(2)
             )
             if random.random() < 0.3:  # terminals that died out early get another chance
                 second = variation.tree(2, False, self.cap)

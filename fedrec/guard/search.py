@@ -126,7 +126,10 @@ class Search:
         )
 
     def _survivors(self, formulas: list[Formula]) -> list[Formula]:
-        """Best first. At most three differ only in their constants, or one shape would take over."""
+        """Best first.
+
+        At most three differ only in their constants, or one shape would take over.
+        """
         kept, shapes, seen = [], Counter[Formula](), set()
         for formula in sorted(formulas, key=self.merit, reverse=True):
             shape = tuple(node for node in formula if isinstance(node, str))

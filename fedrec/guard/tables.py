@@ -1,4 +1,6 @@
-"""The item statistics behind the paper's terminals: what clients sum, and what the server makes of it."""
+"""The item statistics behind the paper's terminals: what clients sum, and what the server makes
+of it.
+"""
 
 from collections.abc import Callable
 

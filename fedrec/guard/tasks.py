@@ -120,8 +120,8 @@ def _ndcg(client: Client, request: Packet) -> Arrays:
 
     kept = client.stored("guard.candidates", make)
     chosen = (kept["draws"] < CHECK_SHARE) == (request["users"] == "check")
-    if request["sample"] is not None:  # other digits of the same draws give a fresh sample
-        chosen &= kept["draws"] * (1000 + 7919 * request["sample"]) % 1 < request["sample_share"]
+    if request["draw"] is not None:  # other digits of the same draws give a fresh sample
+        chosen &= kept["draws"] * (1000 + 7919 * request["draw"]) % 1 < request["sample_share"]
     candidates = Candidates(
         Rows(kept["starts"], kept["items"], kept["marks"]), names, kept["values"]
     )
@@ -151,7 +151,8 @@ CENSUS = SumTask(
     reveals="how many relevant held-out rows it has, and of how many users",
 )  # fmt: skip
 SAMPLED_HITS = SumTask(
-    "guard.hits", lambda request: {"sums": (len(request["formulas"]), 3), "cases": (1,)}, _sampled_hits,
+    "guard.hits", lambda request: {"sums": (len(request["formulas"]), 3), "cases": (1,)},
+    _sampled_hits,
     reveals="each formula's hits, novelty and diversity on its users",
 )  # fmt: skip
 NDCG = SumTask(
@@ -163,7 +164,8 @@ NDCG = SumTask(
     reveals="each formula's list quality on its validation rows",
 )
 LIST_MEASURES = SumTask(
-    "guard.lists", lambda request: {"sums": (len(request["formulas"]), 4), "sizes": (3,)}, _list_measures,
+    "guard.lists", lambda request: {"sums": (len(request["formulas"]), 4), "sizes": (3,)},
+    _list_measures,
     reveals="a few formulas' list quality on its test rows",
 )  # fmt: skip
 TASKS = (CENSUS, SAMPLED_HITS, NDCG, LIST_MEASURES, *tables.TASKS, *time_tables.TASKS)

@@ -26,7 +26,11 @@ TARGET_EXPONENT = 0.2  # P alone favours rare items more than users do
 
 
 def rank_of(settings: Settings, items: int) -> int:
-    return min(settings.rank or RANK, items)
+    """A large catalogue needs more directions.
+
+    A very large one would not fit in memory with them.
+    """
+    return min(settings.rank or RANK * (2 if 16_000 < items <= 80_000 else 1), items)
 
 
 def graph_bytes(settings: Settings, items: int) -> float:

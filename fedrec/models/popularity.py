@@ -28,15 +28,23 @@ class Popularity(Scorer):
     def score(self, users: Histories) -> Array:
         return np.tile(self.counts, (len(users), 1))
 
-    def best(self, users: Histories, n: int, excluded: Rows, losing_ties: Rows | None = None) -> Lists:
+    def best(
+        self, users: Histories, n: int, excluded: Rows, losing_ties: Rows | None = None
+    ) -> Lists:
         """Only items as popular as the last that a list could need are looked at."""
         needed = min(n + int(excluded.lengths.max(initial=0)), len(self.counts))
         head = np.flatnonzero(self.counts >= np.partition(self.counts, -needed)[-needed])
         places = core_places(head, len(self.counts) + 1)
-        excluded, ties = (rows and rows._replace(items=places[rows.items]) for rows in (excluded, losing_ties))
+        excluded, ties = (
+            rows and rows._replace(items=places[rows.items]) for rows in (excluded, losing_ties)
+        )
         assert excluded
-        found = best_of(np.tile(self.counts[head], (len(users), 1)), n, excluded, self.preferred[head], ties)
-        return Lists(np.where(found.items < 0, -1, head[found.items]).astype(np.int32), found.scores)
+        found = best_of(
+            np.tile(self.counts[head], (len(users), 1)), n, excluded, self.preferred[head], ties
+        )
+        return Lists(
+            np.where(found.items < 0, -1, head[found.items]).astype(np.int32), found.scores
+        )
 
     def split(self, users: Histories, items: Array) -> Contributions:
         shares = np.zeros((len(users.rows.items), len(items)))

@@ -104,7 +104,10 @@ def item_change(
 
 
 def forget_user(run: RunFolder, live: LiveStore, user: str) -> None:
-    """Out of every file of the run. The shared weights keep a trace until a training from scratch."""
+    """Out of every file of the run.
+
+    The shared weights keep a trace until a training from scratch.
+    """
     with run.locked():
         live.forget(user)  # first, so that no later training brings them back if this is cut short
         run.remove_studies()

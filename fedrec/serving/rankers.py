@@ -13,7 +13,9 @@ from fedrec.models.svdpp.weights import Weights
 class Rankers:
     FILES = ("model", "graph", "ranker")
 
-    def __init__(self, model: Arrays | None, graph: Arrays | None, known: UserVectors | None = None) -> None:
+    def __init__(
+        self, model: Arrays | None, graph: Arrays | None, known: UserVectors | None = None
+    ) -> None:
         self.model = Weights(model) if model else None
         self.graph = ItemGraph(graph) if graph else None
         self.users = float(graph["users"][0]) if graph else 0.0

@@ -1,5 +1,6 @@
 """The run folder: where its files are, who may write it, and which run is the latest."""
 
+import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -174,6 +175,26 @@ class RunFolder:
         names = (DOCUMENTS["metrics"], DOCUMENTS["guard"], "ranker.npz")
         files = [self.path / name for name in names]
         return self.path.resolve(), *(f.stat().st_mtime_ns if f.exists() else 0 for f in files)
+
+    def progress(self) -> str:
+        if self.has("evolution"):
+            return f"GUARD, {len(self.read('evolution')['history'])} generation(s) done"
+        if self.has("metrics") and not (self.server.path / "lists-work").exists():
+            later = self.server.file("checkpoint")
+            if (
+                not later.exists()
+                or later.stat().st_mtime <= (self.path / DOCUMENTS["metrics"]).stat().st_mtime
+            ):
+                return "finished" + ", with a formula" * self.server.has("ranker")
+        if self.server.has("lists.components"):
+            return "building the item graph"
+        history = (
+            self.server.read("checkpoint")["history"].item()
+            if self.server.has("checkpoint")
+            else None
+        )
+        done = len(json.loads(history)["rounds"]) if history else 0
+        return f"{done} of {self.settings().rounds} round(s) done"
 
     def holds_something(self) -> bool:
         ours = (LOCK, ".run.json.partial")

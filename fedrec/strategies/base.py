@@ -63,8 +63,8 @@ class Strategy(ABC):
         """Numbers for each item in the largest upload, from which a run's memory is estimated."""
         return 3 * factors
 
-    @classmethod
-    def warm_up(cls, client: Client) -> None:  # noqa: B027
+    @classmethod  # noqa: B027
+    def warm_up(cls, client: Client) -> None:
         """On a client, before round 1: compile, so that the rounds are not charged for it."""
 
     @staticmethod

@@ -6,35 +6,56 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clients.dispatch import answer
-from clients.node import Call, Node, Refusal
-from fedrec.store.client import Store
+from clients.context import Context
+from clients.dispatch import TASKS, answer
+from clients.node import Node, Refusal
 from experiments import guard
 from experiments.simulation.driver import simulate
 from fedrec import FedrecError
 from fedrec.federation.protocol import Packet
-from fedrec.store.run import RunFolder
+from fedrec.lists import build
 from fedrec.settings import Settings
+from fedrec.store.client import ClientStore
+from fedrec.store.run import RunFolder
 from server.guard import GuardJob
-from tests.support import metrics, snapshot, tapped, train, train_with, unpacked, weights
+from tests.support import (
+    generated_frame,
+    metrics,
+    snapshot,
+    tapped,
+    train,
+    train_with,
+    unpacked,
+    weights,
+)
 
 
 @pytest.mark.parametrize("settings", [{}, {"strategy": "bayes"}, {"epsilon": 5}, {"secure": True}])
-def test_no_message_holds_a_user_id_a_rating_or_a_user_factor(ratings_file, settings):
-    sent = []
+def test_no_message_holds_a_user_id_a_rating_or_a_user_factor(ratings_file, settings, monkeypatch):
+    monkeypatch.setattr(build, "CORE_ITEMS", 120)  # so that the graph has all of its parts
+    sent, tasks = [], set()
+    if not settings:
+        ratings_file = "timed.csv"
+        generated_frame().assign(time=lambda t: 1e9 + 7919 * t.index % 10**7).to_csv(
+            ratings_file, index=False
+        )
 
     def record(client, request, reply):
-        text = reply.content["text"]["facts"] + reply.content["text"]["layout"]
-        sent.append((text.encode() + reply.content["arrays"]["payload"].data, unpacked(reply)[1]))
+        text = reply.content["text"]
+        sent.append(
+            ((text["config"] + text["layout"]).encode() + text["payload"], unpacked(reply)[1])
+        )
+        tasks.add(request["task"])
 
     run = train_with(tapped(record), "run", ratings_file, rounds=2, factors=4, **settings)
     if not settings:
         simulate(
             GuardJob(RunFolder(run), {"generations": 1, "relevant": 4}), 3, client=tapped(record)
         )
+        assert tasks >= {task.name for task in TASKS} - {"release", "release.pairs"}
     secrets, private_sizes = [b"person-", "person-".encode("utf-32-le")], set()
     for folder in (run / "clients").iterdir():
-        shard = Store(folder).shard
+        shard = ClientStore(RunFolder(folder)).shard
         vectors = [
             np.load(folder / "users.npz")["vectors"],
             *(np.load(f)["factors"] for f in folder.glob("factors/*")),
@@ -57,36 +78,37 @@ def test_no_message_holds_a_user_id_a_rating_or_a_user_factor(ratings_file, sett
 
 def test_factors_survive_a_skipped_round_and_a_restart(tmp_path):
     for number in (1, 2):
-        Store(tmp_path).save_factors("factors", number, np.full((2, 2), number))
-    assert (Store(tmp_path).factors_before("factors", 5) == 2).all()
-    assert (Store(tmp_path).factors_before("factors", 2) == 1).all()
+        ClientStore(RunFolder(tmp_path)).save_factors("test", number, np.full((2, 2), number))
+    assert (ClientStore(RunFolder(tmp_path)).factors_before("test", 5) == 2).all()
+    assert (ClientStore(RunFolder(tmp_path)).factors_before("test", 2) == 1).all()
 
 
-def ask(run, task, **facts):
+def ask(run, task, **config):
     record = json.loads((run / "run.json").read_text())
     header = {
         "run": str(run),
         "run_id": record["run_id"],
         "session": task,
-        "scope": "train",
         "task": task,
     }
-    return answer(Call(Node({"partition-id": 0, "num-partitions": 3}), Packet(header | facts)), {})
+    return answer(
+        Context(Node({"partition-id": 0, "num-partitions": 3}), Packet(header | config)), {}
+    )
 
 
 def test_a_private_run_is_noisy_and_releases_nothing_more(ratings_file):
     run, twin = (train(name, ratings_file, epsilon=2) for name in "ab")
     assert not np.allclose(weights(run)["item_bias"], weights(twin)["item_bias"])
     assert 1.99 < metrics(run)["privacy"]["epsilon"] <= 2
-    repeats = [ask(run, "release", round=2).arrays["release"] for _ in range(2)]
+    repeats = [ask(run, "release", round=2, shape=[160]).arrays["release"] for _ in range(2)]
     assert (repeats[0] == repeats[1]).all()
-    for task, facts in (
-        ("release", {"round": 11}),
+    for task, config in (
+        ("release", {"round": 10}),
         ("counts", {"items": 160}),
         ("guard.census", {}),
     ):
         with pytest.raises(Refusal):
-            ask(run, task, **facts)
+            ask(run, task, **config)
     with pytest.raises(FedrecError, match="private run"):
         train(run, ratings_file, rounds=40)
     with pytest.raises(FedrecError, match="private run"):
@@ -98,16 +120,10 @@ def test_a_secure_client_uploads_nothing_unmasked(ratings_file):
         ask(train("run", ratings_file, secure=True, rounds=1), "counts", items=160)
 
 
-def test_a_node_reads_only_its_own_files_and_can_insist_on_protection():
-    node = Node(
-        {"data-path": "own.csv", "delimiter": ";", "require-secure": True, "max-epsilon": 3}
-    )
+def test_a_node_reads_only_its_own_files():
+    node = Node({"data-path": "own.csv", "delimiter": ";"})
     own = node.own_settings(Settings(dataset="theirs", test="theirs"))
     assert (own.dataset, own.test, own.delimiter) == ("own.csv", None, ";")
-    node.require_promised(Settings(secure=True, epsilon=3))
-    for weaker in (Settings(epsilon=3), Settings(secure=True), Settings(secure=True, epsilon=4)):
-        with pytest.raises(Refusal):
-            node.require_promised(weaker)
 
 
 def test_a_deployed_nodes_errors_stay_at_home():
@@ -122,5 +138,6 @@ def test_a_deployed_nodes_errors_stay_at_home():
     with pytest.raises(FedrecError, match="own log") as failure:
         train_with(deployed, "run", "sample", clients=1)
     assert "secret" not in str(failure.value)
-    with pytest.raises(FedrecError, match="not asked which items"):
+    Path("own.csv").write_text("alice,x,3\nalice,y,4\n")
+    with pytest.raises(FedrecError, match="does not say which items"):
         train_with(deployed, "run", "sample", clients=1, epsilon=1)

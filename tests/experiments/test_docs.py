@@ -10,7 +10,6 @@ import click
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
 from experiments.simulation.export import BackgroundExport
-from fedrec.guard import terminals
 from tests.support import PROJECT, cli
 
 README = PROJECT / "README.md"
@@ -31,8 +30,7 @@ def blocks(pages):
 
 
 def test_the_examples_run(monkeypatch):
-    monkeypatch.setattr(BackgroundExport, "__call__", lambda *_: None)  # tested elsewhere, and slow
-    monkeypatch.setattr(terminals, "_added", {})
+    monkeypatch.setattr(BackgroundExport, "start", lambda *_: None)  # tested elsewhere, and slow
     assert set(PAGES) == set((PROJECT / "docs").glob("*.md"))
     names = {}
     for kind, file, text in blocks(PAGES):

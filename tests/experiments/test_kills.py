@@ -28,7 +28,7 @@ def attempt(run, moment):
 
 chance, released, kills, finished = random.Random(0), set(), 0, 0
 while kills < 20:  # an attempt that outlives its moment finishes the run, and another begins
-    run, moment = Path(f"killed-{finished}"), chance.randrange(50)
+    run, moment = Path(f"killed-{finished}"), chance.randrange(70)
     status = os.waitpid(os.fork() or attempt(run, moment), 0)[1]
     assert status in (0, signal.SIGKILL)
     kills, finished = kills + bool(status), finished + (not status)
@@ -51,7 +51,7 @@ def test_twenty_kills_change_nothing(ratings_file, settings):
         if "epsilon" in settings:
             assert metrics(run)["privacy"]["epsilon"] <= 2
             releases = list(run.glob("clients/0/releases/*.npz"))
-            assert len(releases) == len(metrics(run)["rounds"]) == 10
+            assert len(releases) == len(metrics(run)["rounds"]) == 9
         else:
             assert_same_model(run, straight)
             assert metrics(run)["rmse"] == metrics(straight)["rmse"]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from experiments.report import write_report
+from experiments.report.page import write_report
 from fedrec.store.run import RunFolder
-from tests.support import generated_frame, train
+from tests.support import cli, generated_frame, train
 
 PROBE = """<script>onload = () => { document.body.dataset.found = btoa(JSON.stringify({
   drawn: [...document.images].map(image => image.complete && image.naturalWidth > 0),
@@ -59,7 +59,7 @@ def test_a_browser_draws_every_figure_and_asks_for_nothing():
     ).stdout
     found = json.loads(base64.b64decode(re.search('data-found="(.*?)"', dom)[1]))
     assert found == {
-        "drawn": [True] * 13,
+        "drawn": [True] * 12,
         "requests": [],
         "scripts": 1,
         "text": True,
@@ -72,3 +72,19 @@ def test_user_data_is_labelled_and_can_be_left_out(own_run):
     page = write_report(RunFolder(own_run)).read_text()
     assert "person-" in page and "holds user data" in page and "by genre" not in page
     assert "person-" not in write_report(RunFolder(own_run), user_data=False).read_text()
+    assert not cli("fedrec", "guard", own_run, "--generations", 1, "--population", 4).failed
+    assert "person-" not in (own_run / "report.html").read_text()
+
+
+def test_the_reports_command_repeats_the_run_and_it_opens_with_the_lists(ratings_file):
+    page = write_report(RunFolder(train("run", ratings_file, epsilon=5, factors=32))).read_text()
+    assert "--factors 32" in re.search("<code>experiment .*?</code>", page)[0]
+    assert page.index("most popular items") < page.index("An example") < page.index("RMSE")
+
+
+def test_a_report_of_events_speaks_of_no_ratings(events_run):
+    page = write_report(RunFolder(Path(shutil.copytree(events_run, "run")))).read_text()
+    text = re.sub('src=".*?"', "", page)
+    assert "GUARD" in text and not re.search(
+        r"RMSE|\bstars?\b|[Ff]ilm|\b[Rr]at(ing|ed)|liked", text
+    )

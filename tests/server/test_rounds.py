@@ -1,3 +1,4 @@
+import itertools
 import threading
 import time
 from pathlib import Path
@@ -6,11 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import experiments
 from clients.app import app
+from experiments import guard
 from experiments.simulation.grid import LocalGrid
-from fedrec import FedrecError
+from fedrec import FedrecError, Recommender, limits
 from fedrec.federation.protocol import ROWS
 from fedrec.store.run import RunFolder
+from server.transport import Channel
 from tests.support import (
     assert_same_model,
     generated_frame,
@@ -131,7 +135,7 @@ def test_few_replies_exist_at_once_among_a_thousand_clients(monkeypatch):
         return replies
 
     monkeypatch.setattr(LocalGrid, "pull_messages", collected)
-    run = train_with(counting, "run", "r.csv", clients=1000, rounds=1, test_size=0)
+    run = train_with(counting, "run", "r.csv", clients=1000, rounds=1, test_size=0, lists="off")
     assert metrics(run)["rounds"][0]["clients"] == 1000 and alive[1] <= 5
 
 
@@ -157,19 +161,95 @@ def test_resume_names_what_changed_and_changes_nothing(own_run, ratings_file):
     assert snapshot(own_run) == before
 
 
-@pytest.mark.parametrize("full_after", [3, 12, 20, 33, 46])
-def test_a_full_disk_loses_nothing(small_run, ratings_file, monkeypatch, full_after):
-    writes = []
+def test_a_resume_keeps_its_timeout_and_never_goes_back_or_starts_again(ratings_file, monkeypatch):
+    run, timeouts, start = train("run", ratings_file, rounds=3, timeout=77), [], Channel.__init__
+    monkeypatch.setattr(
+        Channel, "__init__", lambda *given: timeouts.append(given[4]) or start(*given)
+    )
+    train(run, ratings_file, rounds=4)
+    assert timeouts == [77]
+    before = snapshot(run)
+    with pytest.raises(FedrecError, match="has done 4 rounds"):
+        train(run, ratings_file, rounds=2)
+    assert snapshot(run) == before
+    (run / "server/checkpoint.npz").unlink()
+    with pytest.raises(FedrecError, match="checkpoint.npz is missing"):
+        train(run, ratings_file)
+    assert (run / "server/model.npz").read_bytes() == before[run / "server/model.npz"]
+
+
+@pytest.mark.parametrize(
+    "name", ["ratings.npz", "users.npz", "run.json", "graph.npz", "catalogue.json"]
+)
+def test_a_resume_mends_a_missing_client_file(own_run, small_run, ratings_file, name):
+    (own_run / "clients/1" / name).unlink()
+    train(own_run, ratings_file)
+    mended, whole = (Recommender(run / "clients/1") for run in (own_run, small_run))
+    user = whole.users()[0]
+    assert mended.explain(user, "1") == whole.explain(user, "1")
+
+
+def test_a_damaged_client_stops_a_simulation_and_its_advice_works(own_run, small_run, ratings_file):
+    (own_run / "clients/1/ratings.npz").write_bytes(b"cut short")
+    with pytest.raises(FedrecError, match="ratings.npz is damaged.*delete it"):
+        train(own_run, ratings_file, rounds=9)
+    assert_same_model(own_run, small_run)
+    (own_run / "clients/1/ratings.npz").unlink()
+    assert_same_model(
+        train(own_run, ratings_file, rounds=9), train("straight", ratings_file, rounds=9)
+    )
+
+
+def test_a_failed_keras_export_costs_nothing_else(ratings_file, monkeypatch):
+    from fedrec.models.svdpp import keras_graph
+
+    monkeypatch.setattr(keras_graph, "saved", lambda model: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        experiments.train(ratings_file, out="run", rounds=1)
+    assert metrics("run")["rmse"] and Recommender("run/clients/0").recommend("nobody")["items"]
+
+
+def test_a_write_that_fails_at_any_point_loses_nothing(monkeypatch):
+    """Each attempt fails one write later than the last, through training, lists and GUARD."""
+    generated_frame(1500, 60, 60).to_csv("r.csv", index=False)
+    writes, failing = itertools.count(), [-1]
 
     def fsync(descriptor):
-        writes.append(descriptor)
-        if len(writes) > full_after:
+        if next(writes) == failing[0]:
             raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(FedrecError, match="No space left"):
-        patch.setattr("os.fsync", fsync)
-        train("run", ratings_file, rounds=8)
-    assert_same_model(train("run", ratings_file, rounds=8), small_run)
+    def everything(run):
+        if not (Path(run, "guard").exists() or Path(run, "server/guard-work").exists()):
+            train(run, "r.csv", clients=2, rounds=2, factors=4)
+        results = guard(run, resume=True, generations=1, population=4, relevant=3)
+        found = {key: metrics(run)[key] for key in ("rmse", "lists", "incomplete")}
+        return found, results["lists"], Recommender(run).recommend("person-1", ranker="guard")
+
+    monkeypatch.setattr("os.fsync", fsync)
+    straight, count = everything("straight"), next(writes)
+    assert count > 30
+    for failing[0] in range(count):
+        writes = itertools.count()
+        with pytest.raises(FedrecError, match="No space left"):
+            everything(f"run-{failing[0]}")
+        assert everything(f"run-{failing[0]}") == straight, failing
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"strategy": "bayes", "factors": 512}, "--factors"),
+        ({"strategy": "bayes", "factors": 128}, "--factors"),
+        ({"rank": 2048}, "--rank"),
+    ],
+)
+def test_a_run_that_would_not_fit_is_refused_with_a_setting_that_would(
+    monkeypatch, settings, advice
+):
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 1.7e9)
+    with pytest.raises(FedrecError, match=rf"{advice} \d+ would fit"):
+        train("run", "sample", **settings)
+    assert not Path("run").exists()
 
 
 def test_the_test_file_has_no_say_in_the_model():
@@ -195,8 +275,13 @@ def test_wild_data_converges_and_a_wild_rate_stops_clearly(ratings_file):
 
 def test_a_warm_start_carries_over_to_new_users_and_items():
     table = pd.read_csv(Path(__file__).parents[2] / "fedrec/data/sample/ratings.csv.gz")
-    earlier = train("earlier", table[table.timestamp < table.timestamp.quantile(0.9)], rounds=20)
-    warm, cold = train("warm", table, init_from=earlier, rounds=3), train("cold", table, rounds=3)
+    earlier = train(
+        "earlier", table[table.timestamp < table.timestamp.quantile(0.9)], rounds=20, lists="off"
+    )
+    warm, cold = (
+        train("warm", table, init_from=earlier, rounds=3, lists="off"),
+        train("cold", table, rounds=3, lists="off"),
+    )
     assert weights(warm).item_count > weights(earlier).item_count
     assert metrics(warm)["rmse"] < metrics(cold)["rmse"] - 0.004
     with pytest.raises(FedrecError, match="--factors 32"):

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from fedrec import FedrecError
 from fedrec.federation import masking, participant
 from fedrec.federation.participant import ProtocolError
 from fedrec.federation.protocol import BadUpload, Packet
-from server.secure import SecureSum
+from server.secure import Advertised, SecureSum
 from tests.support import assert_same_model, metrics, train
 
 SIZE = 4096
@@ -24,26 +26,31 @@ class Clients:
 
     def __init__(self, lost=()):
         self.lost, self.memory, self.said = dict(lost), [{} for _ in range(5)], {}
+        self.ahead, self.steps = Advertised(), []
 
     def ask(self, task, requests, dropped):
+        self.steps.append(task)
         for client, packet in requests.items():
-            memory, facts, me = self.memory[client], packet.config, str(client)
-            exchange = facts["exchange"]
+            memory, config, me = self.memory[client], packet.config, str(client)
+            exchange = config["exchange"]
             if task == "secure.keys":
                 reply = Packet({"keys": participant.advertise(memory, exchange)})
             elif task == "secure.share":
                 reply = Packet(
-                    participant.share(memory, exchange, me, facts["keys"], facts["threshold"])
+                    participant.share(memory, exchange, me, config["keys"], config["threshold"])
                 )
             elif task == "upload":
                 upload = {"x": np.full(SIZE, client + 0.5)}
                 reply = Packet(
                     arrays={
-                        "masked": participant.mask(memory, exchange, me, facts["sealed"], upload)
+                        "masked": participant.mask(memory, exchange, me, config["sealed"], upload)
                     }
                 )
             else:
-                reply = Packet(participant.reveal(memory, exchange, me, facts["survivors"]))
+                shares = participant.reveal(memory, exchange, me, config["survivors"])
+                reply = Packet(
+                    {"shares": shares, "keys": participant.advertise(memory, config["next"])}
+                )
             self.said[task, client] = reply
             if self.lost.get(client) == task:
                 dropped[client] = "lost"
@@ -51,7 +58,7 @@ class Clients:
                 yield client, reply
 
     def run(self):
-        self.server = SecureSum(self.ask, list(range(5)), 0, {})
+        self.server = SecureSum(self.ask, list(range(5)), 0, {}, self.ahead)
         return self.server.run("upload", Packet(), {"x": (SIZE,)})
 
 
@@ -88,7 +95,9 @@ def test_an_upload_that_comes_after_its_sender_was_declared_lost_stays_hidden():
     clients = Clients({4: "upload"})
     clients.run()
     late, exchange = clients.said["upload", 4].arrays["masked"], clients.server.exchange
-    shares = {c: bytes.fromhex(clients.said["secure.reveal", c].config["4"]) for c in range(3)}
+    shares = {
+        c: bytes.fromhex(clients.said["secure.reveal", c].config["shares"]["4"]) for c in range(3)
+    }
     key = masking.private_key(masking.join_secret(shares))
     for other in range(4):
         public = clients.said["secure.keys", other].config["keys"][1]
@@ -113,3 +122,16 @@ def test_a_secure_run_gives_the_plain_model_and_no_client_figures(small_run, rat
     assert metrics(run)["clients"] == [] and metrics(run / "clients" / "0")["rmse"] > 0
     with pytest.raises(FedrecError, match="three clients"):
         train("two", ratings_file, clients=2, secure=True)
+
+
+def test_a_second_sum_needs_three_messages():
+    clients = Clients()
+    assert (clients.run()[0]["x"] == clients.run()[0]["x"]).all()
+    assert clients.steps == STEPS + STEPS[1:]
+
+
+@given(st.binary(min_size=16, max_size=16), st.permutations(range(9)), st.integers(3, 9))
+def test_any_threshold_of_shares_gives_the_secret_and_fewer_do_not(secret, order, threshold):
+    shares = masking.split_secret(secret, threshold, 9)
+    assert masking.join_secret({n: shares[n] for n in order[:threshold]}) == secret
+    assert masking.join_secret({n: shares[n] for n in order[: threshold - 1]}) != secret

@@ -50,7 +50,10 @@ def nearest(basis: Array, degrees: Array, count: int) -> Array:
             scores = directions[rows[span]] @ among.T
             scores[np.arange(len(scores)), np.searchsorted(columns, rows[span])] = -np.inf
             kept = min(count, len(columns) - 1)
-            best = in_parallel(lambda part, n=kept: np.argpartition(part, -n)[:, len(part.T) - n :], np.array_split(scores, 4))
+            best = in_parallel(
+                lambda part, n=kept: np.argpartition(part, -n)[:, len(part.T) - n :],
+                np.array_split(scores, 4),
+            )
             partners[rows[span], :kept] = columns[np.concatenate(best)]
     return partners
 

@@ -35,7 +35,10 @@ def first_state(memory: Arrays, catalogue: Catalogue, settings: Settings) -> Arr
 
 
 def from_pairs(released: Array, noise: float, memory: Arrays) -> Arrays:
-    """Noise alone gives eigenvalues up to twice `edge`. Each is believed as far as it passes that."""
+    """Noise alone gives eigenvalues up to twice `edge`.
+
+    Each is believed as far as it passes that.
+    """
     size, rank = memory["basis"].shape
     matrix = np.zeros((size, size))
     matrix[np.tril_indices(size, -1)] = released / np.sqrt(2)

@@ -42,7 +42,10 @@ def _fill_cells(table: Rows, rows: Array, places: Array, found: Array) -> None:
 
 def _cells(table: Rows, rows: Array, columns: Array) -> Array:
     """[rows, columns] of a sparse table."""
-    found, places = np.zeros((len(rows), len(columns)), np.float32), core_places(columns, table.user_count)
+    found, places = (
+        np.zeros((len(rows), len(columns)), np.float32),
+        core_places(columns, table.user_count),
+    )
     _fill_cells(table, rows.astype(np.int32), places, found)
     return found[:, places[columns]]  # a column may be asked for twice
 

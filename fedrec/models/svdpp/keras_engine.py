@@ -74,18 +74,25 @@ def _epoch(variant: Model, weights: Tensors, users: Any, data: Data, fixed: Tens
         places = tf.where(real, data.items[batch], rated.shape[0] - 1)[:, None]
         return tf.tensor_scatter_nd_update(rated, places, tf.where(real, values, np.nan))
 
-    for user in tf.range(data.user_count):
+    # No tf.range here: XLA takes its bounds for constants, and compiles again for each value.
+    user = tf.constant(0)
+    while user < data.user_count:
         first, last, norm = data.starts[user], data.starts[user + 1], data.sizes[user] ** -0.5
         vector, history, history_step = users[user], tf.zeros(size), tf.zeros(size)
         own_penalty = tf.repeat(data.user_penalties[user], [size, 1])
         if variant.profile:
-            for batch in tf.range(first, last):
+            batch = first
+            while batch < last:
                 history += norm * profile_sum(_rows(history_tables, data.items[batch]), batch)
+                batch += 1
         if variant.neighbours:
-            for batch in tf.range(first, last):
+            batch = first
+            while batch < last:
                 rated = marked(rated, batch, data.deviations[batch])
+                batch += 1
 
-        for batch in tf.range(first, last):
+        batch = first
+        while batch < last:
             items, mask = data.items[batch], data.mask[batch]
             rows, penalties = _rows(item_tables, items), tf.gather(fixed["item_penalties"], items)
             strengths = {name: penalties[:, int(name == "item_bias")] for name in rows}
@@ -106,11 +113,13 @@ def _epoch(variant: Model, weights: Tensors, users: Any, data: Data, fixed: Tens
             vector -= rates * by_vector
             if variant.profile:
                 history_step -= fixed["item_rate"] * by_history
+            batch += 1
 
         users = tf.tensor_scatter_nd_update(users, [[user]], [vector])
         if variant.profile:
             by_sum = -norm * history_step / fixed["item_rate"]
-            for batch in tf.range(first, last):
+            batch = first
+            while batch < last:
                 items = data.items[batch]
                 rows = _rows(history_tables, items)
                 strengths = dict.fromkeys(rows, fixed["penalty"])
@@ -123,9 +132,13 @@ def _epoch(variant: Model, weights: Tensors, users: Any, data: Data, fixed: Tens
                     loss += tf.reduce_sum(by_sum * profile_sum(rows, batch))
                 gradients = tape.gradient(loss, rows)
                 history_tables = _stepped(history_tables, items, gradients, fixed["item_rate"])
+                batch += 1
         if variant.neighbours:
-            for batch in tf.range(first, last):
+            batch = first
+            while batch < last:
                 rated = marked(rated, batch, np.nan)
+                batch += 1
+        user += 1
     return item_tables | history_tables, users
 
 

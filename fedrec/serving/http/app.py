@@ -24,7 +24,10 @@ STATUS = ((NotFound, 404), (Busy, 503), (WriteFailed, 503), (FedrecError, 422))
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"model": schemas.Problem} for status in (400, 401, 403, 404, 413, 415, 422, 503)
 }
-PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'"
+PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src "
+    "data:; frame-ancestors 'none'"
+)
 Count = Annotated[int, Query(ge=1, le=schemas.LIST_ITEMS)]
 Search = Annotated[str, Query(max_length=200)]
 
@@ -81,7 +84,9 @@ def _routes(service: Service) -> APIRouter:
         return _json(service.current.put_item(_id(item), **dict(body)))
 
     @router.post("/events", response_model=schemas.Stored)
-    def add_events(events: Annotated[list[schemas.UserEvent], Body(max_length=schemas.BATCH_EVENTS)]) -> Response:
+    def add_events(
+        events: Annotated[list[schemas.UserEvent], Body(max_length=schemas.BATCH_EVENTS)],
+    ) -> Response:
         """All are stored or none, and they are on disk before the reply."""
         return _json(service.current.add([dict(event) for event in events]))
 
@@ -98,7 +103,12 @@ def _routes(service: Service) -> APIRouter:
     @router.delete("/users/{user}")
     def forget_user(user: str) -> Response:
         service.current.forget(_id(user))
-        return _json({"forgotten": True, "note": "Their trace in the shared weights lasts until a training from scratch."})
+        return _json(
+            {
+                "forgotten": True,
+                "note": "Their trace in the shared weights lasts until a training from scratch.",
+            }
+        )
 
     @router.get("/run")
     def describe_run() -> Response:
@@ -119,7 +129,9 @@ def _routes(service: Service) -> APIRouter:
 
 
 def _refuse(request: Request, error: Exception) -> Response:
-    return _json({"detail": str(error)}, next(code for kind, code in STATUS if isinstance(error, kind)))
+    return _json(
+        {"detail": str(error)}, next(code for kind, code in STATUS if isinstance(error, kind))
+    )
 
 
 def _refuse_invalid(request: Request, error: Any) -> Response:
@@ -164,7 +176,9 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
 
     @app.get("/", response_class=HTMLResponse)
     def page() -> Response:
-        return HTMLResponse((static / "page.html").read_bytes(), headers={"Content-Security-Policy": PAGE_POLICY})
+        return HTMLResponse(
+            (static / "page.html").read_bytes(), headers={"Content-Security-Policy": PAGE_POLICY}
+        )
 
     @app.get("/page.js", include_in_schema=False)
     def script() -> Response:
@@ -176,7 +190,9 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
 
     if key is not None:
         schema = app.openapi()
-        schema["components"]["securitySchemes"] = {"key": {"type": "apiKey", "in": "header", "name": "X-API-Key"}}
+        schema["components"]["securitySchemes"] = {
+            "key": {"type": "apiKey", "in": "header", "name": "X-API-Key"}
+        }
         for path, methods in schema["paths"].items():
             for operation in methods.values() if path.startswith("/v1") else ():
                 operation["security"] = [{"key": []}]

@@ -1,4 +1,6 @@
-"""What every request passes before it reaches a route: the key, the host, the body's kind and size."""
+"""What every request passes before it reaches a route: the key, the host, the body's kind and
+size.
+"""
 
 import hmac
 import ipaddress
@@ -35,9 +37,15 @@ def _names_loopback(header: bytes) -> bool:
 class Gate:
     def __init__(self, app: App, key: str | None, registry: CollectorRegistry) -> None:
         self.app, self.key = app, key
-        self.requests = Counter("fedrec_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self.requests = Counter(
+            "fedrec_requests", "Requests answered.", ["route", "status"], registry=registry
+        )
         self.seconds = Histogram(
-            "fedrec_request_seconds", "Time to answer.", ["route"], buckets=SECONDS, registry=registry
+            "fedrec_request_seconds",
+            "Time to answer.",
+            ["route"],
+            buckets=SECONDS,
+            registry=registry,
         )
 
     def _refusal(self, scope: Message) -> tuple[int, str] | None:
@@ -45,7 +53,9 @@ class Gate:
         if self.key is None and not _names_loopback(headers.get(b"host", b"")):
             return 403, "Without --api-key-file, the Host header must name this machine's loopback."
         guarded = self.key is not None and scope["path"].startswith("/v1")
-        if guarded and not hmac.compare_digest(headers.get(b"x-api-key", b""), str(self.key).encode()):
+        if guarded and not hmac.compare_digest(
+            headers.get(b"x-api-key", b""), str(self.key).encode()
+        ):
             return 401, "Send the service's key in the X-API-Key header."
         kind = headers.get(b"content-type", b"").split(b";")[0].strip().lower()
         # A page in the operator's browser can post a form here, but not JSON.
@@ -61,10 +71,17 @@ class Gate:
         # Routes match the path as it was sent, so that an encoded slash stays inside its id.
         scope["path"] = scope["raw_path"].decode("latin-1")
         refusal = self._refusal(scope)
-        while not refusal and scope["method"] in ("POST", "PUT") and (not body or body[-1].get("more_body")):
+        while (
+            not refusal
+            and scope["method"] in ("POST", "PUT")
+            and (not body or body[-1].get("more_body"))
+        ):
             body.append(await receive())
             if (size := size + len(body[-1].get("body", b""))) > BODY_BYTES:
-                refusal = 413, f"The body is over the limit of {BODY_BYTES:,} bytes. Send it in parts."
+                refusal = (
+                    413,
+                    f"The body is over the limit of {BODY_BYTES:,} bytes. Send it in parts.",
+                )
 
         async def replay() -> Message:
             return body.pop(0) if body else await receive()

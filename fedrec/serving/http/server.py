@@ -43,9 +43,17 @@ def serve(
         with socket.create_server((host, port), family=family) as probe:
             port = probe.getsockname()[1]
     except OSError as error:
-        raise FedrecError(f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port or --host.") from None
+        raise FedrecError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port "
+            "or --host."
+        ) from None
     app: FastAPI | str = create_app(Service(run), key)
-    log.info("Serving %s at http://%s:%d/. Ctrl-C stops it.", run, f"[{host}]" if ":" in host else host, port)
+    log.info(
+        "Serving %s at http://%s:%d/. Ctrl-C stops it.",
+        run,
+        f"[{host}]" if ":" in host else host,
+        port,
+    )
     with tempfile.TemporaryDirectory() as figures:
         if workers > 1:
             app = f"{__name__}:worker_app"

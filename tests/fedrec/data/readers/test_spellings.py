@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from experiments.benchmarks.harness import frame
 from fedrec import FedrecError, inspect
 from fedrec.data.readers.files import only_file
+from fedrec.data.readers.interactions import read_interactions, read_newcomer, read_pairs
 from fedrec.data.readers.items import read_items
-from fedrec.data.interactions import read_newcomer, read_pairs, read_ratings
 from fedrec.settings import FileOptions
 
 ROWS = {("7", "é1", 3.5), ("007", "b", 4.0), ("NA", "b", 1.0)}
@@ -26,7 +26,10 @@ def saved(content, name="ratings.csv"):
 
 
 def rows_of(file, **options):
-    return set(frame(read_ratings(file, FileOptions(**options))).itertuples(index=False, name=None))
+    source = file if isinstance(file, pd.DataFrame) else [file]
+    return set(
+        frame(read_interactions(source, FileOptions(**options))).itertuples(index=False, name=None)
+    )
 
 
 FORMS = {
@@ -138,11 +141,16 @@ def test_an_ambiguous_date_is_not_guessed():
 
 
 @pytest.mark.parametrize(
-    ("values", "word"), [([1] * 9, "Every rating"), ([1] * 8 + [660], "counts")]
+    ("values", "word"),
+    [
+        ([1] * 9, "Every rating"),
+        ([1] * 8 + [660], "counts"),
+        ([-900] + [1, 2] * 3 + [3, 660], "counts"),
+    ],
 )
 def test_values_that_are_not_ratings_get_a_warning(values, word):
     table = pd.DataFrame({"user": range(9), "item": 1, "rating": values})
-    assert word in inspect(table)["warnings"][0]
+    assert word in inspect(table)["warnings"][-1]
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
@@ -160,8 +168,8 @@ def test_flagged_genres():
 
 def test_pairs_and_newcomers_use_the_same_reader():
     pairs = saved("movieId;userId\r\nb;007\r\n\r\nb;007\r\n".encode("utf-16"))
-    assert read_pairs(pairs, FileOptions()) == (["007", "007"], ["b", "b"])
-    assert read_newcomer(saved("7;3,5\n8;4\n"), FileOptions()).values.tolist() == [3.5, 4]
+    assert read_pairs([pairs], FileOptions()) == (["007", "007"], ["b", "b"])
+    assert read_newcomer([saved("7;3,5\n8;4\n")], FileOptions()).values.tolist() == [3.5, 4]
 
 
 ids = st.text('01aZé€ ,;|"', min_size=1, max_size=6).filter(lambda text: text == text.strip())
@@ -191,7 +199,7 @@ def test_random_tables_read_back(table, delimiter, encoding, order, title, packe
 @settings(max_examples=300)
 @given(
     st.binary(max_size=200) | st.text('12a,;:\t\n\r" ', max_size=40).map(str.encode),
-    st.sampled_from(["csv", "csv", "csv", "gz", "zip", "xlsx", "parquet"]),
+    st.sampled_from(["csv", "csv", "csv", "gz", "zip", "xlsx", "parquet", "jsonl"]),
 )
 def test_random_bytes_give_ratings_or_a_message(content, suffix):
     try:

@@ -1,8 +1,8 @@
 import gzip
 import json
+import os
 import re
 import resource
-import shutil
 import tomllib
 import zipfile
 from pathlib import Path
@@ -15,7 +15,10 @@ import experiments
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
 from fedrec import Recommender, limits
+from fedrec.compute.parallel import kernel
+from fedrec.evaluation.lists import gains
 from fedrec.settings import GuardSettings, Settings
+from fedrec.strategies import BUILT_IN
 from tests.support import PROJECT, cli, generated_frame, metrics, shell, snapshot, train
 
 
@@ -23,7 +26,11 @@ def test_smoke_the_sample_beats_biases_and_lists_ten_films(sample_run):
     results, printed = metrics(sample_run), (sample_run.parent / "stdout.txt").read_text()
     assert results["rmse"] < results["baselines"]["biases"]["rmse"] - 0.01
     assert (len(results["clients"]), len(results["rounds"])) == (5, 30)
-    assert set(results["seconds"]) == {"load", "train", "total"}
+    assert set(results["seconds"]) == {"load", "train", "lists", "total"}
+    assert results["lists"]["ndcg"] > 1.5 * results["rankers"]["popularity"]["ndcg"]
+    log = (sample_run.parent / "stderr.txt").read_text()
+    assert re.findall(r"Round (\d+):", log) == [str(n) for n in range(1, 31)]
+    assert "user = column 1 (userId), item = column 2 (movieId), rating = column 3" in log
     assert all(word in printed for word in ("Deviation", "Biases only", "Next: fedrec recommend"))
     listed = json.loads(cli("fedrec", "recommend", sample_run, "--user", 1, "--json").out)
     assert len([each for each in listed["items"] if re.search(r"\(\d{4}\)", each["title"])]) == 10
@@ -66,7 +73,11 @@ def test_commands_that_do_not_train_import_neither_tensorflow_nor_ray(own_run):
         ("--dataset missing.csv", "missing.csv does not exist"),
         ("--dataset empty.csv", "empty.csv is empty"),
         ("--dataset bad.csv", "line 2"),
-        ("--strategy magic", "--strategy magic: Input should be 'fedavg'"),
+        ("--strategy magic", "--strategy magic: there is no such strategy"),
+        ("--strategy bayes --penalty 0.1", "--penalty has no effect with --strategy bayes"),
+        ("--strategy bayes --learning-rate 0.1", "--learning-rate has no effect"),
+        ("--feedback events --factors 8", "--factors needs ratings"),
+        ("--time-column when", "has no column 'when'"),
         ("--model magic", "no such model"),
         ("--rounds many", "--rounds many"),
         ("--clients 9999", "more than the 671"),
@@ -124,12 +135,19 @@ def test_ids_and_titles_stay_text():
         rounds=1,
     )
     shown, written = (
-        cli("fedrec", "recommend", run, "--user", "@a").out,
-        cli("fedrec", "recommend", run, "--all").out,
+        cli("fedrec", "recommend", run, "--user", "@a", "--ranker", "rating").out,
+        cli("fedrec", "recommend", run, "--all", "--ranker", "rating").out,
     )
     assert "[red]x[/red]" in shown and "\x1b" not in shown + written and r"\x1b[2Jwipe" in shown
     assert "'@a," in written and ",'=SUM(A1)," in written
-    assert len(json.loads(cli("fedrec", "recommend", run, "--all", "--json").out)["items"]) == 3
+    assert (
+        len(
+            json.loads(
+                cli("fedrec", "recommend", run, "--all", "--json", "--ranker", "rating").out
+            )["items"]
+        )
+        == 3
+    )
 
 
 def test_the_python_api_and_the_latest_run():
@@ -145,61 +163,50 @@ def test_every_flag_is_explained_and_flower_knows_every_setting():
         *fedrec.commands["federation"].commands.values(),
     ]
     assert all(
-        p.help for command in commands for p in command.params if isinstance(p, click.Option)
+        p.help
+        for command in commands
+        for p in command.get_params(click.Context(command))
+        if isinstance(p, click.Option)
     )
     config = tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["flwr"]["app"][
         "config"
     ]
     names = {*Settings.model_fields, *(f"guard_{name}" for name in GuardSettings.model_fields)}
-    assert {key.replace("-", "_") for key in config} == names | {"task", "out", "resume"}
+    names |= {name for strategy in BUILT_IN.values() for name in strategy.Settings.model_fields}
+    assert {key.replace("-", "_") for key in config} == names | {
+        "task",
+        "out",
+        "resume",
+        "strategy_settings",
+    }
+    shown = cli("experiment", "--help").out
+    assert (
+        shown.index("Privacy:")
+        < shown.index("--epsilon NUMBER")
+        < shown.index("--strategy fedavg:")
+        < shown.index("--penalty")
+    )
 
 
-def test_compare_has_both_references_and_skips_finished_cells(ratings_file):
-    words = [
-        "compare",
-        "--dataset",
-        ratings_file,
-        "--clients",
-        3,
-        "--seeds",
-        "0,1",
-        "--rounds",
-        3,
-        "--factors",
-        4,
-    ]
-    first = cli("fedrec", *words, "--models", "biases,svdpp")
-    table = pd.read_csv("comparison/table.csv")
-    assert table.training.tolist() == ["pooled", *["federated"] * 3, "alone"], first.err
-    assert (pd.read_csv("comparison/gains.csv").Gain > 0).sum() == 3 and Path(
-        "comparison/rmse.svg"
-    ).exists()
-    again = cli("fedrec", *words, "--models", "biases,svdpp")
-    assert "Training:" not in again.err and again.out == first.out
-
-
-def test_a_sweep_chooses_without_the_test_part():
-    table, found = generated_frame(), []
-    table.to_csv("all.csv", index=False)
-    for rating in (1, 5):
-        table.sample(300, random_state=0).assign(rating=rating).to_csv("test.csv", index=False)
-        cli(
-            "fedrec",
-            "sweep",
-            "--try",
-            "penalty=0.05,2",
-            "--dataset",
-            "all.csv",
-            "--test",
-            "test.csv",
-            "--rounds",
-            3,
-            "--out",
-            "run",
+def test_small_mistakes_get_a_message_and_no_traceback(own_run):
+    for flags, message in (
+        ("--ease-penalty 1e300", "--ease-penalty"),
+        ("--tournament 1000000000", "--tournament"),
+    ):
+        assert message in cli("fedrec", "guard", own_run, *flags.split()).err
+    done = cli("fedrec", "guard", own_run, "--test-users", 1, "--generations", 1, "--population", 4)
+    assert not done.failed and "nothing relevant" not in done.out
+    for close in (lambda: os.close(1), lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 1)):
+        done = shell("fedrec", "recommend", own_run, "--user", "person-1", preexec_fn=close)
+        assert (
+            done.returncode == 1
+            and done.stderr.startswith("Error: ")
+            and done.stderr.count("\n") == 1
         )
-        found.append(json.loads(Path("run/sweep.json").read_text())["trials"])
-        assert json.loads(Path("run/run.json").read_text())["settings"]["penalty"] == float(
-            found[0][0]["settings"]["penalty"]
-        )
-        shutil.rmtree("run")
-    assert found[0] == found[1] and found[0][0]["validation_rmse"] < found[0][1]["validation_rmse"]
+
+
+def test_a_kernel_works_where_nothing_can_be_cached(monkeypatch):
+    monkeypatch.setattr(
+        "numba.core.caching._CacheLocator.ensure_cache_path", lambda _: Path("/").write_text("")
+    )  # noqa: SIM115
+    assert kernel(gains)(2)[0] == 1

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from experiments.benchmarks.ranking import numpy_scores
+from experiments.benchmarks.guard import numpy_scores
 from fedrec import FedrecError
 from fedrec.guard.evolution import Evolution
 from fedrec.guard.formula import ARITY, apply, for_ranking, parse, subtree_end, text
 from fedrec.guard.program import scores_of
+from fedrec.guard.search import Search
 from fedrec.guard.selection import Lexicographic, Pareto, crowded_order, front
 from fedrec.guard.variation import Variation
 from fedrec.settings import GuardSettings
@@ -26,6 +27,8 @@ def test_every_operator_keeps_trees_valid_and_under_the_cap(seed, cap):
             variation.crossover(first, second),
             variation.point_mutation(first),
             variation.shrink_mutation(second),
+            variation.grow_mutation(first),
+            variation.constant_mutation(second),
         ]
     for tree in trees + [for_ranking(tree) for tree in trees]:
         assert subtree_end(tree, 0) == len(tree) <= cap and parse(text(tree), NAMES) == tree
@@ -107,3 +110,34 @@ def test_selection_on_a_known_population():
     lexical, pareto = Lexicographic(fitness, 2, Random(0)), Pareto(fitness, 4, Random(0))
     assert (lexical.better(0, 1), lexical.better(0, 2), lexical.elite()) == (1, 0, [0, 2])
     assert {pareto.parent() for _ in range(200)} == {0, 1, 2} and len(pareto.elite()) == 2
+
+
+def test_lex3_takes_its_novel_formula_from_those_that_tie_on_hits():
+    fitness = {("a",): [0.60, 0.70, 0.80], ("b",): [0.50, 0.82, 0.88], ("c",): [0.0, 0.99, 0.99]}
+    chosen = {
+        v: Evolution(GuardSettings(variant=v), NAMES, 0, list(fitness), fitness).choices()
+        for v in ("lex3", "p3")
+    }
+    assert (chosen["lex3"]["most_novel"], chosen["p3"]["most_novel"]) == (("b",), ("c",))
+
+
+def test_the_search_finds_a_known_formula_from_random_ones_alone():
+    values = np.random.default_rng(0).uniform(0.1, 1, (3, 200)).astype(np.float32)
+    target, samples = values[0] * values[1] ** 0.4, set()
+
+    def closeness(formulas, sample):
+        samples.add(sample)
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(
+                [np.corrcoef(scores_of(f, NAMES, values), target)[0, 1] for f in formulas]
+            )
+
+    search = Search(GuardSettings(start="random", generations=15, population=30, max_size=9), NAMES)
+    while not search.finished:
+        search.step(closeness)
+    assert (
+        search.fitness[search.best()]
+        > 0.995
+        > max(search.fitness[f] for f in search.singles) + 0.05
+    )
+    assert len(search.best()) <= 9 and samples == {None, *range(16)}

@@ -7,20 +7,16 @@ import pytest
 
 from experiments.simulation.frames import data_of
 from fedrec import FedrecError, Recommender
-from fedrec.models.svdpp import scoring
+from fedrec.models import scorer
 from fedrec.store.run import RunFolder
-from tests.support import PROJECT, generated_frame, metrics, snapshot, train, weights
-
-
-def listed(result):
-    return [entry["item"] for entry in result["items"]]
+from tests.support import PROJECT, generated_frame, listed, metrics, snapshot, train, weights
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "bayes"])
 def test_metrics_equal_those_of_predictions_and_lists(ratings_file, strategy):
     run = RunFolder(train("run", ratings_file, strategy=strategy, rounds=3, factors=4))
     test, served = (
-        data_of(run, run.members())["test"].sample(frac=1, random_state=0),
+        data_of(run, run.clients())["test"].sample(frac=1, random_state=0),
         Recommender(run.path),
     )
     predicted = served.predict(test)
@@ -29,11 +25,14 @@ def test_metrics_equal_those_of_predictions_and_lists(ratings_file, strategy):
     assert served.metrics["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-6)
     assert ("std" in predicted) == (strategy == "bayes")
     model, ndcg = weights(run.path), []
-    ids = json.loads((run.server / "catalogue.json").read_text())["ids"]
-    seen = data_of(run, run.members())["dataset"].groupby("user").item.agg(set)
+    ids = run.server.catalogue().ids
+    seen = data_of(run, run.clients())["dataset"].groupby("user").item.agg(set)
     for user, liked in test[test.rating >= 3.875].groupby("user").item.agg(set).items():
         scores = (
-            served._person(user, None).user.scores(np.arange(len(ids))) + 100 * model.well_rated
+            served._snapshot.rankers.scorers["rating"]
+            .fold_in(served._user(user, None, served._items()).history)
+            .score_all()[0]
+            + 100 * model.well_rated
         )
         top = [ids[i] for i in np.argsort(-scores) if ids[i] not in seen[user]][:10]
         gains = 1 / np.log2(np.arange(10) + 2)
@@ -54,7 +53,9 @@ def test_ids_are_text():
         "".join(f"{u},{i},{n + 1}\n" for n, u in enumerate(ids) for i in ids if i != u)
     )
     served = Recommender(train("run", "r.csv", test_size=0, rounds=1))
-    assert {each["user"]: listed(each) for each in served.recommend_all()} == {u: [u] for u in ids}
+    assert {each["user"]: listed(each) for each in served.recommend_all(ranker="rating")} == {
+        u: [u] for u in ids
+    }
 
 
 def test_lists_for_everyone_come_in_blocks_and_hold_only_unseen_items(monkeypatch):
@@ -62,7 +63,7 @@ def test_lists_for_everyone_come_in_blocks_and_hold_only_unseen_items(monkeypatc
     keen = pd.DataFrame({"user": "keen", "item": table.item.unique()[3:], "rating": 4.0})
     table = pd.concat([table, keen])
     served = Recommender(train("run", table, rounds=2))
-    monkeypatch.setattr(scoring, "BLOCK_CELLS", 1000)
+    monkeypatch.setattr(scorer, "BLOCK_CELLS", 1000)
     lists, rated = (
         {each["user"]: listed(each) for each in served.recommend_all()},
         table.groupby("user").item.agg(set),
@@ -76,7 +77,8 @@ def test_a_newcomer_gets_a_personal_list_of_well_rated_films(sample_run):
     before, served = snapshot(sample_run), Recommender(sample_run)
     films = {"item": [260, 1196, 1210, 2571, 4993]}
     fan, critic = (
-        listed(served.recommend(ratings=pd.DataFrame(films | {"rating": r}))) for r in (5, 1)
+        listed(served.recommend(ratings=pd.DataFrame(films | {"rating": r}), ranker="rating"))
+        for r in (5, 1)
     )
     assert len(fan) == 10 and fan != critic and snapshot(sample_run) == before
     ids = json.loads((sample_run / "server" / "catalogue.json").read_text())["ids"]
@@ -105,6 +107,7 @@ def test_every_scale_gives_the_same_lists():
         "run.json",
         "server/model.npz",
         "server/catalogue.json",
+        "server/graph.npz",
         "clients/0/users.npz",
         "clients/0/ratings.npz",
     ],
@@ -113,6 +116,7 @@ def test_a_damaged_file_is_named(own_run, name):
     (own_run / name).write_bytes((own_run / name).read_bytes()[:100])
     with pytest.raises(FedrecError, match=f"{name} is damaged"):
         list(Recommender(own_run).recommend_all())
+        Recommender(own_run).explain("person-1", all_clients=True)
 
 
 def test_a_newer_format_is_refused(own_run):
@@ -126,7 +130,7 @@ def test_a_stored_run_of_format_1_still_opens_whole(strategy):
     """Never regenerate these folders: they stand for the runs that users have kept."""
     import shutil
 
-    from experiments.report import write_report
+    from experiments.report.page import write_report
 
     stored = PROJECT / "tests" / "stored" / "format-1"
     expected = json.loads((stored / "expected.json").read_text())[strategy]
@@ -135,4 +139,12 @@ def test_a_stored_run_of_format_1_still_opens_whole(strategy):
     assert served.explain("person-1", "1")["score"] == pytest.approx(expected["score"], abs=1e-4)
     assert listed(served.recommend("person-1", n=3)) == expected["list"]
     assert "RMSE" in write_report(RunFolder(run)).read_text()
+    assert served.evaluate()["default"] == ("guard" if strategy == "fedavg" else "rating")
+    assert served.add([{"user": "new", "item": "1", "rating": 5}])["stored"] == 1
+    served.forget("person-2")
+    assert "fallback" not in served.recommend("new") and served.similar("1")["items"]
     assert len(metrics(train(run, stored / "generated.csv", clients=2, rounds=4))["rounds"]) == 4
+    assert (
+        "fallback" in Recommender(run).recommend("person-2")
+        and not (run / "server/graph.npz").exists()
+    )

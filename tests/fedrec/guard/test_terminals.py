@@ -3,23 +3,23 @@
 import numpy as np
 import pytest
 
-from fedrec.compute import pair_tables
+from experiments.simulation.direct import Direct
 from fedrec.compute.arrays import Rows
-from fedrec.data.catalogue import Catalogue
+from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.histories import Histories
+from fedrec.data.shard import Shard
 from fedrec.guard import context, tables, terminals
-from fedrec.guard.cases import Candidates
-from fedrec.guard.context import Block, Site
+from fedrec.guard.cases import Negatives
+from fedrec.guard.context import Block, Peers, Statistics
 from fedrec.guard.evaluator import Cases
-from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.solve import solve_users
-from fedrec.settings import GuardSettings
+from fedrec.settings import GuardSettings, Settings
 from tests.support import random_problem
 
 USERS, ITEMS, NEAR = 25, 300, 4
 
 
 @pytest.fixture
-def site(monkeypatch):
+def peers(monkeypatch):
     for module in (tables, context):
         monkeypatch.setattr(module, "NEIGHBOURS", NEAR)
     monkeypatch.setattr(tables, "PURESVD_FACTORS", 3)
@@ -27,19 +27,19 @@ def site(monkeypatch):
     # Ratings of any value, so that no two similarities tie; some are the top one.
     stars = stars.with_values(np.random.default_rng(0).uniform(1, 6, len(stars.items)).clip(1, 5))
 
-    def products(kind, core):
-        return pair_tables.products(
-            stars.with_values(tables.PRODUCT_VALUES[kind](stars)), core, ITEMS
-        )
-
-    built = tables.build_tables(
-        tables.item_sums(stars, ITEMS), products, GuardSettings(ease_penalty=5)
-    )
     names = list(map(str, range(ITEMS)))
     catalogue = Catalogue(
         names, names, [[f"g{i % 3}", f"h{i % 2}"] for i in range(ITEMS)], [None] * ITEMS
     )
-    return Site(UserVectors(model, stars, solve_users(model, stars)), built, catalogue)
+    shard = Shard(names[:USERS], stars, stars, Scale(1, 5))
+    built = tables.build_tables(
+        Direct(Settings(), shard, catalogue), ITEMS, GuardSettings(ease_penalty=5)
+    )
+    return Peers(shard.stars, Statistics(model, None, built, catalogue))
+
+
+def block_of(peers, users):
+    return Block(peers, Histories(peers.stars.take(users), None, Scale(1, 5), users))
 
 
 def cosine(a, b):
@@ -51,8 +51,8 @@ def nearest(weights, own):
     return np.where(weights >= np.sort(weights)[-NEAR], weights, 0)
 
 
-def direct_terminals(site, a):
-    r = site.population.stars.matrix(ITEMS).toarray().astype(float)
+def direct_terminals(peers, a):
+    r = peers.stars.matrix(ITEMS).toarray().astype(float)
     rated, mu = r > 0, r[r > 0].mean()
     user_mean, item_mean = r.sum(1) / rated.sum(1), r.sum(0) / rated.sum(0)
     item_bias = ((r - mu) * rated).sum(0) / (rated.sum(0) + 5)
@@ -81,11 +81,11 @@ def direct_terminals(site, a):
         "item_opinion": alike @ ((r[a] - item_mean) * rated[a]),
         "item_support": alike @ rated[a],
     }
-    scores = np.array([site.population.user(u).scores(np.arange(ITEMS)) for u in range(USERS)])
+    scores = peers.vectors.score_all()
     weights = nearest(1 / (1 + np.abs(scores.clip(1, 5) - scores[a].clip(1, 5)).mean(1)), a)
     x, top = (r / 5) ** 3, np.linalg.svd(r)[2][:3]
     inverse = np.linalg.inv(x.T @ x + 5 * np.eye(ITEMS))
-    genres = site.catalogue.genre_table()[1]
+    genres = peers.statistics.catalogue.genre_table()[1]
     return found | {
         "svdpp": scores[a], "l1_vote": weights @ r / weights.sum(), "puresvd": r[a] @ top.T @ top,
         "ease": x[a] @ (np.eye(ITEMS) - inverse / inverse.diagonal()),
@@ -93,25 +93,23 @@ def direct_terminals(site, a):
     }  # fmt: skip
 
 
-def test_every_terminal(site):
+def test_every_terminal(peers):
     users, names = np.array([2, 7]), [*terminals.PAPER, *terminals.EXTENDED, "memory"]
     wanted = Rows.group(
         np.repeat([0, 1], ITEMS), np.tile(np.arange(ITEMS), 2), np.zeros(2 * ITEMS), 2
     )
-    values = terminals.terminal_values(
-        Block(site, site.population.take(users), users), names, wanted
-    )
+    values = terminals.terminal_values(block_of(peers, users), names, wanted)
     for user, table in zip(users, values.reshape(2, len(names), ITEMS), strict=True):
-        expected = direct_terminals(site, user)
+        expected = direct_terminals(peers, user)
         for name, row in zip(names, table, strict=True):
             np.testing.assert_allclose(
                 row, np.broadcast_to(expected[name], ITEMS), atol=2e-3, err_msg=name
             )
 
 
-def direct_figures(site, scores, items):
+def direct_figures(peers, scores, items):
     """One case; its target is the last item, and loses every tie."""
-    r = site.population.stars.matrix(ITEMS).toarray()
+    r = peers.stars.matrix(ITEMS).toarray()
     top = sorted(range(len(items)), key=lambda n: -scores[n])[:20]
     listed, discount = items[top], 0.85 ** np.arange(len(top))
     spreads = []
@@ -124,27 +122,25 @@ def direct_figures(site, scores, items):
 
 
 @pytest.mark.parametrize(("negatives", "levels"), [(8, 1000), (40, 5), (280, 12), (280, 1000)])
-def test_hits_novelty_and_diversity(site, negatives, levels):
+def test_hits_novelty_and_diversity(peers, negatives, levels):
     random = np.random.default_rng(negatives)
     items = random.permutation(ITEMS)[: negatives + 15].astype(np.int32)
     scores = random.integers(levels, size=len(items)).astype(np.float32)
     scores[-5:] += levels // 2
-    cases = Cases(
-        Candidates(np.array([0, len(items)]), items, np.array([negatives])), ["x"], scores
-    )
+    cases = Cases(Negatives(np.array([0, len(items)]), items, np.array([negatives])), ["x"], scores)
     singles = ([*range(negatives), target] for target in range(negatives, len(items)))
-    expected = sum(direct_figures(site, scores[case], items[case]) for case in singles)
+    expected = sum(direct_figures(peers, scores[case], items[case]) for case in singles)
     np.testing.assert_allclose(
-        cases.score([("x",)], tables.list_measures(site.tables))[0], expected, atol=1e-4
+        cases.score([("x",)], tables.list_measures(peers.statistics.tables))[0], expected, atol=1e-4
     )
 
 
-def test_constant_and_nan_formulas_never_hit(site, monkeypatch):
+def test_constant_and_nan_formulas_never_hit(peers, monkeypatch):
     monkeypatch.setitem(terminals._added, "broken", lambda block: np.nan)
-    candidates = Candidates(np.array([0, 200]), np.arange(200, dtype=np.int32), np.array([150]))
-    block = Block(site, site.population.take(np.array([0])), np.array([0]))
+    candidates = Negatives(np.array([0, 200]), np.arange(200, dtype=np.int32), np.array([150]))
+    block = block_of(peers, np.array([0]))
     cases = Cases(
         candidates, ["broken"], terminals.terminal_values(block, ["broken"], candidates.rows)
     )
     formulas = [(3.0,), ("broken",), ("/", "broken", "broken"), ("log", "broken")]
-    assert not cases.score(formulas, tables.list_measures(site.tables))[:, 0].any()
+    assert not cases.score(formulas, tables.list_measures(peers.statistics.tables))[:, 0].any()

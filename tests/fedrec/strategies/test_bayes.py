@@ -1,11 +1,21 @@
 import numpy as np
 import pytest
 
+from fedrec.compute.arrays import Rows
+from fedrec.compute.sparse import weighted_sums
+from fedrec.models.svdpp.gaussians import invert, padded, unpacking
+from fedrec.models.svdpp.shares import scores_without_each
 from fedrec.models.svdpp.solve import solve_users, spreads
-from fedrec.models.svdpp.shares import User, unpacking
-from fedrec.models.svdpp import bayes
-from fedrec.models.svdpp.gaussians import invert, padded, weighted_sums
-from tests.support import generated_frame, metrics, random_problem, train
+from fedrec.strategies import bayes
+from tests.support import (
+    generated_frame,
+    metrics,
+    random_problem,
+    tapped,
+    train,
+    train_with,
+    weights,
+)
 
 
 def one_round(model, stars):
@@ -55,7 +65,10 @@ def test_a_round_matches_dense_numpy(problem):
     model, stars = problem
     k, users = model.factors, list(dense_users(model, stars))
     tau = len(stars.items) / sum(user[5] * user[6] for user in users)
-    precision, gradient = np.tile(np.diag(model["item_precision"]), (12, 1, 1)), np.zeros((12, k + 1))
+    precision, gradient = (
+        np.tile(np.diag(model["item_precision"]), (12, 1, 1)),
+        np.zeros((12, k + 1)),
+    )
     gradient, spread = np.zeros((12, k)), 0
     for items, ratings, start, mean, covariance, _, precisions in users:
         x = np.append(mean[:k], 1)
@@ -76,9 +89,12 @@ def test_a_round_matches_dense_numpy(problem):
     np.testing.assert_allclose(stepped["implicit"], model["implicit"] + step, **close)
 
 
-@pytest.mark.parametrize("columns", [6, 128, 595])
+@pytest.mark.parametrize("columns", [6, 128, 595, 1100])
 def test_strips_cover_every_column(columns):
-    stars, table = random_problem(0)[1], np.random.default_rng(0).normal(size=(12, columns))
+    stars, table = (
+        random_problem(0, users=40)[1],
+        np.random.default_rng(0).normal(size=(12, columns)),
+    )
     np.testing.assert_allclose(weighted_sums(stars, table), stars.matrix(12) @ table, atol=1e-4)
 
 
@@ -91,17 +107,20 @@ def test_the_inverse_holds_at_any_scale(ratings):
     np.testing.assert_allclose(matrix[:, :33], np.linalg.inv(precision), atol=1e-6)
 
 
-def test_serving_uses_the_same_posterior_and_shares_add_up(problem):
+def test_serving_uses_the_same_posterior_and_a_share_is_what_removing_a_rating_does(problem):
     model, stars = problem
     for row, (items, _, _, mean, *_) in enumerate(dense_users(model, stars)):
-        user = User(model, *stars.of(row))
-        np.testing.assert_allclose(
-            [user.vector, solve_users(model, stars)[row]], [mean, mean], atol=1e-4
-        )
-        assert model.offsets[3] + user.shares(3).sum() == pytest.approx(
-            user.scores(np.array([3]))[0], abs=1e-4
-        )
-        assert len(user.shares(3)) == len(items)
+        np.testing.assert_allclose(solve_users(model, stars)[row], mean, atol=1e-4)
+        own = stars.take(np.array([row]))
+        for place, scores in enumerate(scores_without_each(model, own, np.arange(12))):
+            without = next(
+                dense_users(
+                    model, Rows.single(np.delete(items, place), np.delete(own.values, place))
+                )
+            )
+            np.testing.assert_allclose(
+                scores, model.offsets + model.features @ without[3], atol=1e-4
+            )
 
 
 def test_the_spread_matches_sampling(problem):
@@ -117,8 +136,8 @@ def test_the_spread_matches_sampling(problem):
     assert spreads(model, stars, stars)[0] == pytest.approx(expected, rel=0.005)
 
 
-def test_the_deal_does_not_matter_and_intervals_cover():
-    data, same = generated_frame(), {"strategy": "bayes", "rounds": 6, "factors": 4}
+def test_the_partition_does_not_matter_and_intervals_cover():
+    data, same = generated_frame(), {"strategy": "bayes", "lists": "off", "rounds": 6, "factors": 4}
     deals = [
         {"clients": 1},
         {"clients": 5, "partition": "taste"},
@@ -132,4 +151,26 @@ def test_the_deal_does_not_matter_and_intervals_cover():
 
 def test_it_stops_when_it_has_converged(ratings_file):
     run = metrics(train("run", ratings_file, strategy="bayes", rounds=500, factors=4))
-    assert 8 < len(run["rounds"]) < 300 and run["rmse"] < 1.005 * run["baselines"]["biases"]["rmse"]
+    moves = np.abs(np.diff([each["train_rmse"] for each in run["rounds"]]))
+    assert len(moves) < 300 and (moves[-6:-1] < 1.2e-4).all() and moves[-7] > 1e-4
+
+
+def test_it_learns_more_than_biases():
+    run = metrics(train("run", "sample", strategy="bayes", factors=8, rounds=15, lists="off"))
+    assert run["rmse"] < run["baselines"]["biases"]["rmse"] - 0.015
+
+
+def test_a_client_that_misses_the_last_round_is_not_forgotten(ratings_file):
+    asked = []
+
+    def spoil_the_tenth(client, request, reply):
+        if (client, request["task"]) == (0, "bayes"):
+            asked.append(1)
+            return {} if len(asked) == 10 else None
+        return None
+
+    same = {"strategy": "bayes", "factors": 4, "lists": "off"}
+    run = train_with(tapped(spoil_the_tenth), "missed", ratings_file, rounds=10, **same)
+    assert metrics(run)["incomplete"] == [{"step": "round 10", "clients": [0]}]
+    nine = weights(train("nine", ratings_file, rounds=9, **same))
+    np.testing.assert_array_equal(weights(run).item_means, nine.item_means)

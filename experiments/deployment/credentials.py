@@ -1,0 +1,104 @@
+"""The server's certificates and the nodes' keys."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_pem_private_key,
+    load_ssh_public_key,
+)
+
+from fedrec.errors import FedrecError
+from fedrec.store.files import write_text
+
+OWNER_ONLY = 0o600
+AUTHORITY = "fedrec CA"
+VALID = timedelta(days=365)
+
+
+def _certificate(
+    name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey,
+    extensions: list[tuple[x509.ExtensionType, bool]],
+) -> str:  # fmt: skip
+    subject, issuer = (
+        x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, n)]) for n in (name, AUTHORITY)
+    )
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(
+        issuer,
+        subject,
+        key.public_key(),
+        x509.random_serial_number(),
+        now - timedelta(hours=1),
+        now + VALID * (10 if name == AUTHORITY else 1),
+    )
+    identifiers = (
+        x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
+    )
+    for extension, critical in (*extensions, *((each, False) for each in identifiers)):
+        builder = builder.add_extension(extension, critical)
+    return builder.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM).decode()
+
+
+def _write_key(path: Path, key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> None:
+    write_text(path, key.private_bytes(Encoding.PEM, form, NoEncryption()).decode(), OWNER_ONLY)
+
+
+def write_node_key(home: Path) -> str:
+    """Returns the public key, which is all that the server's owner needs."""
+    key = ec.generate_private_key(ec.SECP384R1())
+    _write_key(home / "node.key", key, PrivateFormat.OpenSSH)
+    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+    write_text(home / "node.pub", public)
+    return public
+
+
+def read_public_key(path: Path) -> str:
+    try:
+        if isinstance(load_ssh_public_key(path.read_bytes()), ec.EllipticCurvePublicKey):
+            return path.read_text()
+    except (ValueError, UnsupportedAlgorithm):
+        pass
+    raise FedrecError(f"{path} is not a node's public key. Give the node.pub that `keygen` wrote.")
+
+
+def expiry(certificate: Path) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.read_bytes()).not_valid_after_utc
+
+
+def write_certificates(server: Path, host: str) -> bool:
+    """A new server certificate. Says whether it took a new authority, which the nodes then need."""
+    try:
+        address: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        address = x509.DNSName(host.encode("idna").decode())
+    is_new = (
+        not (server / "ca.key").exists() or expiry(server / "ca.crt") < datetime.now(UTC) + VALID
+    )
+    if is_new:
+        key = ec.generate_private_key(ec.SECP256R1())
+        only_signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        extensions = [(x509.BasicConstraints(True, 0), True), (only_signs, True)]
+        _write_key(server / "ca.key", key, PrivateFormat.PKCS8)
+        write_text(server / "ca.crt", _certificate(AUTHORITY, key, key, extensions))
+    authority: Any = load_pem_private_key((server / "ca.key").read_bytes(), None)
+    key = ec.generate_private_key(ec.SECP256R1())
+    names = x509.SubjectAlternativeName(
+        [address, x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    )
+    _write_key(server / "server.key", key, PrivateFormat.PKCS8)
+    write_text(
+        server / "server.crt", _certificate("fedrec server", key, authority, [(names, False)])
+    )
+    return is_new

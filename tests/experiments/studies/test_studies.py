@@ -1,0 +1,107 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from experiments.studies import measures
+from tests.support import cli, generated_events, generated_frame
+
+QUICK = ("--seeds", 0, "--rounds", 2)
+
+
+def test_compare_has_both_references_and_skips_finished_cells(ratings_file):
+    words = [
+        "compare",
+        "--dataset",
+        ratings_file,
+        "--clients",
+        3,
+        "--seeds",
+        "0,1",
+        "--rounds",
+        3,
+        "--factors",
+        4,
+    ]
+    first = cli("fedrec", *words, "--models", "biases,svdpp")
+    table = pd.read_csv("comparison/table.csv")
+    assert table.training.tolist() == ["pooled", *["federated"] * 3, "alone"], first.err
+    assert (pd.read_csv("comparison/gains.csv").Gain > 0).sum() == 3 and Path(
+        "comparison/rmse.svg"
+    ).exists()
+    again = cli("fedrec", *words, "--models", "biases,svdpp")
+    assert "Training:" not in again.err and again.out == first.out
+
+
+def test_a_sweep_chooses_without_the_test_part():
+    table, found = generated_frame(), []
+    table.to_csv("all.csv", index=False)
+    for rating in (1, 5):
+        table.sample(300, random_state=0).assign(rating=rating).to_csv("test.csv", index=False)
+        cli(
+            "fedrec",
+            "sweep",
+            "--try",
+            "penalty=0.05,2",
+            "--dataset",
+            "all.csv",
+            "--test",
+            "test.csv",
+            "--rounds",
+            3,
+            "--out",
+            "run",
+        )
+        found.append(json.loads(Path("run/sweep.json").read_text())["trials"])
+        assert json.loads(Path("run/run.json").read_text())["settings"]["penalty"] == float(
+            found[0][0]["settings"]["penalty"]
+        )
+        shutil.rmtree("run")
+    assert found[0] == found[1] and found[0][0]["validation_rmse"] < found[0][1]["validation_rmse"]
+
+
+def test_compare_takes_lists_and_replaces_only_its_own_files(ratings_file):
+    words = ["compare", "--dataset", ratings_file, "--strategies", "fedavg", "--clients", 2, *QUICK]
+    Path("comparison").mkdir()
+    Path("comparison/table.md").write_text("mine")
+    assert (
+        "table.md is not as" in cli("fedrec", *words).err
+        and Path("comparison/table.md").read_text() == "mine"
+    )
+    done = cli("fedrec", *words, "--factors", "2,4", "--out", "grid")
+    table = pd.read_csv("grid/table.csv").query("training == 'federated'")
+    assert table.settings.tolist() == ["factors 2", "factors 4"] and set(table.engine) == {
+        "native"
+    }, done.err
+    assert 0 < table.rmse_p.iloc[1] < 1 and (table.list_ndcg_interval > 0).all()
+    assert (
+        r"$\pm$" in Path("grid/table.tex").read_text()
+        and "factors 4" in Path("grid/ndcg.svg").read_text()
+    )
+    Path("grid/table.csv").write_text("edited")
+    assert cli("fedrec", *words, "--out", "grid").failed
+
+
+def test_compare_on_events_names_each_clients_gain_by_its_file():
+    table = generated_events()
+    for name, part in table.groupby(table.user.str[7:].astype(int) % 2):
+        part.to_csv(("north.csv", "south.csv")[name], index=False)
+    done = cli(
+        "fedrec", "compare", "--client-files", "north.csv,south.csv", "--split", "random", *QUICK
+    )
+    gains = pd.read_csv("comparison/gains.csv")
+    assert gains.Name.tolist() == ["north", "south"] and (gains["NDCG interval"] > 0).all()
+    assert "RMSE" not in done.out and "NDCG@10" in done.out
+
+
+def test_intervals_and_the_paired_test_are_the_textbooks():
+    one, other = np.random.default_rng(0).normal(size=(2, 40))
+    low, high = stats.ttest_1samp(one, 0).confidence_interval()
+    assert measures.interval(pd.Series(one)) == pytest.approx((high - low) / 2)
+    assert measures.paired_p(pd.Series(one - other)) == pytest.approx(
+        stats.ttest_rel(one, other).pvalue
+    )

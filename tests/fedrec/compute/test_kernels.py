@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Rows
+from fedrec.compute.sparse import dense_product, product_on
+from fedrec.compute.top_n import top_items
+from tests.support import random_problem
+
+seeds = st.integers(0, 10**6)
+
+
+@given(seeds, st.integers(1, 120), st.sampled_from([3, 1000]))
+def test_top_items_is_a_stable_sort_of_the_open_items(seed, n, levels):
+    random, excluded = np.random.default_rng(seed), random_problem(seed, items=100)[1]
+    scores, preferred = (
+        random.integers(levels, size=(7, 100)).astype(np.float32),
+        random.random(100) < 0.3,
+    )
+    scores[:, ::9] = -np.inf
+    for user, found in enumerate(top_items(scores, excluded, preferred, n)):
+        items = [i for i in range(100) if i not in excluded.of(user)[0] and i % 9]
+        expected = sorted(items, key=lambda i, row=scores[user]: (not preferred[i], -row[i]))[:n]
+        assert found.tolist() == expected + [-1] * (len(found) - len(expected))
+
+
+@given(seeds)
+def test_sparse_products_equal_dense_ones(seed):
+    rows = random_problem(seed)[1]
+    dense, cells = rows.matrix(12).toarray(), np.random.default_rng(seed).integers(12, size=(12, 4))
+    gram = dense.T @ dense
+    np.testing.assert_allclose(dense_product(rows.by_item(12), rows, 12), gram)
+    found = product_on(rows.by_item(12), rows, Rows.of_table(cells), 12)
+    np.testing.assert_allclose(found, np.take_along_axis(gram, cells, 1).ravel())
+    np.testing.assert_allclose(
+        pair_tables.unpack(pair_tables.products(rows, np.arange(12), 12)), gram
+    )
