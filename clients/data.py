@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def _changes(run: RunFolder, earlier: list[RunFolder]) -> Changes:
         return Changes()
     stores = [LiveStore(folder.live_file).changes() for folder in earlier]
     merged = Changes(forgotten={entry for each in stores for entry in each.forgotten})
-    events = {}
+    events: dict[str, Any] = {}
     for each in stores:
         # A store that has not heard of a forgetting still holds that user's events.
         unheard = Changes(forgotten=merged.forgotten - each.forgotten)

@@ -46,7 +46,7 @@ def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
     )
     guard = {k.removeprefix("guard_"): given.pop(k) for k in list(given) if k.startswith("guard_")}
     # Flower accepts only the keys that pyproject.toml lists, which a plug-in's cannot be among.
-    given |= (pair.split("=", 1) for pair in str(given.pop("strategy_settings", "")).split())
+    given |= dict(pair.split("=", 1) for pair in str(given.pop("strategy_settings", "")).split())
     if task == "guard":
         run = find_run(out)
         GuardJob(run, guard, bool(resume), on_step=log.info)(grid)

@@ -67,7 +67,9 @@ def _lambdamart(
     users = [user for user in users if user[1].any()]
     fit, check = (
         lightgbm.Dataset(
-            *map(np.concatenate, zip(*part, strict=True)), group=[len(marks) for _, marks in part]
+            np.concatenate([table for table, _ in part]),
+            np.concatenate([marks for _, marks in part]),
+            group=[len(marks) for _, marks in part],
         )
         for part in ([user for n, user in enumerate(users) if n % 5], users[::5])
     )
@@ -109,7 +111,7 @@ def evolution(given: Given, scratch: Path) -> Table:
 
     simulate(job, run.settings().clients)
     first, at = searches[0], pooled.settings.at
-    formulas = {
+    formulas: dict[str, list[Formula]] = {
         "default": [("graph",)],
         "best_terminal": [max(first.singles, key=first.fitness.__getitem__)],
         "best_start": [max(first.singles + first.seeds, key=first.fitness.__getitem__)],
@@ -117,7 +119,7 @@ def evolution(given: Given, scratch: Path) -> Table:
         "guard": [search.best() for search in searches],
     }
     test = list(_candidates(pooled, run, sources["test"], first.terminals))
-    found = {
+    found: dict[str, Array] = {
         GUARD_ROWS[name]: np.array(
             [
                 np.concatenate([user_measures(c.ranked(f, at)[0], w, at) for c, w in test])

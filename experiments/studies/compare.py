@@ -32,7 +32,7 @@ MANIFEST = ".written.json"
 
 def _takes_a_list(name: str) -> bool:
     """Free text, such as a path or a scale, may hold commas of its own."""
-    kinds = [Settings, *(strategy.Settings for strategy in all_strategies().values())]
+    kinds: list[Any] = [Settings, *(strategy.Settings for strategy in all_strategies().values())]
     annotation = next(
         kind.model_fields[name].annotation for kind in kinds if name in kind.model_fields
     )
@@ -78,7 +78,8 @@ class Comparison:
         """Each strategy takes only the settings that it has."""
         private = "epsilon" in {*self.given, *self.axes, *self.trials[0]}
         usual = ["fedavg", "bayes"] if rated else ["private" if private else "fedavg"]
-        axes = {"strategy": usual, "clients": [clients], "seed": [0, 1, 2]} | self.axes
+        axes: dict[str, list[Any]] = {"strategy": usual, "clients": [clients], "seed": [0, 1, 2]}
+        axes |= self.axes
         cells: list[dict[str, Any]] = []
         used = set[str]()
         for values, trial in itertools.product(itertools.product(*axes.values()), self.trials):

@@ -43,7 +43,8 @@ def label(cell: dict[str, Any], varied: Iterable[str], rated: bool) -> Label:
     method = (cell["strategy"], cell["model"], own.get("engine", "-")) if rated else ("-",) * 3
     return Label(
         "federated",
-        *method[:2],
+        method[0],
+        method[1],
         str(cell["clients"]),
         cell["partition"],
         method[2],
@@ -93,7 +94,9 @@ def _without_empty_columns(title: str, columns: list[str], rows: list[list[str]]
 
 
 def _figures(results: list[Result], reference: pd.DataFrame | None) -> dict[str, float | None]:
-    users, by_seed, found = by_user(results), [r | totals(by_user([r])) for r in results], {}
+    users = by_user(results)
+    by_seed: list[Result] = [r | totals(by_user([r])) for r in results]
+    found: dict[str, float | None] = {}
     for name in MEASURES.split():
         known = [each[name] for each in by_seed if each[name] is not None]
         found |= {

@@ -52,7 +52,7 @@ def _fill(scores: Array, is_open: Array, heap: Array) -> int:
                 bar = scores[heap[0]]
     for last in range(size - 1, 0, -1):
         worst = heap[0]
-        _sink(scores, heap, last, np.int64(heap[last]))
+        _sink(scores, heap, last, np.int64(heap[last]))  # type: ignore[arg-type]
         heap[last] = worst
     return size
 

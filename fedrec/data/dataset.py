@@ -57,8 +57,8 @@ class Dataset:
                 table_files(settings.test), own.model_copy(update={"feedback": data.feedback})
             )
             for kind in ("user", "item"):
-                ids = (getattr(part, f"{kind}_ids") for part in (given, data))
-                notes += report_join(f"{kind}(s) of --test", *ids, "the training data")
+                ids, known = (getattr(part, f"{kind}_ids") for part in (given, data))
+                notes += report_join(f"{kind}(s) of --test", ids, known, "the training data")
             notes += given.notes
         settings = settings.model_copy(update={"split": split_kind(data, settings)})
         if (

@@ -118,7 +118,7 @@ class Candidates:
         """[users, n] of items and of scores. A marked candidate loses its ties."""
         shape = (self.rows.user_count, n)
         lists, scores = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
-        for user in np.flatnonzero(self.rows.lengths):
+        for user in np.flatnonzero(self.rows.lengths).tolist():
             items, marks = self.rows.of(user)
             found = scores_of(formula, self.terminals, self.table(user))
             order = np.lexsort((marks, -found))[:n]

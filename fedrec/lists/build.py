@@ -97,13 +97,11 @@ def _components(federation: Federation, items: int, earlier: Arrays | None = Non
     if federation.settings.lists == "low-rank":
         return Components(arrays)
     core = np.sort(pair_tables.core_items(counts, CORE_ITEMS))
-    dense, sparse = (
-        counts[core].sum() > CORE_SHARE * counts.sum(),
-        np.count_nonzero(counts) > len(core),
-    )
+    dense = bool(counts[core].sum() > CORE_SHARE * counts.sum())
+    beyond_core = sparse = bool(np.count_nonzero(counts) > len(core))
     if earlier:
         dense, sparse = (name in earlier["mix_names"] for name in (DENSE, SPARSE[0]))
-        sparse = sparse or (dense and np.count_nonzero(counts) > len(core))
+        sparse = sparse or (dense and beyond_core)
     if dense:
         gram = pair_tables.unpack(
             federation.sum(tasks.GRAM, {"core": core}, items=items)["products"]

@@ -35,10 +35,8 @@ class Popularity(Scorer):
         needed = min(n + int(excluded.lengths.max(initial=0)), len(self.counts))
         head = np.flatnonzero(self.counts >= np.partition(self.counts, -needed)[-needed])
         places = core_places(head, len(self.counts) + 1)
-        excluded, ties = (
-            rows and rows._replace(items=places[rows.items]) for rows in (excluded, losing_ties)
-        )
-        assert excluded
+        excluded = excluded._replace(items=places[excluded.items])
+        ties = losing_ties and losing_ties._replace(items=places[losing_ties.items])
         found = best_of(
             np.tile(self.counts[head], (len(users), 1)), n, excluded, self.preferred[head], ties
         )

@@ -356,7 +356,7 @@ class Recommender:
         return {
             "user": str(user),
             "history": entries(own.rows.items, own.rows.values, np.asarray(own.times).tolist()),
-            "held_out": entries(*held, [None] * len(held[0])),
+            "held_out": entries(held[0], held[1], [None] * len(held[0])),
             "live_events": [
                 {"id": e.id, "item": e.item, kind: e.value, "time": e.time} for e in events
             ],

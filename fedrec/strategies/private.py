@@ -33,8 +33,8 @@ from fedrec.strategies.base import State, Strategy
 PLANS = {
     1: {"mean": (0.02, 1), "counts": (0.10, 1), "bias": (0.38, 2), "factors": (0.50, 6)},
     2: {
-        "mean": (0.02, 1), "counts": (0.10, 1), "pairs": (0.30, 1), "basis": (0.30, 3),
-        "bias": (0.33, 2), "factors": (0.25, 4),
+        "mean": (0.01, 1), "counts": (0.05, 1), "pairs": (0.40, 1), "basis": (0.40, 3),
+        "bias": (0.42, 2), "factors": (0.12, 2),
     },
 }  # fmt: skip
 # Users with fewer ratings than this do not use all of their allowance: they would only add noise.

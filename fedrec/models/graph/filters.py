@@ -1,5 +1,7 @@
 """The server's arithmetic: from sums of co-occurrences to the parts of the item graph."""
 
+from functools import partial
+
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows, blocks
@@ -9,6 +11,10 @@ from fedrec.compute.parallel import in_parallel
 EXACT_ITEMS = 16_384  # up to here, partners are found among all items
 CELL_ITEMS, SEARCHED_ITEMS = 256, 8192
 BLOCK_CELLS = 2**24
+
+
+def _largest(count: int, scores: Array) -> Array:
+    return np.argpartition(scores, -count)[:, scores.shape[1] - count :]
 
 
 def orthonormal(vectors: Array) -> Array:
@@ -50,10 +56,7 @@ def nearest(basis: Array, degrees: Array, count: int) -> Array:
             scores = directions[rows[span]] @ among.T
             scores[np.arange(len(scores)), np.searchsorted(columns, rows[span])] = -np.inf
             kept = min(count, len(columns) - 1)
-            best = in_parallel(
-                lambda part, n=kept: np.argpartition(part, -n)[:, len(part.T) - n :],
-                np.array_split(scores, 4),
-            )
+            best = in_parallel(partial(_largest, kept), np.array_split(scores, 4))
             partners[rows[span], :kept] = columns[np.concatenate(best)]
     return partners
 
@@ -76,7 +79,7 @@ def _searches(directions: Array, used: Array) -> list[tuple[Array, Array]]:
         closeness[cell] = np.inf
         order = np.argsort(-closeness)
         enough = np.searchsorted(np.cumsum(cells.lengths[order]), SEARCHED_ITEMS) + 1
-        searches.append((cells.of(cell)[0], np.sort(cells.take(order[:enough]).items)))
+        searches.append((cells.of(int(cell))[0], np.sort(cells.take(order[:enough]).items)))
     return searches
 
 

@@ -166,13 +166,14 @@ def _batches(objective: Objective, users: Array, room: int, random: np.random.Ge
         table[target] = values
         return table.reshape(room, BATCH)
 
-    columns = (objective.stars.items, objective.targets, objective.deviations)
     return Data(
         np.array(len(users), np.int32),
         _padded(starts.astype(np.int32), room + 1),
         _padded(own.lengths.astype(np.float32), room),
         _padded(objective.user_penalties[users], room),
-        *(spread(column[source]) for column in columns),
+        spread(objective.stars.items[source]),
+        spread(objective.targets[source]),
+        spread(objective.deviations[source]),
         spread(np.ones(len(source), np.float32)),
     )
 
