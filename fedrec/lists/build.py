@@ -67,7 +67,7 @@ def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -
         if iteration == iterations - 1:
             break
         # Shifting the unwanted eigenvalues to both sides of zero speeds the iteration up.
-        product -= np.float32(max(values[0], 0) / 2) * basis
+        product -= np.float32(0.45 * max(values[0], 0)) * basis
         basis = filters.orthonormal(product)
     product = product @ rotation[:, ::-1].astype(np.float32)
     lengths = np.linalg.norm(product, axis=0)

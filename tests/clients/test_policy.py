@@ -128,7 +128,9 @@ def test_the_ledger_adds_runs_up_and_a_repeat_is_free():
     deployed("second", policy, secure=True, epsilon=2, resume=True)
     with pytest.raises(FedrecError, match="over all its runs"):
         deployed("third", policy, secure=True, epsilon=2)
-    Path("node-0/node.json").write_text(json.dumps({"config": config_of(0, **policy)}))
+    Path("node-0/node.json").write_text(
+        json.dumps({"config": config_of(0, **policy) | {"runs-path": "runs"}})
+    )
     assert (
         json.loads(cli("fedrec", "federation", "ledger", "node-0", "--json").out)["epsilon"]
         == spent
@@ -147,7 +149,7 @@ def test_a_server_that_overstates_the_clients_or_lowers_the_threshold_is_refused
     record = Path("node-0/runs/run/run.json")
     record.write_text(record.read_text().replace('"clients": 3', '"clients": 3000'))
     with pytest.raises(Refusal, match="would have spent"):
-        ask(run, "release", {"max_epsilon": 20}, {"threshold": 3000}, round=1, shape=[2], sealed={})
+        ask(run, "release", {"max_epsilon": 10}, {"threshold": 3000}, round=1, shape=[2], sealed={})
 
 
 @pytest.mark.parametrize(

@@ -140,4 +140,4 @@ def test_a_deployed_nodes_errors_stay_at_home():
     assert "secret" not in str(failure.value)
     Path("own.csv").write_text("alice,x,3\nalice,y,4\n")
     with pytest.raises(FedrecError, match="does not say which items"):
-        train_with(deployed, "run", "sample", clients=1, epsilon=1)
+        train_with(deployed, "run", "sample", clients=1, epsilon=1, test_size=0)

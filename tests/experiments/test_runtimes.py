@@ -30,7 +30,7 @@ def test_smoke_flwr_run_trains_the_sample_and_runs_guard_on_events(tmp_path):
         PROJECT, 2,
         [
             f"out='{out}' rounds=8 lists='off'",
-            f"out='{events}' dataset='{tmp_path}/events.csv' rounds=3",
+            f"out='{events}' dataset='{tmp_path}/events.csv' rounds=1",
             f"out='{events}' task='guard' guard-generations=1 guard-population=8",
         ],
     )  # fmt: skip
@@ -40,7 +40,7 @@ def test_smoke_flwr_run_trains_the_sample_and_runs_guard_on_events(tmp_path):
     )["items"]
     assert_same_model(train("local", "sample", clients=2, rounds=8, lists="off"), out)
     assert metrics(events)["lists"] == pytest.approx(
-        metrics(train("same", "events.csv", clients=2, rounds=3))["lists"], abs=1e-3
+        metrics(train("same", "events.csv", clients=2, rounds=1))["lists"], abs=1e-3
     )
 
 

@@ -95,12 +95,12 @@ def test_a_silent_client_is_not_waited_for(small_run, ratings_file, monkeypatch)
     pull = LocalGrid.pull_messages
 
     def losing(grid, messages):
-        lost = [
-            m
-            for m in messages
+        return [
+            "lost"
             if m.metadata.dst_node_id == 102 and unpacked(m)[0]["task"] == "fedavg"
+            else push(grid, [m])[0]
+            for m in messages
         ]
-        return ["lost"] if lost else push(grid, messages)
 
     monkeypatch.setattr(LocalGrid, "push_messages", losing)
     monkeypatch.setattr(

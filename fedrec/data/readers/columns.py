@@ -310,15 +310,27 @@ class _Search:
             raise self._unclear_rating(possible)
 
     def _rating_by_place(self) -> None:
-        spare = [place for place in self.spare if not self[place].is_time]
+        first_id = min(self.roles[role] for role in ("user", "item") if role in self.roles)
+        spare = [
+            place
+            for place in self.spare
+            if not self[place].is_time and not (place < first_id and self._is_index(place))
+        ]
         if not spare:
             return
         first, others = spare[0], spare[1:]
-        rivals = [p for p in others if self[p].is_usual_scale and not self._fault_as_rating(p)]
+        rivals = [
+            p
+            for p in others
+            if self[p].is_usual_scale and not self[p].is_distinct and not self._fault_as_rating(p)
+        ]
         fault = self._fault_as_rating(first)
         if fault or rivals or not self[first].is_numeric or (others and not self[first].is_scale):
             cause = f"{self.table.label(first)} {fault}" if fault else None
-            raise self._unclear_rating([p for p in spare if self[p].is_numeric], cause)
+            numeric = [place for place in spare if self[place].is_numeric]
+            raise self._unclear_rating(
+                list(dict.fromkeys([*rivals * bool(fault), *numeric])), cause
+            )
         self.roles["rating"] = first
         if others == [3] and len(self.names) == 4:
             self.roles.setdefault("time", 3)

@@ -95,4 +95,5 @@ class Profile:
         """It varies, but never between rows that agree in `other`, of which there are enough."""
         repeats = len(other.codes) - len(other.texts)
         fixed = self.distinct_pairs(other) == len(other.texts)
-        return len(self.texts) > 1 and repeats >= evidence and fixed
+        repeated = np.bincount(other.codes)[other.codes] > 1
+        return repeats >= evidence and fixed and len(np.unique(self.codes[repeated])) > 1

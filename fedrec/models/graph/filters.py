@@ -88,4 +88,5 @@ def symmetric(partners: Array, values: Array) -> Rows:
     cells = Rows.of_table(partners, values)
     matrix = cells.where((cells.values > 1e-6) & (cells.items >= 0)).matrix(len(partners))
     matrix = matrix.maximum(matrix.T).tocsr()
+    matrix.sort_indices()  # cells are looked up by bisection
     return Rows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data)

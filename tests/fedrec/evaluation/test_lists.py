@@ -58,7 +58,8 @@ def test_evaluate_equals_a_score_of_recommend_all_made_outside(request, fixture)
         ndcg = np.mean(
             [h @ gains[: len(h)] / gains[: len(w)].sum() for h, w in zip(hits, wanted, strict=True)]
         )
-        assert found["rankers"][ranker]["ndcg"] == pytest.approx(ndcg, abs=1e-6), ranker
+        lost_to_ties = 5e-4 if ranker == "guard" else 1e-6  # which go against a held-out item
+        assert ndcg - lost_to_ties < found["rankers"][ranker]["ndcg"] < ndcg + 1e-6, ranker
     assert metrics(run.path)["lists"]["ndcg"] == pytest.approx(
         found["rankers"]["graph"]["ndcg"], abs=1e-6
     )

@@ -32,17 +32,13 @@ def test_fitness_scores_the_lists_that_recommend_gives(request, fixture):
     candidates = Candidates.of(ranker.fold_in(client.shard.histories.take(users)), names).marking(
         relevant
     )
-    given = [
-        served.recommend(client.shard.users[user], ranker="guard", with_held_out=True)
-        for user in users
-    ]
-    lists = np.array(
-        [
-            [snapshot.catalogue.rows[item] for item in listed(each)]
-            + [-1] * (10 - len(each["items"]))
-            for each in given
-        ]
-    )
+    lists = np.full((len(users), 10), -1)
+    for n, user in enumerate(users):
+        given = served.recommend(client.shard.users[user], n=40, ranker="guard", with_held_out=True)
+        rows = np.array([snapshot.catalogue.rows[item] for item in listed(given)])
+        # The one difference: in fitness, a tie goes against the held-out item.
+        scores, wanted = [-e["score"] for e in given["items"]], np.isin(rows, relevant.of(n)[0])
+        lists[n, : len(rows)] = rows[np.lexsort((wanted, scores))][:10]
     formulas = [ranker.formula, *Variation(names, 9, Random(0)).ramped_half_and_half(20)]
     fitness = candidates.ndcg(formulas, np.arange(len(users)), relevant.lengths, 10)
     np.testing.assert_allclose(fitness[:, 0], user_measures(lists, relevant, 10)[:, 1], atol=1e-6)

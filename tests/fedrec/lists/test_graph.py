@@ -47,9 +47,9 @@ def dense_graph(r, mix, rank, core):
     ],
 )
 def test_the_federated_graph_is_the_dense_one(monkeypatch, core, lists, parts):
-    for name, value in (("CORE_ITEMS", core), ("WARM_ITERATIONS", 150), ("UPLOAD_CELLS", 256 * 50)):
+    for name, value in (("CORE_ITEMS", core), ("WARM_ITERATIONS", 400), ("UPLOAD_CELLS", 256 * 50)):
         monkeypatch.setattr(build, name, value)
-    run = RunFolder(train("run", EVENTS, test_size=0, rank=4, lists=lists, rounds=150, clients=2))
+    run = RunFolder(train("run", EVENTS, test_size=0, rank=4, lists=lists, rounds=400, clients=2))
     graph, ids = ItemGraph(run.server.read("graph")), run.server.catalogue().ids
     mix, r = graph.description()["mix"], pd.crosstab(EVENTS.user, EVENTS.item)[ids].to_numpy(float)
     assert {"ease", "one step"} & set(mix) == parts
@@ -63,12 +63,13 @@ def test_clients_and_secure_sums_do_not_matter_and_tuning_helps(monkeypatch):
     monkeypatch.setattr(build, "CORE_ITEMS", 5)
     cases = [{"clients": 1}, {"clients": 40, "partition": "uneven"}, {"secure": True}]
     found = [
-        metrics(train(str(n), EVENTS, **case))["lists"]["ndcg"] for n, case in enumerate(cases)
+        metrics(train(str(n), EVENTS, rank=16, **case))["lists"]["ndcg"]
+        for n, case in enumerate(cases)
     ]
     monkeypatch.setattr(tuning, "GENERATIONS", 0)
     assert (
         np.ptp(found) < 2e-3
-        and found[0] > metrics(train("untuned", EVENTS))["lists"]["ndcg"] + 0.005
+        and found[0] > metrics(train("untuned", EVENTS, rank=16))["lists"]["ndcg"] + 0.005
     )
 
 

@@ -69,10 +69,10 @@ def test_a_round_matches_dense_numpy(problem):
         np.tile(np.diag(model["item_precision"]), (12, 1, 1)),
         np.zeros((12, k + 1)),
     )
-    gradient, spread = np.zeros((12, k)), 0
+    pull, spread = np.zeros((12, k)), 0
     for items, ratings, start, mean, covariance, _, precisions in users:
         x = np.append(mean[:k], 1)
-        gradient[items] += (mean - start)[:k] / np.sqrt(len(items))
+        pull[items] += (mean - start)[:k] / np.sqrt(len(items))
         spread += (mean - start) ** 2 + covariance.diagonal()
         precision[items] += tau * precisions * (np.outer(x, x) + np.pad(covariance[:k, :k], (0, 1)))
         gradient[items] += (
@@ -85,7 +85,7 @@ def test_a_round_matches_dense_numpy(problem):
     )
     np.testing.assert_allclose(stepped["noise_precision"], tau, **close)
     np.testing.assert_allclose(stepped["prior_precision"], len(users) / spread, **close)
-    step = (gradient - model["implicit"] / 3) / (model["counts"][:, None] + 1 / 3)
+    step = (pull - model["implicit"] / 3) / (model["counts"][:, None] + 1 / 3)
     np.testing.assert_allclose(stepped["implicit"], model["implicit"] + step, **close)
 
 
