@@ -51,7 +51,7 @@ def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def ranked_by(result: dict[str, Any]) -> str:
-    if "formula" in result:
+    if result["ranker"] == "guard" and "formula" in result:
         return f"Ranked by the GUARD formula {result['formula']}"
     return f"Ranked by {RANKER_NAMES[result['ranker']]}"
 
@@ -114,7 +114,7 @@ def show_explanation(result: dict[str, Any], end_user: bool) -> None:
         _show_shares(
             "What lifts it in the list, and what holds it back", result["ranking"]["contributions"]
         )
-    if "terminals" in result:
+    if result["ranker"] == "guard" and "terminals" in result:
         rows = [[name, f"{value:.4g}"] for name, value in result["terminals"].items()]
         show(
             Table(

@@ -86,4 +86,7 @@ def ranking_parts(
         values = formula.values(folded, rows)[0]
         result["formula_score"] = float(formula.apply(values)[0])
         result["terminals"] = dict(zip(formula.terminals, values[:, 0].tolist(), strict=True))
+    elif snapshot.formula_behind(ranker) and not end_user:
+        score = result["ranking"]["score"]
+        result |= {"formula_score": score, "terminals": {"graph": score}}
     return result

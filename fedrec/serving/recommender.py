@@ -147,8 +147,8 @@ class Recommender:
         return NotFound(f"User {str(user)[:300]!r} is not in this run.{hint}")
 
     def _heading(self, ranker: str, end_user: bool = False) -> dict[str, Any]:
-        shown = ranker == "guard" and not end_user
-        return {"ranker": ranker} | ({"formula": self._snapshot.formula} if shown else {})
+        formula = None if end_user else self._snapshot.formula_behind(ranker)
+        return {"ranker": ranker} | ({"formula": formula} if formula else {})
 
     def recommend(
         self, user: object = None, *, ratings: Rows | None = None, n: int = 10,

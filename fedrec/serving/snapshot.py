@@ -97,9 +97,11 @@ class Snapshot:
         graph = self.rankers.graph if "candidates" in self._tables else None
         return Statistics(self.model, graph, self._tables, self.catalogue)
 
-    @property
-    def formula(self) -> str:
-        return str(self._tables["formula"])
+    def formula_behind(self, ranker: str) -> str | None:
+        """After GUARD the default list always has a formula: if none won, the terminal `graph`."""
+        if ranker == "guard":
+            return str(self._tables["formula"])
+        return "graph" if self.has_formula and ranker == self.ranker_name(None) else None
 
     @property
     def ranker_names(self) -> list[str]:

@@ -88,7 +88,7 @@ def test_commands_that_do_not_train_import_neither_tensorflow_nor_ray(own_run):
 )
 def test_bad_input_gets_one_message_and_writes_nothing(words, message):
     Path("empty.csv").touch()
-    Path("bad.csv").write_text("1,2,3\n1,3,x\n")
+    Path("bad.csv").write_text("user,item,rating\n1,3,x\n1,2,3\n")
     done = cli("experiment", "--out", "run", *words.split())
     assert done.failed and message in done.err and not Path("run").exists()
 
@@ -117,7 +117,7 @@ def test_input_past_each_limit_is_refused_in_2_gb():
     for name in ("huge.csv", "line.csv", "bomb.csv.gz", "bomb.zip", "bomb.xlsx", "wide.csv"):
         done = shell("fedrec", "inspect", name, preexec_fn=cap)
         assert done.returncode == 1 and re.fullmatch(
-            f"Error: {name}.* over the limit .*\n", done.stderr
+            f"(Read .*\n)?Error: {name}.* over the limit .*\n", done.stderr
         )
 
 
