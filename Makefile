@@ -13,8 +13,9 @@ run: install
 
 install: $(INSTALLED)
 
+# The workers already fill the cores, and idle BLAS threads would spin on them.
 test: install
-	.venv/bin/pytest -n 3 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: install
 	.venv/bin/ruff check .

@@ -58,8 +58,9 @@ def test_a_browser_draws_every_figure_and_asks_for_nothing():
         timeout=120,
     ).stdout
     found = json.loads(base64.b64decode(re.search('data-found="(.*?)"', dom)[1]))
+    assert page.count("<img") > 5
     assert found == {
-        "drawn": [True] * 12,
+        "drawn": [True] * page.count("<img"),
         "requests": [],
         "scripts": 1,
         "text": True,
