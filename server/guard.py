@@ -19,7 +19,7 @@ from fedrec.guard.evolution import Evolution, choices_among
 from fedrec.guard.formula import Formula, parse, terminals_of, text
 from fedrec.guard.search import Search
 from fedrec.guard.selection import front
-from fedrec.guard.terminals import all_terminals, plug_in_terminals
+from fedrec.guard.terminals import all_terminals, plug_in_terminals, terminal_names
 from fedrec.guard.time_tables import build_time_tables
 from fedrec.models.graph.scorer import ItemGraph
 from fedrec.settings import GuardSettings
@@ -204,10 +204,10 @@ def _finish_search(evaluator: ListEvaluator, search: Search) -> tuple[dict[str, 
         judged[users] = {"default": float(default), "guard": float(ndcg), "error": float(error)}
         serves &= bool(ndcg - default > margin * error)
     tables = build_time_tables(federation, evaluator.graph, "graph")
-    sampled = bool(evaluator.model) and federation.settings.lists == "graph"
+    sampled, pairs = bool(evaluator.model), federation.settings.lists == "graph"
     sources = {"graph": "graph"} | ({"model": "model"} if evaluator.model else {})
     sources["tables"] = evaluator.publish(
-        "final", tables | (evaluator.paper_tables(federation) if sampled else {})
+        "final", tables | (evaluator.paper_tables(federation, pairs) if sampled else {})
     )
     lists = evaluator.test(rows, sources)
     lists["rows"] = {
@@ -223,6 +223,8 @@ def _finish_search(evaluator: ListEvaluator, search: Search) -> tuple[dict[str, 
     results = {"formula": text(winner), "serves": serves, "lists": lists}
     results |= {"test": {}, "choices": {}, "front": [], "generations": search.history}
     results |= _sampled_results(evaluator, search, sources) if sampled else {}
+    if sampled and not pairs:
+        _blank_figures_of_pairs(results)
     return results | {"formulas_scored": search.screened}, _list_ranker(tables, winner, serves)
 
 
@@ -243,6 +245,7 @@ def _sampled_results(
     for entry, members in zip(search.history, by_generation, strict=True):
         figures = np.array([fitness[formula] for formula in members])
         entry |= {"best": figures.max(0).tolist(), "mean": figures.mean(0).tolist()}
+        entry["terminals"] = dict.fromkeys(terminal_names("extended"), 0.0) | entry["terminals"]
     best = sorted(
         {last[n]: None for n in front(np.array([fitness[f] for f in last]))},
         key=lambda f: -fitness[f][0],
@@ -256,6 +259,17 @@ def _sampled_results(
         },
         "front": [_described(formula, fitness[formula]) for formula in best],
     }
+
+
+def _blank_figures_of_pairs(results: dict[str, Any]) -> None:
+    """Diversity, PureSVD and EASE cannot be measured without tables of item pairs."""
+    described = [*results["choices"].values(), *results["front"]]
+    for figures in (*results["test"].values(), *(each["validation"] for each in described)):
+        figures["diversity"] = None
+    for name in results["test"].keys() & {"puresvd", "ease"}:
+        results["test"][name] = dict.fromkeys(results["test"][name])
+    for entry in results["generations"]:
+        entry["best"][2] = entry["mean"][2] = None
 
 
 def _list_ranker(tables: Arrays, formula: Formula, serves: bool) -> Arrays:

@@ -119,9 +119,9 @@ class FederatedEvaluator:
             strategy, self.validation, "guard.checkpoint", lambda rounds: None, earlier
         ).state.model
 
-    def paper_tables(self, federation: Aggregator) -> Arrays:
+    def paper_tables(self, federation: Aggregator, pairs: bool = True) -> Arrays:
         self.on_step("Summing item statistics")
-        return build_tables(federation, len(self.catalogue), self.settings)
+        return build_tables(federation, len(self.catalogue), self.settings, pairs)
 
     def sampled(
         self, federation: Aggregator, formulas: list[Formula], most_users: float, **config: Any

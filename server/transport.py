@@ -14,7 +14,7 @@ from fedrec.federation.protocol import INLINE_BYTES, Packet, serialise, unpack
 from fedrec.store.run import RunFolder
 
 WINDOW = 64  # requests in flight; replies are fetched one by one, so memory stays flat
-LONGEST_PAUSE = 0.25
+LONGEST_PAUSE, PRESENCE_SECONDS = 0.25, 1.0
 CLIENT_RAISED = 2  # Flower's error code
 
 
@@ -76,16 +76,21 @@ class Channel:
             for message in batch:
                 message_id = pushed.popleft() if message and pushed else None
                 yield (
-                    self._await(message_id, deadline)
-                    if message_id
+                    self._await(message_id, message.metadata.dst_node_id, deadline)
+                    if message and message_id
                     else Failure("it is not connected")
                 )
 
-    def _await(self, message_id: str, deadline: float) -> Packet | Failure:
-        pause = 0.001
+    def _await(self, message_id: str, node: int, deadline: float) -> Packet | Failure:
+        pause, looked = 0.001, time.monotonic()
         while not (replies := list(self.grid.pull_messages([message_id]))):
             if time.monotonic() > deadline:
                 return Failure(f"no answer within {self.timeout:g} s (--timeout)")
+            # Flower would wait out the timeout for a reply that died with its node.
+            if time.monotonic() > looked + PRESENCE_SECONDS:
+                if node not in self.connected():
+                    return Failure("it lost its connection")
+                looked = time.monotonic()
             time.sleep(pause)
             pause = min(1.5 * pause + 0.005, LONGEST_PAUSE)
         if replies[0].has_error():

@@ -100,18 +100,20 @@ def time_lists(run: str) -> None:
 
 def fitted_als(matrix: Any, factors: int, iterations: int = 15) -> Any:
     from implicit.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
 
-    model = AlternatingLeastSquares(
-        factors, regularization=30, alpha=20, iterations=iterations, random_state=0
-    )
-    model.fit(matrix, show_progress=False)
+    # implicit has threads of its own. The limit reaches only a BLAS that is already loaded.
+    with threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(
+            factors, regularization=30, alpha=20, iterations=iterations, random_state=0
+        )
+        model.fit(matrix, show_progress=False)
     return model
 
 
 def als(given: Given, scratch: Path) -> Table:
     """Training, and then top-20 lists for everyone. Both sides have all cores."""
     from scipy.sparse import csr_matrix
-    from threadpoolctl import threadpool_limits
 
     require_peer("implicit")
     whole, metrics = experiment(scratch, given | {"at": 20})
@@ -119,8 +121,7 @@ def als(given: Given, scratch: Path) -> Table:
     pooled = Direct.load(**given)
     matrix = csr_matrix(pooled.shard.histories.strengths.matrix(len(pooled.catalogue)))
     started = time.perf_counter()
-    with threadpool_limits(1, "blas"):  # as implicit asks: it has threads of its own
-        model = fitted_als(matrix, 256)
+    model = fitted_als(matrix, 256)
     fitted = time.perf_counter()
     model.recommend(np.arange(matrix.shape[0]), matrix, N=20)
     theirs, ours = (

@@ -66,16 +66,21 @@ PRODUCTS = SumTask(
 TASKS = (ITEM_SUMS, PRODUCTS)
 
 
-def build_tables(federation: Federation, items: int, settings: GuardSettings) -> Arrays:
+def build_tables(
+    federation: Federation, items: int, settings: GuardSettings, pairs: bool = True
+) -> Arrays:
+    """Without `pairs`, no item-by-item sum is asked for, and those tables are one empty cell."""
     from scipy.linalg import inv
     from sklearn.utils.extmath import randomized_svd
 
     sums = federation.sum(ITEM_SUMS, everyone=True, items=items)
     counts = sums["counts"].round()
-    core = pair_tables.core_items(counts, settings.table_items)
+    core = pair_tables.core_items(counts, settings.table_items if pairs else 1)
     tables = {"counts": counts, "sums": sums["sums"], "users": sums["users"].round(), "core": core}
 
     def gram(kind: str) -> Array:
+        if not pairs:
+            return np.zeros((1, 1), np.float32)
         total = federation.sum(PRODUCTS, {"core": core}, everyone=True, items=items, kind=kind)
         return pair_tables.unpack(total["products"])
 

@@ -21,6 +21,7 @@ CANDIDATES = 150
 FEWEST_USERS = 50  # with fewer, tuning would fit noise
 GENERATIONS, TRIALS = 8, 24
 FIRST_STEP, STEP_DECAY, EXPONENT_STEP = 0.25, 0.85, 0.3
+MOVE_UNIT = 0.125  # of a step
 
 
 def _length(client: Client) -> int:
@@ -133,10 +134,12 @@ def tuned_mix(federation: Federation, components: Components, generations: int) 
     random = np.random.default_rng(federation.settings.seed)
     for generation in range(generations):
         mix[:-1] /= np.sqrt(mix[:-1] @ covariance @ mix[:-1])
-        steps = random.normal(0, FIRST_STEP * STEP_DECAY**generation, (TRIALS // 2, len(mix)))
-        trials = mix + np.concatenate([steps, -steps]) @ directions
+        steps = random.normal(size=(TRIALS // 2, len(mix)))
+        steps, scaled = np.concatenate([steps, -steps]), directions * STEP_DECAY**generation
+        trials = mix + FIRST_STEP * steps @ scaled
         ndcg = federation.sum(NDCG, {"mixes": trials.astype(np.float32)}, share=share)["ndcg"]
-        # Smooth weights, so that rounding in the sums cannot send the search another way.
         weights = np.exp(2 * (ndcg - ndcg.max()) / (ndcg.std() + 1e-3))
-        mix = weights @ trials / weights.sum()
+        # Moves are rounded, or a near-tie that secure sums break differently would grow.
+        move = np.round(weights @ steps / weights.sum() / MOVE_UNIT) * MOVE_UNIT
+        mix = mix + FIRST_STEP * move @ scaled
     return mix

@@ -20,7 +20,7 @@ def evaluate(snapshot: Snapshot, at: int, relevant: float | None) -> dict[str, A
         parts = [list_sums(snapshot.scorer(name, c), c.shard, at, stars) for c in snapshot.clients]
         sums = {key: np.sum([part[key] for part in parts], axis=0) for key in parts[0]}
         rankers[name] = list_figures(
-            sums, snapshot.rankers.users or max(local, int(snapshot.counts.max()))
+            sums, snapshot.rankers.users or int(max(local, snapshot.counts.max()))
         )
     if not (users := max(figures.pop("users") for figures in rankers.values())):
         remedy = "Lower --relevant, or train" if scale else "Train"

@@ -191,6 +191,8 @@ def test_a_nodes_next_run_takes_in_its_live_events_and_forgotten_users():
         client=nodes(no_item_pairs=True),
     )
     assert Recommender("node-0/runs/second").recommend("new", ranker="guard")["items"]
+    sampled = RunFolder(Path("second")).read("guard")["choices"]["hits"]["validation"]
+    assert sampled["recall"] > 0 and sampled["diversity"] is None
     with pytest.raises(FedrecError, match="on its nodes"):
         guard("second")
 

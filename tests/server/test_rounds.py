@@ -12,7 +12,7 @@ from clients.app import app
 from experiments import guard
 from experiments.simulation.grid import LocalGrid
 from fedrec import FedrecError, Recommender, limits
-from fedrec.federation.protocol import ROWS
+from fedrec.federation.protocol import ROWS, Packet
 from fedrec.store.run import RunFolder
 from server.transport import Channel
 from tests.support import (
@@ -108,6 +108,14 @@ def test_a_silent_client_is_not_waited_for(small_run, ratings_file, monkeypatch)
     )
     dropped = metrics(train("run", ratings_file, rounds=1, timeout=2))["rounds"][0]["dropped"]
     assert dropped == [{"client": 2, "reason": "no answer within 2 s (--timeout)"}]
+
+
+def test_a_node_that_leaves_in_mid_task_is_not_waited_for(tmp_path, monkeypatch):
+    grid = LocalGrid(lambda message, context: None, 1)
+    channel, seen = Channel(grid, RunFolder(tmp_path), "run", 30, "session"), iter([[100]])
+    monkeypatch.setattr(grid, "get_node_ids", lambda: next(seen, []))
+    monkeypatch.setattr(grid, "pull_messages", lambda ids: [])
+    assert next(channel.ask("fedavg", [(100, Packet({}))])).reason == "it lost its connection"
 
 
 def test_workers_and_the_order_of_replies_do_not_matter(small_run, ratings_file, monkeypatch):

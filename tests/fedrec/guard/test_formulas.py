@@ -1,3 +1,6 @@
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import numpy as np
@@ -32,6 +35,22 @@ def test_every_operator_keeps_trees_valid_and_under_the_cap(seed, cap):
         ]
     for tree in trees + [for_ranking(tree) for tree in trees]:
         assert subtree_end(tree, 0) == len(tree) <= cap and parse(text(tree), NAMES) == tree
+
+
+def test_threads_can_parse_at_once():
+    def nested(depth):
+        return nested(depth - 1) if depth else parse(" + ".join(["a * b"] * 12), NAMES)
+
+    # A collection in mid-parse hands the interpreter to another thread.
+    gc.callbacks.append(hand_over := lambda *_: time.sleep(1e-4))
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert len(set(pool.map(nested, list(range(20)) * 50))) == 1
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(hand_over)
 
 
 @pytest.mark.parametrize("variant", ["nsga2", "p", "p3", "lex3"])
