@@ -27,8 +27,13 @@ def memory_bytes() -> int:
     """What this process may use: the machine's memory, or a lower cap on it or its container."""
     import psutil
 
-    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    used, caps = psutil.Process().memory_info(), [psutil.virtual_memory().total]
+    # These two caps also count what is mapped and not in use, such as libraries and stacks.
+    mapped = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
+    for kind, size in mapped.items():
+        if (cap := resource.getrlimit(kind)[0]) > 0:
+            caps.append(cap - max(size - used.rss, 0))
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (text := container.read_text().strip()).isdecimal():
         caps.append(int(text))
-    return int(min(psutil.virtual_memory().total, *(cap for cap in caps if cap > 0), 2**62))
+    return int(min(caps))
