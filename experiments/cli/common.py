@@ -114,8 +114,6 @@ class _Warnings(logging.Handler):
 
 
 def run_command(command: click.Command) -> None:
-    # Arrow's own allocator reserves a gigabyte of address space, which counts under `ulimit`.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     log = logging.getLogger("fedrec")
     log.handlers, log.propagate = [_Warnings()], False
     log.setLevel(logging.INFO)

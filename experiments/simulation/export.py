@@ -43,6 +43,8 @@ if __name__ == "__main__":
     import os
 
     gc.disable()  # importing TensorFlow makes millions of objects and no garbage
+    # Keras imports these if it finds them, and saving needs none.
+    sys.modules.update(dict.fromkeys(("matplotlib", "pandas", "sklearn")))  # type: ignore[arg-type]
     from fedrec.models.svdpp import keras_graph
     from fedrec.models.svdpp.weights import Weights
 

@@ -4,6 +4,7 @@ A request's "sources" name the published model, graph and tables that the termin
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -40,7 +41,13 @@ def _blocks(client: Client, request: Packet, users: Array) -> Iterator[tuple[Arr
 def _formulas(request: Packet) -> list[Formula]:
     if unknown := set(request.config.get("terminals", ())) - set(all_terminals()):
         raise FedrecError(f"It has no plug-in for the terminal {min(unknown)}.")
-    return [parse(source, all_terminals()) for source in request["formulas"]]
+    return _parsed(tuple(request["formulas"]), frozenset(all_terminals()))
+
+
+@lru_cache(maxsize=2)
+def _parsed(sources: tuple[str, ...], terminals: frozenset[str]) -> list[Formula]:
+    """Simulated clients share a process, and all get the same formulas."""
+    return [parse(source, terminals) for source in sources]
 
 
 def _joined(parts: list[Array], kind: type) -> Array:
