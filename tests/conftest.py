@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from experiments.simulation.offline import offline_variables
-from tests.support import generated_events, generated_frame, generated_items, train
+from tests.support import PROJECT, generated_events, generated_frame, generated_items, train
 
 _home = tempfile.TemporaryDirectory()
 os.environ["FEDREC_CACHE"] = f"{_home.name}/cache"
@@ -18,6 +20,27 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
 settings.load_profile("seeded")
+
+
+COMPILE = (
+    """
+for n, case in enumerate([{}, {"factors": 4}, {"strategy": "bayes"}]):
+    train(f"{home}/{n}", generated_frame(), rounds=1, lists="off", **case)
+""",
+    """
+run = train(f"{home}/events", generated_events(), items=generated_items())
+experiments.guard(run, generations=1, population=8)
+""",
+)
+
+
+def pytest_sessionstart(session):
+    """Fill Numba's cache first, or each worker and each node would compile the same kernels."""
+    if getattr(session.config.option, "numprocesses", None):
+        head = f"import experiments; from tests.support import *; home = {_home.name!r}"
+        commands = ([sys.executable, "-c", head + script] for script in COMPILE)
+        for process in [subprocess.Popen(command, cwd=PROJECT) for command in commands]:
+            process.wait()
 
 
 def pytest_collection_modifyitems(items):
