@@ -11,7 +11,7 @@ from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import Scale
 
 LIKED_STARS = 4.0
-DISLIKED_STARS = 2.5  # and below
+DISLIKED_STARS = 2.5  # a rating under this is a dislike
 STRONGEST_EVENT = 2.0
 
 
