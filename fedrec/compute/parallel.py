@@ -17,6 +17,8 @@ from typing import Any, TypeVar, cast
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Hold this around whatever calls `ast.parse`: in Python 3.11 it fails if two threads are in it.
+PYTHON_PARSER = threading.Lock()
 
 
 def kernel(function: Function) -> Function:

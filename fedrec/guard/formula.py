@@ -5,12 +5,12 @@ A node is an operator's symbol, a terminal's name, or a float. Nothing is ever p
 
 import ast
 import math
-import threading
 from collections.abc import Collection
 
 import numpy as np
 
 from fedrec import limits
+from fedrec.compute.parallel import PYTHON_PARSER
 from fedrec.errors import FedrecError
 
 Node = str | float
@@ -21,7 +21,6 @@ _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2}
 LARGEST = 1e15  # results are clamped here, so that no product leaves the range of a float32
 SMALLEST = 1e-15
 VANISHING = 1e-35  # a smaller power is 0: near underflow, only rounding would tell items apart
-_PARSING = threading.Lock()  # Python 3.11's parser fails when two threads are in it (gh-106905)
 
 
 def arity(node: Node) -> int:
@@ -93,7 +92,7 @@ def parse(source: object, terminals: Collection[str]) -> Formula:
     if len(source) > 80 * limits.FORMULA_NODES:
         raise too_long
     try:
-        with _PARSING:
+        with PYTHON_PARSER:
             tree = ast.parse(source.strip(), mode="eval")
         formula = walk(tree.body)
     except (SyntaxError, ValueError):

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from fedrec.compute.arrays import Array
+from fedrec.compute.parallel import PYTHON_PARSER
 from fedrec.errors import FedrecError, WriteFailed
 
 
@@ -88,4 +89,8 @@ def read_json(path: Path) -> Stored:
 
 def read_arrays(path: Path) -> dict[str, Array]:
     with _reading(path) as stream, np.load(stream, allow_pickle=False) as archive:
-        return Stored(path, {name: archive[name] for name in archive.files})
+        arrays = Stored(path, {})
+        for name in archive.files:
+            with PYTHON_PARSER:  # NumPy parses each array's header as Python
+                arrays[name] = archive[name]
+        return arrays

@@ -10,6 +10,7 @@ import click
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
 from experiments.simulation.export import BackgroundExport
+from fedrec.lists import build
 from tests.support import PROJECT, cli
 
 README = PROJECT / "README.md"
@@ -31,6 +32,8 @@ def blocks(pages):
 
 def test_the_examples_run(monkeypatch):
     monkeypatch.setattr(BackgroundExport, "start", lambda *_: None)  # tested elsewhere, and slow
+    for name, size in (("CORE_ITEMS", 1024), ("RANK", 32), ("PARTNERS", 16)):  # likewise
+        monkeypatch.setattr(build, name, size)
     assert set(PAGES) == set((PROJECT / "docs").glob("*.md"))
     names = {}
     for kind, file, text in blocks(PAGES):

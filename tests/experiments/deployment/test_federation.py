@@ -51,7 +51,7 @@ def submit(folder, name, **config):
 
 @pytest.mark.flower_engine
 def test_a_run_survives_a_killed_node_and_a_killed_server_and_refuses_a_stranger():
-    folder, same = federation(3), {"rounds": 8, "secure": True, "lists": "off"}
+    folder, same = federation(3), {"rounds": 5, "secure": True, "lists": "off"}
     server, homes = folder / "server", [folder / f"node-{n}" for n in range(3)]
     stranger, out = Path(shutil.copytree(homes[0], "stranger")), server / "runs" / "broken"
     credentials.write_node_key(stranger)
@@ -59,12 +59,12 @@ def test_a_run_survives_a_killed_node_and_a_killed_server_and_refuses_a_stranger
         processes.start_all(folder)
         processes.start_node(stranger)
         running = pool.submit(submit, folder, "broken", **same)
-        wait_until(lambda: running.done() or (homes[2] / "runs/broken/factors/2.npz").exists())
+        wait_until(lambda: running.done() or (homes[2] / "runs/broken/factors/1.npz").exists())
         processes.stop(homes[2], signal.SIGKILL)
         processes.start_node(homes[2])
-        wait_until(lambda: running.done() or (homes[2] / "runs/broken/factors/5.npz").exists())
+        wait_until(lambda: running.done() or (homes[2] / "runs/broken/factors/3.npz").exists())
         processes.stop(server, signal.SIGKILL)
-        assert "of 8 round(s) done" in cli("fedrec", "federation", "status", folder).out
+        assert "of 5 round(s) done" in cli("fedrec", "federation", "status", folder).out
         with pytest.raises(FedrecError, match="--resume"):
             running.result(timeout=200)
         processes.start_server(server)

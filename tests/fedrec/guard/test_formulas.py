@@ -1,6 +1,7 @@
 import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -17,6 +18,7 @@ from fedrec.guard.search import Search
 from fedrec.guard.selection import Lexicographic, Pareto, crowded_order, front
 from fedrec.guard.variation import Variation
 from fedrec.settings import GuardSettings
+from fedrec.store.files import read_arrays, write_arrays
 
 NAMES = ["a", "b", "c"]
 
@@ -37,9 +39,13 @@ def test_every_operator_keeps_trees_valid_and_under_the_cap(seed, cap):
         assert subtree_end(tree, 0) == len(tree) <= cap and parse(text(tree), NAMES) == tree
 
 
-def test_threads_can_parse_at_once():
+def test_threads_can_parse_formulas_and_array_headers_at_once():
+    write_arrays(Path("one.npz"), {"a": np.zeros((1, 1, 1))})
+
     def nested(depth):
-        return nested(depth - 1) if depth else parse(" + ".join(["a * b"] * 12), NAMES)
+        if depth:
+            return nested(depth - 1)
+        return parse(" + ".join(["a * b"] * 12), NAMES), read_arrays(Path("one.npz"))["a"].shape
 
     # A collection in mid-parse hands the interpreter to another thread.
     gc.callbacks.append(hand_over := lambda *_: time.sleep(1e-4))
