@@ -110,6 +110,13 @@ def test_a_silent_client_is_not_waited_for(small_run, ratings_file, monkeypatch)
     assert dropped == [{"client": 2, "reason": "no answer within 2 s (--timeout)"}]
 
 
+def test_a_model_too_large_to_copy_from_its_message_trains_the_same(ratings_file, monkeypatch):
+    same = {"rounds": 2, "proximal": 0.1, "lists": "off"}
+    small = train("small", ratings_file, **same)
+    monkeypatch.setattr("fedrec.federation.protocol.COPIED_BYTES", 0)
+    assert_same_model(train("large", ratings_file, **same), small, 1e-6)
+
+
 def test_a_node_that_leaves_in_mid_task_is_not_waited_for(tmp_path, monkeypatch):
     grid = LocalGrid(lambda message, context: None, 1)
     channel, seen = Channel(grid, RunFolder(tmp_path), "run", 30, "session"), iter([[100]])

@@ -23,5 +23,7 @@ def run_epoch(
         model.arrays.get("neighbours", np.zeros((model.item_count, 0), np.int32)),
     )  # fmt: skip
     widths = width_of(max(model.factors, 1)), width_of(model.variant.neighbours)
-    tables, anchors = Tables.of(weights), Tables.of(model.arrays)
+    tables = anchors = Tables.of(weights)
+    if objective.proximal:  # copies: a large message is read-only, which is another type to Numba
+        anchors = Tables(*map(np.array, Tables.of(model.arrays)))
     sgd_kernel.epoch(order, data, private, tables, anchors, steps, seed, *widths)
