@@ -36,9 +36,27 @@ def _gather(
             store(target, row, total)
 
 
+@kernel
+def _gather_one(partners: Array, weights: Array, table: Array) -> Array:
+    """A single sum reuses nothing in cache, so it reads whole rows, four at a time."""
+    sums, whole = np.zeros(table.shape[1], np.float32), len(partners) // 4 * 4
+    for n in range(0, whole, 4):
+        a, b = table[partners[n]], table[partners[n + 1]]
+        c, d = table[partners[n + 2]], table[partners[n + 3]]
+        wa, wb, wc, wd = weights[n : n + 4]
+        for column in range(len(sums)):
+            sums[column] += wa * a[column] + wb * b[column] + wc * c[column] + wd * d[column]
+    for n in range(whole, len(partners)):
+        sums += weights[n] * table[partners[n]]
+    return sums
+
+
 def weighted_sums(rows: Rows, table: Array) -> Array:
     """The sparse matrix of `rows` times `table`."""
     table, weights = (np.ascontiguousarray(a, np.float32) for a in (table, rows.values))
+    if rows.user_count == 1:
+        span = slice(*rows.starts)
+        return _gather_one(rows.items[span], weights[span], table)[None]
     sums = np.empty((rows.user_count, table.shape[1]), np.float32)
     # The compiler keeps a sum in registers only if its width is a power of two.
     strip = width_of(min(STRIP // (1 + (table.shape[1] > WIDE)), 1 << int(np.log2(table.shape[1]))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from fedrec.compute.arrays import Array
 from fedrec.data.ids import ordered, positions
 
 
+@lru_cache(maxsize=256)
 def plain(rating: Any) -> float:
     """A stored rating as it was written: 3.7, not 3.700000047683716."""
     return float(str(np.float32(rating)))
@@ -51,7 +52,7 @@ class Scale(NamedTuple):
 
     def clipped(self, stars: Any) -> Array:
         """A prediction, in the data's units."""
-        return np.asarray(np.clip(self.from_stars(stars), self.low, self.high))
+        return np.asarray(np.minimum(np.maximum(self.from_stars(stars), self.low), self.high))
 
 
 @dataclass(frozen=True)

@@ -134,13 +134,20 @@ def final_graph(federation: Federation, items: int, tuned: Arrays) -> ItemGraph:
     arrays |= {"mix": mix, "mix_names": np.array(components.names)}
     if federation.settings.feedback == "ratings":
         arrays["near"] = _near(components, arrays)
+    if _all_in_core(arrays):  # the low-rank part joins the table, so a list needs only the table
+        basis, inward = (arrays.pop(name)[arrays["core"]] for name in ("basis", "inward"))
+        arrays["dense"] += (basis * inward[:, None] * arrays["spectrum"]) @ basis.T
     return ItemGraph(arrays)
+
+
+def _all_in_core(mixed: Arrays) -> bool:
+    return "dense" in mixed and len(mixed["core"]) == np.count_nonzero(mixed["counts"])
 
 
 def _near(components: Components, mixed: Arrays) -> Array:
     """Each item's closest others, which a dislike of it pushes down."""
     parts = components.arrays
-    if "dense" in mixed and len(mixed["core"]) == np.count_nonzero(parts["counts"]):
+    if _all_in_core(mixed):
         near = np.full((components.item_count, NEAR), -1, np.int32)
     else:
         near = filters.nearest(parts["basis"], parts["degrees"], NEAR)

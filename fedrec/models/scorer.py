@@ -76,4 +76,4 @@ def best_of(
         cells = losing_ties.owners[known], losing_ties.items[known]
         scores[cells] = np.nextafter(scores[cells], np.float32(-np.inf))
     items = top_items(scores, excluded, preferred, n)
-    return Lists(items, np.take_along_axis(scores, items, 1))
+    return Lists(items, scores[np.arange(len(items))[:, None], items])

@@ -45,9 +45,9 @@ class Lister:
         # An item that was listed at training but has no history must be asked for by name.
         asked = filters.only is not None and ranker != "popularity"
         self.cold = np.flatnonzero(self.allowed & (items.counts == 0)) if asked else items.added
-        ranked = self.allowed[: items.trained].copy()
-        ranked[self.cold[self.cold < items.trained]] = False
-        self.filtered = np.flatnonzero(~ranked).astype(np.int32)
+        unranked = ~self.allowed
+        unranked[self.cold] = True
+        self.filtered = unranked[: items.trained].nonzero()[0]
 
     def lists(
         self, users: Sequence[User], n: int, offset: int, with_reasons: bool
@@ -56,7 +56,7 @@ class Lister:
         snapshot, items, histories = self.snapshot, self.items, together(users)
         scorer = snapshot.scorer(self.ranker, users[0].client)
         barred = [_barred(user, self.filters) for user in users]
-        excluded = [np.append(each[each < items.trained], self.filtered) for each in barred]
+        excluded = [np.concatenate([each[each < items.trained], self.filtered]) for each in barred]
         folded = scorer.fold_in(histories)
         lists = scorer.best(
             folded, n + offset, Rows.stacked([Rows.single(each, each) for each in excluded])

@@ -56,8 +56,8 @@ class Reasons:
 def _because(history: Histories, entry: int, title: str) -> str:
     if history.scale is None:
         return f"Goes with {title}"
-    verb = "liked" if history.stars.values[entry] >= LIKED_STARS else "rated"
-    return f"Because you {verb} {title} ({plain(history.rows.values[entry]):g})"
+    verb = "liked" if history.stars.values.item(entry) >= LIKED_STARS else "rated"
+    return f"Because you {verb} {title} ({plain(history.rows.values.item(entry)):g})"
 
 
 def _largest(shares: Array, history: Histories, above: Any) -> Array:
@@ -74,10 +74,11 @@ def reasons(scorer: Scorer, folded: Any, history: Histories, rows: Array, items:
     by_rating, by_formula = isinstance(scorer, PredictedRating), hasattr(scorer, "lifts")
     cited = _largest(parts.shares, history, 0 if by_rating or by_formula else parts.baseline)
     otherwise = "Well regarded by other users" if by_rating else POPULAR
-    names = [titles[history.rows.items[entry]] if entry >= 0 else "" for entry in cited]
+    entries = cited.tolist()
+    names = [titles[history.rows.items.item(entry)] if entry >= 0 else "" for entry in entries]
     texts = [
         _because(history, e, name) if e >= 0 else otherwise
-        for e, name in zip(cited, names, strict=True)
+        for e, name in zip(entries, names, strict=True)
     ]
     if by_formula:
         formula: Any = scorer

@@ -1,7 +1,7 @@
 """Someone to serve: the history that the model was trained on, with what has happened since."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,9 +42,11 @@ def find_user(
     own, values, times, held_out = NONE, np.zeros(0, np.float32), np.zeros(0), NONE
     if client and row >= 0:
         shard = client.shard
-        (own, values), held_out = shard.train.of(row), shard.test.of(row)[0]
-        span = slice(*shard.train.starts[row : row + 2])
-        times = np.zeros(len(own)) if shard.times is None else shard.times[span]
+        # New events must be merged with the single rows. Without any, the merged ones will do.
+        stored = Histories(shard.train, shard.times, shard.scale) if events else shard.histories
+        span, held_out = slice(*stored.rows.starts[row : row + 2]), shard.test.of(row)[0]
+        own, values = stored.rows.items[span], stored.rows.values[span]
+        times = np.zeros(len(own)) if stored.times is None else stored.times[span]
     new = NONE
     if events:
         rows = np.array([items.catalogue.rows.get(event.item, -1) for event in events], np.int32)
@@ -53,10 +55,9 @@ def find_user(
         values = np.append(values, np.array([event.value for event in events])[trained])
         times = np.append(times, np.array([event.time for event in events])[trained])
         order = np.lexsort((times, own))
-        own, values, times = own[order], values[order], times[order]
-    history = replace(
-        Histories.of(Rows.single(own, values), times, snapshot.scale), client_rows=np.array([row])
-    )
+        merged = Histories.of(Rows.single(own[order], values[order]), times[order], snapshot.scale)
+        own, values, times = merged.rows.items, merged.rows.values, np.asarray(merged.times)
+    history = Histories(Rows.single(own, values), times, snapshot.scale, np.array([row]))
     return User(history, held_out[held_out >= 0], new, client, row >= 0 or bool(events))
 
 

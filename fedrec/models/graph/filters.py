@@ -1,5 +1,6 @@
 """The server's arithmetic: from sums of co-occurrences to the parts of the item graph."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -69,7 +70,8 @@ def _searches(directions: Array, used: Array) -> list[tuple[Array, Array]]:
     from sklearn.cluster import KMeans
 
     index = KMeans(len(used) // CELL_ITEMS, init="random", n_init=1, max_iter=4, random_state=0)
-    labels = index.fit_predict(directions[used])
+    with warnings.catch_warnings(action="ignore"):  # that some cells are empty, which does no harm
+        labels = index.fit_predict(directions[used])
     centres = index.cluster_centers_
     centres /= np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
     cells = Rows.group(labels, used, used, len(centres))

@@ -32,22 +32,20 @@ def _add_columns(block: Array, columns: Array, scores: Array) -> None:
 
 
 @kernel
-def _fill_cells(table: Rows, rows: Array, places: Array, found: Array) -> None:
+def _cells(table: Rows, rows: Array, columns: Array) -> Array:
+    """[rows, columns] of a sparse table."""
+    found = np.zeros((len(rows), len(columns)), np.float32)
+    places = np.full(len(table.starts) - 1, -1, np.int32)
+    for place, column in enumerate(columns):
+        places[column] = place
     for n, row in enumerate(rows):
         for cell in range(table.starts[row], table.starts[row + 1]):
             place = places[table.items[cell]]
             if place >= 0:
                 found[n, place] += table.values[cell]
-
-
-def _cells(table: Rows, rows: Array, columns: Array) -> Array:
-    """[rows, columns] of a sparse table."""
-    found, places = (
-        np.zeros((len(rows), len(columns)), np.float32),
-        core_places(columns, table.user_count),
-    )
-    _fill_cells(table, rows.astype(np.int32), places, found)
-    return found[:, places[columns]]  # a column may be asked for twice
+        for place, column in enumerate(columns):  # a column may be asked for twice
+            found[n, place] = found[n, places[column]]
+    return found
 
 
 class ItemFilter:
@@ -144,6 +142,6 @@ class ItemGraph(Scorer):
     def split(self, users: Histories, items: Array) -> Contributions:
         own = users.strengths
         shares = own.values[:, None] * self.filter.cells(own.items, items)
-        if self._near and users.disliked.any():
-            shares[users.disliked] = _cells(self._near, own.items[users.disliked], items)
+        if self._near and len(disliked := users.disliked.nonzero()[0]):
+            shares[disliked] = _cells(self._near, own.items[disliked], items)
         return Contributions(self._baseline[items], shares, np.zeros(len(items)))

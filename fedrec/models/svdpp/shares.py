@@ -3,6 +3,9 @@
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows, blocks
+from fedrec.compute.parallel import kernel
+from fedrec.compute.simd import Width
+from fedrec.models.svdpp.gaussians import invert, padded
 from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.solve import solved
 from fedrec.models.svdpp.weights import Weights
@@ -27,13 +30,37 @@ def scores_without_each(model: Weights, stars: Rows, items: Array) -> Array:
 
 def _by_downdate(model: Weights, stars: Rows, items: Array) -> Array:
     """Leaving a rating out changes the ridge system by rank one (Sherman and Morrison)."""
-    left, features = len(stars.items) - 1, model.features[stars.items].astype(np.float64)
+    left, features = len(stars.items) - 1, model.features.take(stars.items, 0)
     prior = model["prior_precision"] + model["prior_per_rating"] * left
-    terms = features * (stars.values - model.offsets[stars.items])[:, None]
+    terms = features * (stars.values - model.offsets.take(stars.items))[:, None]
     if model.variant.profile:
-        terms[:, :-1] += prior[:-1] * model["implicit"][stars.items] / np.sqrt(max(left, 1))
-    inverse = np.linalg.inv(features.T @ features + np.diag(prior))
+        pull = (prior[:-1] * max(left, 1) ** -0.5).astype(np.float32)
+        terms[:, :-1] += pull * model["implicit"].take(stars.items, 0)
+    inverse = _inverse(features.T @ features, prior, padded(len(prior)))
     vectors, directions = (terms.sum(0) - terms) @ inverse, features @ inverse
-    lengths = (features * vectors).sum(1) / (1 - (features * directions).sum(1))
-    vectors += directions * lengths[:, None]
+    _downdate(features, directions, vectors)
     return np.asarray(model.offsets[items] + vectors @ model.features[items].T)
+
+
+@kernel
+def _inverse(gram: Array, prior: Array, padding: Width) -> Array:
+    matrix = np.zeros((len(prior), len(padding)))
+    for row in range(len(prior)):
+        for column in range(len(prior)):
+            matrix[row, column] = gram[row, column]
+        matrix[row, row] += prior[row]
+    invert(matrix, padding)
+    return matrix[:, : len(prior)].astype(np.float32)
+
+
+@kernel
+def _downdate(features: Array, directions: Array, vectors: Array) -> None:
+    for entry in range(len(features)):
+        own, direction, vector = features[entry], directions[entry], vectors[entry]
+        fitted = leverage = np.float32(0)
+        for cell in range(len(own)):
+            fitted += own[cell] * vector[cell]
+            leverage += own[cell] * direction[cell]
+        length = fitted / (np.float32(1) - leverage)
+        for cell in range(len(own)):
+            vector[cell] += length * direction[cell]

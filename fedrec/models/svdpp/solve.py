@@ -27,8 +27,11 @@ POSTERIOR_USERS = 4096  # a posterior takes a few kilobytes
 def _add_ridge(
     rows: Rows, features: Array, priors: Array, vectors: Array, width: Width, padding: Width
 ) -> None:
-    """The values of `rows` are residuals. `priors` are a flat precision and one for each rating."""
-    (starts, items, residuals), size = rows, len(width)
+    """The values of `rows` are residuals. `priors` are a flat precision and one for each rating.
+
+    `width` leaves out the features' last column, of ones: a sum of 32 stays in registers.
+    """
+    (starts, items, residuals), size = rows, features.shape[1]
     sums, matrix = np.empty((size + 1, size), np.float32), np.zeros((size, len(padding)))
     for user in range(len(vectors)):
         first, last = starts[user], starts[user + 1]
@@ -39,6 +42,9 @@ def _add_ridge(
                 weight = features[item, row] if row < size else residuals[place]
                 line = line + weight * load(features, item, width)
             store(sums, row, line)
+        for row in range(size - 1):
+            sums[row, -1] = sums[size - 1, row]
+        sums[size - 1, -1], sums[size, -1] = last - first, residuals[first:last].sum()
         for row in range(size):
             for column in range(size):
                 matrix[row, column] = sums[row, column]
@@ -58,14 +64,12 @@ def solve_users(model: Weights, stars: Rows) -> Array:
         return np.concatenate([np.zeros((0, model.factors + 1), np.float32), *parts])
     vectors = history_vectors(model, stars)
     residuals = stars.values - UserVectors(model, stars, vectors).score(stars)
-    priors, size = (
-        np.array([model["prior_precision"], model["prior_per_rating"]]),
-        model.factors + 1,
-    )
+    priors = np.array([model["prior_precision"], model["prior_per_rating"]])
+    widths = width_of(max(model.factors, 1)), padded(model.factors + 1)
 
     def solve(span: slice) -> None:
         rows = Rows(stars.starts[span.start : span.stop + 1], stars.items, residuals)
-        _add_ridge(rows, model.features, priors, vectors[span], width_of(size), padded(size))
+        _add_ridge(rows, model.features, priors, vectors[span], *widths)
 
     in_parallel(solve, blocks(stars.user_count, BLOCK))
     return vectors

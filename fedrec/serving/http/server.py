@@ -8,6 +8,7 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
+from threadpoolctl import threadpool_limits
 
 from fedrec.errors import FedrecError
 from fedrec.serving.http.app import create_app
@@ -28,8 +29,14 @@ def _key(file: Path | str | None) -> str | None:
     return key
 
 
+def _app(run: Path, key: str | None) -> FastAPI:
+    service = Service(run)
+    threadpool_limits(1)  # one list is too little work to share out; --workers uses more cores
+    return create_app(service, key)
+
+
 def worker_app() -> FastAPI:
-    return create_app(Service(Path(os.environ[RUN_VARIABLE])), _key(os.environ[KEY_VARIABLE]))
+    return _app(Path(os.environ[RUN_VARIABLE]), _key(os.environ[KEY_VARIABLE]))
 
 
 def serve(
@@ -47,7 +54,7 @@ def serve(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port "
             "or --host."
         ) from None
-    app: FastAPI | str = create_app(Service(run), key)
+    app: FastAPI | str = _app(run, key)
     log.info(
         "Serving %s at http://%s:%d/. Ctrl-C stops it.",
         run,

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Rows
-from fedrec.compute.sparse import dense_product, product_on
+from fedrec.compute.sparse import dense_product, product_on, weighted_sums
 from fedrec.compute.top_n import top_items
 from tests.support import random_problem
 
@@ -23,6 +23,15 @@ def test_top_items_is_a_stable_sort_of_the_open_items(seed, n, levels):
         items = [i for i in range(100) if i not in excluded.of(user)[0] and i % 9]
         expected = sorted(items, key=lambda i, row=scores[user]: (not preferred[i], -row[i]))[:n]
         assert found.tolist() == expected + [-1] * (len(found) - len(expected))
+
+
+@given(seeds)
+def test_weighted_sums_are_the_product_for_many_users_and_for_one(seed):
+    rows, table = random_problem(seed)[1], np.random.default_rng(seed).normal(size=(12, 5))
+    expected = rows.matrix(12) @ table
+    alone = [weighted_sums(rows.view(slice(n, n + 1)), table)[0] for n in range(rows.user_count)]
+    for found in (weighted_sums(rows, table), alone):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @given(seeds)
