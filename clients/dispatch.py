@@ -12,7 +12,7 @@ from clients.policy import Policy
 from fedrec.compute.arrays import Arrays
 from fedrec.evaluation.task import EVALUATE
 from fedrec.federation import participant
-from fedrec.federation.protocol import Packet, check_upload, without_empty_rows
+from fedrec.federation.protocol import Packet, check_upload, with_empty_rows, without_empty_rows
 from fedrec.federation.tasks import SumTask
 from fedrec.guard import tasks as guard_tasks
 from fedrec.lists import tasks as list_tasks
@@ -65,8 +65,9 @@ def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Pack
         upload = _release(task, context, policy, summed_with)
     else:
         upload = task.compute(context, request)
-    check_upload(upload, task.shapes(request))
+    check_upload(upload, shapes := task.shapes(request))
     if masked:
+        upload = with_empty_rows(upload, shapes)
         vector = participant.mask(
             memory, request["exchange"], str(context.index), request["sealed"], upload
         )

@@ -16,6 +16,8 @@ FACTORS = 512
 RANK = 2048
 MESSAGE_BYTES = 2**30  # Flower's wire format ends at 2 GiB
 FORMULA_NODES = 255
+# Not refused: past this many items, a simulation saves memory by doing less at a time.
+LARGE_CATALOGUE = 50_000
 
 
 def require_within(amount: float, limit: int, what: str, remedy: str) -> None:

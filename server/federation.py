@@ -95,9 +95,13 @@ class Aggregator:
         self.run.server.write(name, arrays)
         self.hand_out(name)
 
+    def retire(self) -> None:
+        """From the next request on, clients drop what they have read or derived so far."""
+        self.channel.header["publications"] += 1
+
     def hand_out(self, name: str) -> None:
         """Give the clients a file that the server's folder holds."""
-        self.channel.header["publications"] += 1
+        self.retire()
         if not self.deployed:
             if "." not in name and len(self.nodes) <= MOST_COPIES:
                 self.tell("receive", Packet({"name": name}))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import Grid
 
+from fedrec import limits
 from fedrec.compute.parallel import stopwatch
 from fedrec.errors import FedrecError
 from fedrec.evaluation import results
@@ -174,6 +175,7 @@ class TrainingJob:
         if checkpoint and public.scale:
             model = checkpoint.state.model.updated(round=np.array(len(rounds)))
             federation.publish("model", model.arrays)
+            model = checkpoint.state.model = model.without_moments()
             self.on_model(self.run)
             files.append("model")
         extra: dict[str, Any] = {}
@@ -187,6 +189,8 @@ class TrainingJob:
         elif self.run.server.has("ranker"):
             federation.hand_out("ranker")
         self.on_step("Measuring on the held-out rows")
+        large = len(public.catalogue) > limits.LARGE_CATALOGUE
+        federation.channel.one_at_a_time = large and not federation.deployed
         federation.offer("finish", Packet({"round": len(rounds), "files": files}))
         figures: dict[str, Any] = {"rmse": None, "mae": None, "clients": []}
         if settings.epsilon is not None:
@@ -223,6 +227,7 @@ class TrainingJob:
                 tuned = tune_graph(federation, len(public.catalogue))
                 if not federation.incomplete:
                     server.write("lists.tuned", tuned)
+            federation.retire()
             self.on_step("Building the item graph")
             graph = final_graph(federation, len(public.catalogue), tuned)
         federation.publish("graph", graph.as_arrays())

@@ -10,8 +10,8 @@ from fedrec.strategies import strategy_named
 from server.enrolment import Public
 
 PROGRAM_BYTES = 600e6
-# The weights, the request, an upload, its message and the total. Masking doubles the width.
-COPIES = {False: 6, True: 14}
+# The request, the total, an upload, its message, and one to spare. Masking doubles the width.
+COPIES = {False: 5, True: 14}
 
 
 def require_memory(settings: Settings, public: Public) -> None:

@@ -43,7 +43,7 @@ def experiment(
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
     from experiments.report.page import write_report
-    from experiments.simulation.driver import run_training
+    from experiments.simulation.driver import return_freed_memory, run_training
     from experiments.simulation.export import BackgroundExport
     from server.job import TrainingJob
 
@@ -66,8 +66,12 @@ def experiment(
         if bar.disable and measured:
             progress(f"Round {measured['round']}: {text}")
 
+    def on_step(text: str) -> None:
+        return_freed_memory()
+        progress(text)
+
     with BackgroundExport() as export:
-        job.on_round, job.on_step = on_round, progress
+        job.on_round, job.on_step = on_round, on_step
         job.on_model, job.export = export.start, lambda run: None
         try:
             run_training(job, runtime)
@@ -78,6 +82,7 @@ def experiment(
         with run.locked():
             page = write_report(run, None if no_user_data is None else not no_user_data)
             _show_results(run, page)
+            return_freed_memory()
             export.wait()
 
 

@@ -31,6 +31,12 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def return_freed_memory() -> None:
+    """What one step has freed is often of the wrong sizes for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def simulate(job: Job, clients: int, runtime: str = "local", client: Handler = client_app) -> None:
     reuse_freed_memory()
     try:

@@ -5,22 +5,31 @@ import sys
 from pathlib import Path
 from typing import Self
 
+from fedrec import limits
 from fedrec.errors import FedrecError
+from fedrec.models.svdpp.weights import Weights
 from fedrec.store.run import RunFolder
 
 
 class BackgroundExport:
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
+        self._command: list[str] = []
 
     def start(self, run: RunFolder) -> None:
-        run.server.keras_file.unlink(
-            missing_ok=True
-        )  # an earlier round's must not pass for this one's
-        command = [sys.executable, "-P", "-m", __name__, str(run.path)]
-        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        """Beside a large catalogue's lists it would raise the peak of memory, so there it waits."""
+        # An earlier round's file must not pass for this one's.
+        run.server.keras_file.unlink(missing_ok=True)
+        self._command = [sys.executable, "-P", "-m", __name__, str(run.path)]
+        if len(run.server.catalogue()) <= limits.LARGE_CATALOGUE:
+            self._launch()
+
+    def _launch(self) -> None:
+        self._process = subprocess.Popen(self._command, stderr=subprocess.PIPE, text=True)
 
     def wait(self) -> None:
+        if self._command and not self._process:
+            self._launch()
         if self._process:
             complaint = self._process.communicate()[1].strip().rpartition("\n")[2]
             if self._process.returncode:
@@ -45,9 +54,9 @@ if __name__ == "__main__":
     gc.disable()  # importing TensorFlow makes millions of objects and no garbage
     # Keras imports these if it finds them, and saving needs none.
     sys.modules.update(dict.fromkeys(("matplotlib", "pandas", "sklearn")))  # type: ignore[arg-type]
-    from fedrec.models.svdpp import keras_graph
-    from fedrec.models.svdpp.weights import Weights
-
     files = RunFolder(Path(sys.argv[1])).server
-    files.write_keras(keras_graph.saved(Weights(files.read("model"))))
+    model = Weights(files.read("model")).without_moments()
+    from fedrec.models.svdpp import keras_graph
+
+    files.write_keras(keras_graph.saved(model))
     os._exit(0)  # unloading it takes another second

@@ -38,8 +38,18 @@ class Packet:
         return self.config[name]
 
 
+class Serialised(dict[str, Array]):
+    """Arrays that lie in their own message, so that a large model is not held twice."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.message = serialise(arrays)
+        super().__init__(_views(self.message[0], np.frombuffer(self.message[1], np.uint8)))
+
+
 def serialise(arrays: Arrays) -> tuple[str, bytes]:
     """A JSON layout and one buffer. A Flower Array for each table cost more than training it."""
+    if isinstance(arrays, Serialised):
+        return arrays.message
     layout = []
     pieces: list[Any] = []
     for name, array in arrays.items():
@@ -51,9 +61,12 @@ def serialise(arrays: Arrays) -> tuple[str, bytes]:
 
 def deserialise(layout: str, payload: bytes) -> Arrays:
     """Raises ValueError or TypeError if the two do not fit."""
-    buffer, arrays, start = np.frombuffer(payload, np.uint8), {}, 0
-    if len(payload) <= COPIED_BYTES:
-        buffer = aligned_copy(buffer)
+    buffer = np.frombuffer(payload, np.uint8)
+    return _views(layout, aligned_copy(buffer) if len(payload) <= COPIED_BYTES else buffer)
+
+
+def _views(layout: str, buffer: Array) -> Arrays:
+    arrays, start = {}, 0
     for name, kind, shape in json.loads(layout):
         size = math.prod(shape) * np.dtype(kind).itemsize
         arrays[name] = buffer[start : start + size].view(kind).reshape(shape)
@@ -89,9 +102,10 @@ def require_finite(name: str, array: Array) -> None:
 
 def without_empty_rows(upload: Arrays) -> Arrays:
     """A small client touches few items, and need not send the zeros of the rest."""
-    lean = {}
+    lean = dict(upload)
     for name, array in upload.items():
-        lean[name] = array
+        if name + ROWS in upload:
+            continue
         # The first column tells cheaply whether a closer look can pay.
         if array.ndim == 2 and array.size > 1000 and np.mean(array[:, 0] != 0) < 0.6:
             rows = np.flatnonzero(array.any(axis=1)).astype(np.int32)
@@ -112,6 +126,13 @@ def check_upload(upload: Arrays, shapes: Shapes) -> None:
         if upload[name].shape != shape:
             raise BadUpload(f"{name} has the shape {upload[name].shape}, not {shape}")
         require_finite(name, upload[name])
+
+
+def with_empty_rows(upload: Arrays, shapes: Shapes) -> Arrays:
+    partial = {name: shape for name, shape in shapes.items() if name + ROWS in upload}
+    filled: Arrays = {}
+    add_upload(filled, upload, partial)
+    return {name: array for name, array in upload.items() if name in shapes} | filled
 
 
 def add_upload(total: Arrays, upload: Arrays, shapes: Shapes) -> None:

@@ -35,12 +35,10 @@ def rank_of(settings: Settings, items: int) -> int:
 
 def graph_bytes(settings: Settings, items: int) -> float:
     """The peak memory of building the graph, roughly."""
-    need = 4 * 6 * items * rank_of(settings, items) + 4 * 6 * min(UPLOAD_CELLS, items * RANK)
+    steps = [6 * min(UPLOAD_CELLS, items * RANK)]  # in cells; no two run at a time
     if settings.lists == "graph":
-        need += 4 * 7 * min(items, CORE_ITEMS) ** 2 + 4 * 9 * items * PARTNERS * (
-            items > CORE_ITEMS
-        )
-    return need
+        steps += [7 * min(items, CORE_ITEMS) ** 2, 9 * items * PARTNERS]
+    return 4 * (4 * items * rank_of(settings, items) + max(steps))
 
 
 def _steps(settings: Settings, usual: int) -> int:
@@ -58,6 +56,7 @@ def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -
     else:
         iterations = _steps(settings, WARM_ITERATIONS)
     basis = filters.orthonormal(start * (degrees > 0)[:, None])
+    del start
     product = np.empty_like(basis)
     for iteration in range(iterations):
         for span in blocks(basis.shape[1], max(32, UPLOAD_CELLS // items // 32 * 32)):
@@ -69,9 +68,11 @@ def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -
         # Shifting the unwanted eigenvalues to both sides of zero speeds the iteration up.
         product -= np.float32(0.45 * max(values[0], 0)) * basis
         basis = filters.orthonormal(product)
-    product = product @ rotation[:, ::-1].astype(np.float32)
-    lengths = np.linalg.norm(product, axis=0)
-    return np.asarray(product * np.where(lengths > 1e-3, 1 / np.maximum(lengths, 1e-3), 0))
+    np.matmul(product, rotation[:, ::-1].astype(np.float32), out=basis)
+    del product
+    lengths = np.linalg.norm(basis, axis=0)
+    basis *= np.where(lengths > 1e-3, 1 / np.maximum(lengths, 1e-3), 0)
+    return basis
 
 
 def _sparse_components(federation: Federation, basis: Array, degrees: Array) -> Arrays:
@@ -89,11 +90,13 @@ def _sparse_components(federation: Federation, basis: Array, degrees: Array) -> 
 
 
 def _components(federation: Federation, items: int, earlier: Arrays | None = None) -> Components:
-    """With `earlier`, the same parts as it has, starting from its basis."""
+    """With `earlier`, the same parts as it has, starting from its basis, which is used up."""
     sums = federation.sum(tasks.DEGREES, items=items).sums
     counts, degrees = sums["counts"].round().astype(np.float32), sums["degrees"].round(3)
     arrays = {"counts": counts, "degrees": degrees, "users": sums["users"].round()}
-    arrays["basis"] = _eigenvectors(federation, degrees, earlier.get("basis") if earlier else None)
+    arrays["basis"] = _eigenvectors(
+        federation, degrees, earlier.pop("basis", None) if earlier else None
+    )
     if federation.settings.lists == "low-rank":
         return Components(arrays)
     core = np.sort(pair_tables.core_items(counts, CORE_ITEMS))

@@ -16,14 +16,16 @@ RATING_POWER = 2
 
 
 def rating_factor(stars: Array) -> Array:
-    factor: Array = np.minimum(np.maximum(stars, 1), 5)
+    factor: Array = np.maximum(stars, 1)
+    np.minimum(factor, 5, out=factor)  # a block of scores is too large to copy lightly
     factor /= 5
     factor **= RATING_POWER
     return factor
 
 
 def blended(graph_scores: Array, stars: Array) -> Array:
-    scores: Array = graph_scores * rating_factor(stars)
+    scores = rating_factor(stars)
+    scores *= graph_scores
     scores[stars < DISLIKED_STARS] = -np.inf
     return scores
 

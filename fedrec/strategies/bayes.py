@@ -15,7 +15,7 @@ from fedrec.compute.pair_tables import triangle_size
 from fedrec.compute.sparse import weighted_sums
 from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import progress_sums
-from fedrec.federation.protocol import Packet, Shapes
+from fedrec.federation.protocol import ROWS, Packet, Serialised, Shapes
 from fedrec.federation.tasks import Client, SumTask, Total
 from fedrec.models.svdpp.gaussians import Evidence, described, posterior, summed
 from fedrec.models.svdpp.score import UserVectors
@@ -67,7 +67,8 @@ def with_first_priors(model: Weights) -> Weights:
 
 
 def client_sums(model: Weights, stars: Rows, by_item: Rows) -> tuple[Arrays, Array]:
-    """The upload, and the users' vectors, which stay behind. `by_item` is `stars` transposed."""
+    """The upload, and the users' vectors, which stay behind. `by_item` is `stars` transposed,
+    and the upload has a row for each of its rows."""
     counts = stars.lengths
     users, prior_means, squared_errors = user_posteriors(model, stars)
     # An erratic user's ratings tell less about an item.
@@ -139,8 +140,15 @@ def server_step(
 
 def _upload(client: Client, request: Packet) -> Arrays:
     shard, model = client.shard, Weights(request.arrays)
-    by_item = client.cached("by item", lambda: shard.stars.by_item(model.item_count))
+
+    def transposed() -> tuple[Array, Rows]:
+        by_item = shard.stars.by_item(model.item_count)
+        rated = np.flatnonzero(by_item.lengths).astype(np.int32)
+        return rated, by_item.take(rated)
+
+    rated, by_item = client.cached("by item", transposed)
     upload, vectors = client_sums(model, shard.stars, by_item)
+    upload |= {name + ROWS: rated for name in ("moments", "gradients", "implicit")}
     return upload | {"progress": progress_sums(UserVectors(model, shard.stars, vectors), shard)}
 
 
@@ -186,6 +194,7 @@ class Bayes(Strategy):
             state.model = state.model.updated(item_moments=moments, **learned)
 
     def round(self, number: int, state: State) -> Total:
+        state.model = Weights(Serialised(state.model.arrays))
         total = self.federation.sum(MOMENTS, state.model.arrays)
         # A posterior is made anew from each sum, so it would forget an absent client's ratings.
         # Early on, later rounds make up for that. From half way, such a round changes nothing.
@@ -197,6 +206,8 @@ class Bayes(Strategy):
         state.memory["members"] = np.array(total.members)
         learn_priors = number > FIXED_PRIOR_ROUNDS or "warm" in state.memory
         state.model, memory = server_step(state.model, total.sums, state.memory, learn_priors)
+        del total.sums["moments"]
+        state.model = Weights(Serialised(state.model.arrays))  # the checkpoint shares it too
         count, squares = total["progress"][:2]
         errors = np.append(state.memory["errors"], np.sqrt(squares / max(count, 1)))
         state.memory |= memory | {"errors": errors}

@@ -11,7 +11,7 @@ from fedrec.compute.parallel import in_parallel
 
 EXACT_ITEMS = 16_384  # up to here, partners are found among all items
 CELL_ITEMS, SEARCHED_ITEMS = 256, 8192
-BLOCK_CELLS = 2**24
+BLOCK_CELLS = 2**22
 
 
 def _largest(count: int, scores: Array) -> Array:
@@ -49,10 +49,11 @@ def ease(gram: Array, penalty: float) -> Array:
 def nearest(basis: Array, degrees: Array, count: int) -> Array:
     """[items, count]: each item's partners, by cosine times the partner's degree^0.25; -1 pads."""
     directions = basis / np.maximum(np.linalg.norm(basis, axis=1, keepdims=True), 1e-9)
-    targets = directions * (degrees**0.25).astype(np.float32)[:, None]
+    favour = (degrees**0.25).astype(np.float32)
     partners = np.full((len(basis), count), -1, np.int32)
     for rows, columns in _searches(directions, np.flatnonzero(degrees > 0)):
-        among = targets[columns]
+        among = directions[columns]
+        among *= favour[columns, None]
         for span in blocks(len(rows), max(1, BLOCK_CELLS // len(columns))):
             scores = directions[rows[span]] @ among.T
             scores[np.arange(len(scores)), np.searchsorted(columns, rows[span])] = -np.inf
@@ -69,7 +70,8 @@ def _searches(directions: Array, used: Array) -> list[tuple[Array, Array]]:
         return [(used, used)] if len(used) else []
     from sklearn.cluster import KMeans
 
-    index = KMeans(len(used) // CELL_ITEMS, init="random", n_init=1, max_iter=4, random_state=0)
+    count = len(used) // CELL_ITEMS
+    index = KMeans(count, init="random", n_init=1, max_iter=4, random_state=0, copy_x=False)
     with warnings.catch_warnings(action="ignore"):  # that some cells are empty, which does no harm
         labels = index.fit_predict(directions[used])
     centres = index.cluster_centers_

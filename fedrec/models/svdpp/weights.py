@@ -53,6 +53,13 @@ class Weights:
     def updated(self, **arrays: Array) -> Weights:
         return Weights(self.arrays | arrays)
 
+    def without_moments(self) -> Weights:
+        """A Bayesian model is mostly its items' moments, which only a user's solve needs."""
+        if not self.is_bayesian:
+            return self
+        arrays = self.arrays | {"item_moments": np.zeros(0)}
+        return Weights({name: array.copy() for name, array in arrays.items()})
+
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
 
