@@ -15,7 +15,7 @@ MODULES = {
     "lists": "ease als clients defaults",
     "guard": "evolution evaluator",
     "serving": "latency http new_items",
-    "deployment": "rounds",
+    "deployment": "rounds example",
     "explanations": "faithfulness",
     "leak": "leak",
 }

@@ -1,10 +1,12 @@
-"""A deployment's rounds with fedrec's own nodes and with Flower's stock SuperNodes."""
+"""A deployment's times with fedrec's own nodes and with Flower's stock SuperNodes."""
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
-from experiments.benchmarks.harness import Given
+from experiments.benchmarks.harness import Given, command
 from experiments.deployment import control, folders
 from experiments.deployment.launch import Launcher
 from experiments.deployment.processes import free_port
@@ -12,6 +14,28 @@ from experiments.report.tables import Table
 from fedrec.store.run import RunFolder
 
 ROUNDS = {False: 8, True: 3}  # by whether the nodes are stock
+EXAMPLE = ("train --rounds 5 --secure --scale 0.5,5", "guard --generations 3")
+
+
+@contextmanager
+def _federation(scratch: Path, stock: bool) -> Iterator[Path]:
+    """Three nodes with TLS, on the sample."""
+    folder = scratch / f"stock-{stock}"
+    folders.initialise(folder, 3, "127.0.0.1", free_port(), [])
+    folders.split_sample(folder, 3)
+    with Launcher() as processes:
+        processes.start_all(folder, stock)
+        yield folder
+
+
+def _table(title: str, seconds: dict[str, dict[bool, float]]) -> Table:
+    rows = [
+        [name, *(f"{value:.1f}" for value in (took[True], took[False], took[True] / took[False]))]
+        for name, took in seconds.items()
+    ]
+    return Table(
+        title, [title, "Stock SuperNodes (s)", "fedrec's nodes (s)", "Times as fast"], rows
+    )
 
 
 def _round_seconds(home: Path, name: str, secure: bool, rounds: int) -> float:
@@ -37,27 +61,22 @@ def _round_seconds(home: Path, name: str, secure: bool, rounds: int) -> float:
 
 
 def rounds(given: Given, scratch: Path) -> Table:
-    """Three nodes with TLS, on the sample."""
-    seconds = {}
+    seconds: dict[str, dict[bool, float]] = {"plain": {}, "secure": {}}
     for stock in (False, True):
-        folder = scratch / f"stock-{stock}"
-        folders.initialise(folder, 3, "127.0.0.1", free_port(), [])
-        folders.split_sample(folder, 3)
-        with Launcher() as processes:
-            processes.start_all(folder, stock)
-            for secure in (False, True):
-                seconds[stock, secure] = _round_seconds(
-                    folder / "server", f"secure-{secure}", secure, ROUNDS[stock]
+        with _federation(scratch, stock) as folder:
+            for name, took in seconds.items():
+                took[stock] = _round_seconds(
+                    folder / "server", name, name == "secure", ROUNDS[stock]
                 )
-    rows = [
-        [
-            name,
-            f"{seconds[True, on]:.1f}",
-            f"{seconds[False, on]:.2f}",
-            f"{seconds[True, on] / seconds[False, on]:.1f}",
-        ]
-        for name, on in (("plain", False), ("secure", True))
-    ]
-    return Table(
-        "One round", ["Round", "Stock SuperNodes (s)", "fedrec's nodes (s)", "Times as fast"], rows
-    )
+    return _table("Round", seconds)
+
+
+def example(given: Given, scratch: Path) -> Table:
+    """The two commands of docs/deployment.md, each from start to end."""
+    seconds: dict[str, dict[bool, float]] = {line: {} for line in EXAMPLE}
+    for stock in (False, True):
+        with _federation(scratch, stock) as folder:
+            for line, took in seconds.items():
+                took[stock] = command("fedrec", "federation", *line.split(), folder).seconds
+    both = {stock: sum(took[stock] for took in seconds.values()) for stock in (False, True)}
+    return _table("Command", seconds | {"both": both})
