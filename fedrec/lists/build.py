@@ -38,7 +38,7 @@ def graph_bytes(settings: Settings, items: int) -> float:
     steps = [6 * min(UPLOAD_CELLS, items * RANK)]  # in cells; no two run at a time
     if settings.lists == "graph":
         steps += [7 * min(items, CORE_ITEMS) ** 2, 9 * items * PARTNERS]
-    return 4 * (4 * items * rank_of(settings, items) + max(steps))
+    return 4 * (5 * items * rank_of(settings, items) + max(steps))
 
 
 def _steps(settings: Settings, usual: int) -> int:

@@ -261,7 +261,7 @@ def test_a_write_that_fails_at_any_point_loses_nothing(monkeypatch):
 def test_a_run_that_would_not_fit_is_refused_with_a_setting_that_would(
     monkeypatch, settings, advice
 ):
-    monkeypatch.setattr(limits, "memory_bytes", lambda: 1.5e9)
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 1.3e9)
     with pytest.raises(FedrecError, match=rf"{advice} \d+ would fit"):
         train("run", "sample", **settings)
     assert not Path("run").exists()
