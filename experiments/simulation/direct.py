@@ -9,7 +9,7 @@ from fedrec.data.catalogue import Catalogue
 from fedrec.data.dataset import Simulation
 from fedrec.data.shard import Shard
 from fedrec.data.sources import listed_items
-from fedrec.federation.protocol import Packet
+from fedrec.federation.protocol import Packet, with_empty_rows
 from fedrec.federation.tasks import SumTask, Total
 from fedrec.settings import Settings
 from fedrec.strategies import resolve
@@ -39,7 +39,8 @@ class Direct:
         self, task: SumTask, arrays: Arrays | None = None, *, everyone: bool = False,
         sample: Callable[[int], list[int]] | None = None, **config: Any,
     ) -> Total:  # fmt: skip
-        return Total(task.compute(self, Packet(config, arrays or {})), [0])
+        request = Packet(config, arrays or {})
+        return Total(with_empty_rows(task.compute(self, request), task.shapes(request)), [0])
 
     def publish(self, name: str, arrays: Arrays) -> None:
         self.files[name] = arrays

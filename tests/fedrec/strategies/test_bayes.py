@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from experiments.simulation.direct import Direct
 from fedrec.compute.arrays import Rows
 from fedrec.compute.sparse import weighted_sums
 from fedrec.models.svdpp.gaussians import invert, padded, unpacking
@@ -9,6 +10,7 @@ from fedrec.models.svdpp.solve import solve_users, spreads
 from fedrec.strategies import bayes
 from tests.support import (
     generated_frame,
+    generated_items,
     metrics,
     random_problem,
     tapped,
@@ -174,3 +176,14 @@ def test_a_client_that_misses_the_last_round_is_not_forgotten(ratings_file):
     assert metrics(run)["incomplete"] == [{"step": "round 10", "clients": [0]}]
     nine = weights(train("nine", ratings_file, rounds=9, **same))
     np.testing.assert_array_equal(weights(run).item_means, nine.item_means)
+
+
+def test_a_direct_sum_has_a_row_for_an_item_that_nobody_rated(ratings_file):
+    generated_items(170).to_csv("items.csv", index=False)
+    pooled = Direct.load(dataset=str(ratings_file), items="items.csv")
+    model = bayes.with_first_priors(random_problem(0, items=len(pooled.catalogue))[0])
+    stars, total = pooled.shard.stars, pooled.sum(bayes.MOMENTS, model.arrays)
+    by_item = stars.by_item(model.item_count)
+    assert not by_item.lengths.all()
+    for name, expected in bayes.client_sums(model, stars, by_item)[0].items():
+        np.testing.assert_array_equal(total[name], expected)
