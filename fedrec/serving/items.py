@@ -99,8 +99,6 @@ class Items:
         return found
 
     def allowed(self, filters: Filters) -> Array:
-        if not (filters.genres or filters.exclude or filters.only is not None):
-            return self.available
         allowed = self.available.copy()
 
         def keep(rows: Any) -> None:

@@ -69,10 +69,12 @@ def _searches(directions: Array, used: Array) -> list[tuple[Array, Array]]:
     if len(used) <= EXACT_ITEMS:
         return [(used, used)] if len(used) else []
     from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
 
     count = len(used) // CELL_ITEMS
     index = KMeans(count, init="random", n_init=1, max_iter=4, random_state=0, copy_x=False)
-    with warnings.catch_warnings(action="ignore"):  # that some cells are empty, which does no harm
+    # It warns if some cells are empty, which does no harm.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         labels = index.fit_predict(directions[used])
     centres = index.cluster_centers_
     centres /= np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
