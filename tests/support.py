@@ -16,6 +16,7 @@ import pandas as pd
 from clients.app import app
 from experiments.api import as_files
 from experiments.benchmarks.harness import frame
+from experiments.deployment.processes import PROGRAMS, Processes, free_port
 from experiments.simulation.driver import simulate, train_quietly
 from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Scale
@@ -137,6 +138,17 @@ def random_problem(seed, name="svdpp", users=7, items=12, factors=4):
 def shell(program, *arguments, **options):
     command = [Path(sys.executable).with_name(program), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+@contextlib.contextmanager
+def serving(run, *flags):
+    with Processes() as processes:
+        port = free_port()
+        processes.start(
+            Path(), [str(PROGRAMS / "fedrec"), "serve", str(run), "--port", str(port), *flags]
+        )
+        processes.await_port(port)
+        yield f"http://127.0.0.1:{port}"
 
 
 def cli(program, *arguments):

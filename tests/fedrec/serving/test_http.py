@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,12 +16,12 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
-from experiments.deployment.processes import PROGRAMS, Processes, free_port, listening
+from experiments.deployment.processes import free_port, listening
 from fedrec import Recommender
 from fedrec.serving.http import schemas
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
-from tests.support import cli, generated_items, listed, shell, train
+from tests.support import cli, generated_items, listed, serving, shell, train
 
 EVENT = {"user": "u", "item": "1", "rating": 4}
 
@@ -33,17 +33,6 @@ def client_of(run, key=None):
 @pytest.fixture
 def client(titled_run):
     return client_of(shutil.copytree(titled_run, "run"))
-
-
-@contextmanager
-def serving(run, *flags):
-    with Processes() as processes:
-        port = free_port()
-        processes.start(
-            Path(), [str(PROGRAMS / "fedrec"), "serve", str(run), "--port", str(port), *flags]
-        )
-        processes.await_port(port)
-        yield f"http://127.0.0.1:{port}"
 
 
 def test_http_python_and_the_command_line_agree(client):

@@ -1,0 +1,88 @@
+"""Programs written against a release keep working, and get the same results."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.release import survey
+from tests.support import generated_events
+
+FIRST, SECOND = RELEASES = [
+    json.loads(Path(__file__).with_name(f"{commit}.json").read_text())
+    for commit in ("a3886c8", "1524a86")
+]
+
+
+def lost(part, now):
+    return {
+        name: set(before) - set(now.get(name, ()))
+        for release in RELEASES
+        for name, before in release[part].items()
+        if not set(before) <= set(now.get(name, ()))
+    }
+
+
+def test_every_command_keeps_its_flags():
+    assert not lost("flags", survey.flags())
+
+
+def test_the_run_config_keeps_its_keys():
+    assert {key for each in RELEASES for key in each["run_config"]} <= set(survey.run_config())
+
+
+def test_public_functions_keep_their_arguments():
+    now = survey.signatures()
+    for name, before in (pair for each in RELEASES for pair in each["signatures"].items()):
+        positional = [each for each in before if each[1] == "POSITIONAL_OR_KEYWORD"]
+        assert now[name][: len(positional)] == positional, name
+        assert all(each in now[name] for each in before), name
+
+
+def test_json_csv_and_routes_keep_their_keys():
+    assert not lost("keys", survey.json_keys())
+
+
+@pytest.mark.parametrize("case", survey.CASES)
+def test_a_seed_gives_the_same_model(case):
+    now, before = survey.result(survey.CASES[case]), FIRST["results"][case]
+    assert now["items"] == before["items"]
+    for key in ("rmse", "ndcg", "scores"):
+        assert now[key] == pytest.approx(before[key], abs=2e-4)
+
+
+@pytest.mark.parametrize("case", survey.LIST_CASES)
+def test_a_seed_gives_the_same_lists(case):
+    assert survey.lists(survey.LIST_CASES[case]) == SECOND["lists"][case]
+
+
+def test_the_released_strategy_and_terminal_still_work(monkeypatch):
+    for name in ("als.py", "recent.py"):
+        Path(name).write_text(SECOND["plug_ins"][name])
+    monkeypatch.setenv("FEDREC_PLUGINS", "als.py:recent.py")
+    run = survey.experiments.train(survey.DATA, strategy="als", ridge=15, rounds=2, factors=4)
+    assert run.metrics["rmse"] < run.metrics["baselines"]["global_mean"]["rmse"]
+    survey.experiments.train(generated_events(1500, 100, 60), out="events")
+    results = survey.experiments.guard("events", generations=1, population=8)
+    assert "recency" in results["generations"][0]["terminals"]
+
+
+def test_the_manuals_plug_ins_still_work(monkeypatch, ratings_file):
+    Path("signed.py").write_text(
+        "from fedrec import Model, register_model\n"
+        "def profile(rows, deviation): return rows['taste'] * (1 + deviation)\n"
+        "register_model(Model('released', tables=('taste',), profile=profile))\n"
+    )
+    Path("recent.py").write_text(
+        "import numpy as np\n"
+        "from fedrec import register_terminal\n"
+        "@register_terminal\n"
+        "def recency(block):\n"
+        "    years = np.array([(year or 1990) / 2000 for year in block.catalogue.years])\n"
+        "    return years * block.stars.lengths[:, None]\n"
+    )
+    monkeypatch.setenv("FEDREC_PLUGINS", f"{Path('signed.py').resolve()}:recent.py")
+    run = survey.experiments.train(ratings_file, out="run", model="released", rounds=1, factors=4)
+    results = survey.experiments.guard("run", generations=1, population=8, relevant=3)
+    assert "recency" in results["generations"][0]["terminals"]
+    assert len(run.recommend("person-1")["items"]) == 10
