@@ -94,8 +94,15 @@ class Context:
         """Simulated clients share the server's files, and so one copy in memory."""
         return self.store.folder.public() if self.node.deployed else self.run.server
 
-    def evaluation(self) -> Arrays:
-        return self.store.read("evaluation")
+    def kept(self, name: str) -> Arrays:
+        return self.store.read(name) if self.store.has(name) else {}
+
+    @property
+    def assortment(self) -> Array | None:
+        return self.cached("assortment", lambda: self.kept("assortment").get("sold"))
+
+    def shared(self, key: str, make: Callable[[], Value]) -> Value:
+        return by_publication.get(self._version, (self._public_files().path, key), make)
 
     def cached(self, key: str, make: Callable[[], Value]) -> Value:
         return by_publication.get(self._version, (self.store.path, self.held_out, key), make)

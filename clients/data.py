@@ -1,87 +1,116 @@
 """A client's data for a new run: its files, with what has happened live since they were made."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from clients.context import by_session
 from clients.node import Node
-from fedrec.data.dataset import Dataset, Simulation, Update, read_dataset
+from fedrec.compute.arrays import Array
+from fedrec.data.dataset import Dataset, Simulation, Update, client_names, read_dataset
 from fedrec.data.interactions import Interactions, joined
+from fedrec.data.overlap import held_already
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
-from fedrec.store.live import Changes, LiveStore
+from fedrec.store.lineage import Taken, counterparts, event_keys, open_stores
+from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore
 from fedrec.store.run import RunFolder
 
 log = logging.getLogger("fedrec")
 
 
 @dataclass
+class Live:
+    """What some stores held when training read them."""
+
+    events: list[Event] = field(default_factory=list)
+    items: ItemChanges = field(default_factory=dict)
+    forgotten: Forgotten = field(default_factory=Forgotten)
+    moments: list[int] = field(default_factory=list)  # of all those forgettings
+
+    def __bool__(self) -> bool:
+        return bool(self.events or self.items or self.forgotten)
+
+    @classmethod
+    def of(cls, stores: list[LiveStore], related: bool = True) -> "Live":
+        """Stores that are not `related` may each hold events of a user whom another forgot."""
+        live, events = cls(), dict[tuple[str, str], Event]()
+        heard = [store.forgotten() for store in stores]  # first: a later forgetting must count
+        for each in heard:
+            live.forgotten |= each.later_than(live.forgotten)
+            live.moments += each.values()
+        for store, own in zip(stores, heard, strict=True):
+            found = store.events()
+            unheard = Forgotten() if related else live.forgotten.later_than(own)
+            gone = unheard.among({event.user for event in found})
+            events |= {event[:2]: event for event in found if event.user not in gone}
+            live.items |= store.items()
+        return replace(live, events=list(events.values()))
+
+
+@dataclass
 class Loaded:
     dataset: Dataset
-    changes: Changes
+    live: Live
+    earlier: list[RunFolder]  # the runs whose live data this one shares, oldest first
     simulation: Simulation | None = None
 
+    def taken(self, users: list[str], waiting: set[str]) -> Taken:
+        """These users' events that training has. Held-out ones, and those of `waiting` items, stay
+        live, so that a user's history still has them."""
+        own, held = set(users), self.dataset.test.live
+        live = set() if held is None else set(held.tolist())
+        ids = (
+            event.id
+            for place, event in enumerate(self.live.events)
+            if event.user in own and place not in live and event.item not in waiting
+        )
+        return Taken(event_keys(ids), np.array(self.live.moments, np.int64))
 
-def _changes(run: RunFolder, earlier: list[RunFolder]) -> Changes:
+
+def _has_begun(run: RunFolder) -> bool:
+    return run.has("run") and any(client.has("run") for client in run.clients())
+
+
+def _as_it_began(run: RunFolder) -> Live:
     """A run that has begun keeps to the events that it began with."""
-    if run.has("run") and run.live_file.exists():
-        return LiveStore(run.live_file).changes(trained_only=True)
-    if run.has("run") and any(client.has("run") for client in run.clients()):
-        return Changes()
-    stores = [LiveStore(folder.live_file).changes() for folder in earlier]
-    merged = Changes(forgotten={entry for each in stores for entry in each.forgotten})
-    events: dict[str, Any] = {}
-    for each in stores:
-        # A store that has not heard of a forgetting still holds that user's events.
-        unheard = Changes(forgotten=merged.forgotten - each.forgotten)
-        gone = unheard.forgotten_among({event.user for event in each.events})
-        events |= {event.id: event for event in each.events if event.user not in gone}
-        merged.items |= each.items
-    merged.events = list(events.values())
-    return merged
+    own, former = open_stores(run)
+    live = Live.of(own + former)
+    marks = sum(Taken.of(ClientStore(client)).marks(live.events) for client in run.clients())
+    return replace(live, events=[live.events[n] for n in np.flatnonzero(marks)])
 
 
-def _update(changes: Changes) -> Update | None:
+def _update(live: Live) -> Update | None:
     def update(data: Interactions, is_training: bool) -> Interactions:
-        gone = changes.forgotten_among(data.user_ids)
-        data = data.where(np.array([user not in gone for user in data.user_ids])[data.users])
-        if not (is_training and changes.events):
+        gone = live.forgotten.among(data.user_ids)
+        data = data.where(np.array([user not in gone for user in data.user_ids], bool)[data.users])
+        if not (is_training and live.events):
             return data
-        _, users, items, values, times = map(list, zip(*changes.events, strict=True))
-        rows = np.arange(len(users))
-        live = Interactions(
+        _, users, items, values, times, _ = map(list, zip(*live.events, strict=True))
+        rows: Array = np.arange(len(users))
+        new = Interactions(
             users, items, rows, rows, np.array(values), np.array(times), data.is_events
         )
-        if data.times is not None:  # a later export may hold some of these events already
-            live = live.where(~_repeats(live, data))
-        log.info(
-            "Took in %s live event(s), and left out %d forgotten user(s).",
-            f"{len(live):,}",
-            len(gone),
-        )
-        return joined([data, live])
+        known, doubtful = held_already(new := replace(new, live=rows), data)
+        if doubtful and data.is_events:
+            note = (
+                f"{doubtful:,} live event(s) have a user and item that the data has too, at no "
+                "time that matches. If the export holds the live events, these count twice: export "
+                "with the times that the events were sent with."
+            )
+            new = replace(new, notes=[note])
+        taken = f"{np.sum(~known):,} live event(s); {known.sum():,} more were in the data already"
+        log.info("Took in %s. Left out %d forgotten user(s).", taken, len(gone))
+        return joined([data, new.where(~known)])
 
-    return update if changes.events or changes.forgotten else None
-
-
-def _repeats(live: Interactions, data: Interactions) -> np.ndarray:
-    def keys(part: Interactions) -> list[tuple[str, str, int]]:
-        rows = zip(part.users, part.items, part.required_times("This"), strict=True)
-        return [(part.user_ids[u], part.item_ids[i], int(time)) for u, i, time in rows]
-
-    recent = set(
-        keys(data.where(data.required_times("This") >= live.required_times("This").min() - 1))
-    )
-    return np.array([key in recent for key in keys(live)], bool)
+    return update if live.events or live.forgotten else None
 
 
 def _note_missing_users(dataset: Dataset, earlier: RunFolder) -> None:
-    before = {user for client in earlier.clients() for user in ClientStore(client).shard.users}
+    before = {user for client in earlier.clients() for user in ClientStore(client).user_ids()}
     missing = before.difference(dataset.train.user_ids, dataset.test.user_ids)
     if len(missing) > len(before) / 2:
         dataset.notes.append(
@@ -91,22 +120,62 @@ def _note_missing_users(dataset: Dataset, earlier: RunFolder) -> None:
         )
 
 
+def _homes(earlier: RunFolder, simulation: Simulation) -> dict[str, int]:
+    """A user stays with their client from run to run."""
+    settings, homes = simulation.dataset.settings, dict[str, int]()
+    names = simulation.names or list(map(str, range(settings.clients)))
+    places = counterparts(earlier.member_names(), names)
+    alike = len(places) == len(names) and earlier.settings().partition == settings.partition
+    for client, store, place in zip(
+        earlier.clients(), open_stores(earlier)[0], places, strict=True
+    ):
+        if place is not None:
+            trained = ClientStore(client).user_ids() if alike and client.has("run") else []
+            homes = dict.fromkeys(store.users(), place) | homes | dict.fromkeys(trained, place)
+    return homes
+
+
+def _served(earlier: RunFolder, settings: Settings) -> Live:
+    own, former = open_stores(earlier)
+    if earlier.has_named_members and settings.client_files:  # a member may have left
+        places = counterparts(
+            earlier.member_names(), client_names(settings.client_files.split(","))
+        )
+        own = [store for store, place in zip(own, places, strict=True) if place is not None]
+    return Live.of(own + former)
+
+
 def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
     """The clients that share a process share one copy of the data."""
 
     def load() -> Loaded:
         served = None if run.has("metrics") else settings.live_from or settings.init_from
-        changes = _changes(run, [RunFolder(Path(served))] if served else [])
-        simulation = Simulation(settings, _update(changes))
+        earlier = [RunFolder(Path(served))] if served else []
+        joined_all = _has_begun(run) and all(client.has("run") for client in run.clients())
+        live = (
+            _as_it_began(run)
+            if joined_all
+            else _served(earlier[0], settings)
+            if earlier
+            else Live()
+        )
+        simulation = Simulation(settings, _update(live))
+        for each in earlier:
+            if live.events and each.settings().feedback != simulation.dataset.train.feedback:
+                raise FedrecError(
+                    f"The live data of {each.path} holds {each.settings().feedback}, and this data "
+                    f"{simulation.dataset.train.feedback}. Give --feedback, or leave that run out."
+                )
+            simulation.earlier_homes = _homes(each, simulation)
         if settings.init_from and not run.has("run"):
             _note_missing_users(simulation.dataset, RunFolder(Path(settings.init_from)))
-        return Loaded(simulation.dataset, changes, simulation)
+        return Loaded(simulation.dataset, live, earlier, simulation)
 
     return by_session.get(session, "simulation", load)
 
 
 def load_node(node: Node, settings: Settings, run: RunFolder, session: str) -> Loaded:
-    """A node takes in the live events of all its earlier runs."""
+    """A node takes in the live data of all its earlier runs."""
 
     def load() -> Loaded:
         own = node.own_settings(settings)
@@ -114,12 +183,13 @@ def load_node(node: Node, settings: Settings, run: RunFolder, session: str) -> L
         if kind and data.feedback != kind:
             raise FedrecError(f"{own.dataset} holds {data.feedback}, and the run needs {kind}.")
         earlier = [each for each in node.home.runs() if each.settings().feedback == data.feedback]
-        changes = _changes(run, earlier)
-        dataset = Dataset.of(data, own, _update(changes))
+        stores = {s.folder.resolve(): s for each in earlier for s in open_stores(each)[0]}
+        live = _as_it_began(run) if _has_begun(run) else Live.of(list(stores.values()), False)
+        dataset = Dataset.of(data, own, _update(live))
         if settings.init_from and (before := node.home.run(Path(settings.init_from).name)).has(
             "run"
         ):
             _note_missing_users(dataset, before)
-        return Loaded(dataset, changes)
+        return Loaded(dataset, live, earlier)
 
     return by_session.get(session, ("data", run), load)

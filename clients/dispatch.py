@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from clients import membership
+from clients import finishing, membership
 from clients.context import Context
 from clients.node import Refusal
 from clients.policy import Policy
@@ -14,20 +14,21 @@ from fedrec.evaluation.task import EVALUATE
 from fedrec.federation import participant
 from fedrec.federation.protocol import Packet, check_upload, with_empty_rows, without_empty_rows
 from fedrec.federation.tasks import SumTask
-from fedrec.guard import tasks as guard_tasks
-from fedrec.lists import tasks as list_tasks
-from fedrec.strategies import baseline, private, strategy_named
+from fedrec.registry import FROM_HOME, tasks_of
+from fedrec.strategies import private
 
 HANDLERS: dict[str, Callable[[Context], dict[str, Any]]] = {
     "hello": membership.hello,
     "describe": membership.describe,
     "join": membership.join,
     "receive": membership.receive,
-    "finish": membership.finish,
+    "follow": membership.follow,
+    "match": membership.match,
+    "weigh": finishing.weigh,
+    "finish": finishing.finish,
     "clear": membership.clear_work,
 }
-TASKS = (*baseline.TASKS, *list_tasks.TASKS, *guard_tasks.TASKS, *private.RELEASES, EVALUATE)
-CLIENT_FIGURES = ("rmse", "mae", "test_ratings", "users", "train_ratings", "baseline_rmse", "lists")
+CLIENT_FIGURES = ("rmse", "mae", "test_ratings", "users", "train_ratings", "baseline_rmse")
 
 
 def answer(context: Context, memory: participant.Memory) -> Packet:
@@ -45,9 +46,8 @@ def answer(context: Context, memory: participant.Memory) -> Packet:
         shares = participant.reveal(memory, request["exchange"], me, request["survivors"])
         # The next sum's keys go along, which saves it a message.
         return Packet({"shares": shares, "keys": participant.advertise(memory, request["next"])})
-    for task in (*TASKS, *strategy_named(context.settings.strategy).tasks):
-        if task.name == name:
-            return _upload(task, context, memory)
+    if task := tasks_of(context.settings.strategy).get(name):
+        return _upload(task, context, memory)
     raise Refusal(f"it does not know the request {name!r}")
 
 
@@ -61,6 +61,8 @@ def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Pack
     summed_with = min(memory.get("threshold", 1), node.clients) if masked else 1
     policy, started = Policy.of_node(node), time.perf_counter()
     policy.check_task(task, summed_with)
+    if task is EVALUATE and node.deployed and FROM_HOME.keys() & set(request["rankers"]):
+        raise Refusal("what it gains by joining stays at home")
     if task in private.RELEASES:
         upload = _release(task, context, policy, summed_with)
     else:
@@ -77,6 +79,9 @@ def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Pack
         if task is EVALUATE:
             own = context.store.folder.read("metrics")
             report = {key: own.get(key) for key in (*CLIENT_FIGURES, "test_seconds")}
+            report["lists"] = {"ranker": (first := request["rankers"][0]), "at": settings.at} | own[
+                "rankers"
+            ][first]
         reply = Packet(report, without_empty_rows(upload))
     if node.deployed:
         protection = [f"masked among {summed_with} or more"] * masked + ["noised"] * noised

@@ -1,32 +1,29 @@
 """Joining a run, and receiving its results: the requests that upload nothing."""
 
 import logging
-import time
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from clients.assortment import client_tables, mismatch, write_assortment
 from clients.context import Context
 from clients.data import Loaded, load_node, load_simulation
 from clients.node import Refusal
 from clients.policy import Policy
-from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.shard import Shard
-from fedrec.evaluation import results
 from fedrec.federation.protocol import code_version
-from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.solve import solved
-from fedrec.serving.rankers import Rankers
 from fedrec.settings import Settings
+from fedrec.store import lineage
 from fedrec.store.client import OWNER_ONLY, ClientStore
-from fedrec.store.live import LiveStore
 from fedrec.store.run import FORMAT_VERSION, MOST_COPIES, PublicFiles
 from fedrec.strategies import strategy_named
 
 log = logging.getLogger("fedrec")
 Reply = dict[str, Any]
+PUBLIC_FILES = ("model", "graph", "signals", "ranker")
 
 
 def hello(context: Context) -> Reply:
@@ -65,10 +62,14 @@ def describe(context: Context) -> Reply:
         )
     reply |= {"feedback": dataset.train.feedback, "split": dataset.settings.split}
     if wanted["items"]:
-        reply |= {"titles": dataset.train.titles, "changed_items": loaded.changes.items}
+        reply["titles"] = dataset.train.titles
+    if loaded.simulation and not loaded.simulation.names:  # a named member's changes are its own
+        reply["changed_items"] = loaded.live.items
+    for table in client_tables(settings, context.request["session"]) if loaded.simulation else ():
+        reply["assorted"] = reply.get("assorted", {}) | dict(zip_longest(table.ids, table.titles))
     if loaded.simulation:
         reply |= {"fingerprint": dataset.fingerprint, "notes": dataset.notes}
-        reply |= {"names": loaded.simulation.names, "updated": bool(loaded.changes)}
+        reply |= {"names": loaded.simulation.names, "updated": bool(loaded.live)}
         reply["users"] = len(dataset.train.user_ids)
     return reply
 
@@ -95,30 +96,60 @@ def join(context: Context) -> Reply:
     catalogue = Catalogue.from_json(request["catalogue"]) if node.deployed else context.catalogue
     if not store.has("ratings"):
         scale = Scale(*request["scale"]) if request["scale"] else None
-        store.create(_shard(loaded, node.index, catalogue, scale))
+        shard, waiting = _shard(loaded, node.index, catalogue, scale)
+        store.create(shard)
+        if loaded.live:
+            loaded.taken(shard.users, waiting).write(store)
     if record["keeps_copies"]:
         PublicFiles(store.path, OWNER_ONLY).write_catalogue(catalogue)
     if not known:
-        live = LiveStore(store.folder.live_file_of_client(node.deployed))
-        if node.deployed or node.index == 0:
-            live.take_over(loaded.changes, trained=True)
-            live.close()
+        write_assortment(context, store, settings, catalogue, store.shard)
+        for earlier in reversed(loaded.earlier) if node.deployed else ():
+            lineage.share(
+                lineage.open_stores(earlier)[0][0], lineage.store_of(store.folder), node.home.path
+            )
         store.write_document("run", record)  # last: it says that the rest is there
     if context.store.shard.scale and (node.deployed or node.index == 0):
         strategy_named(settings.strategy).warm_up(context)
     return {}
 
 
-def _shard(loaded: Loaded, client: int, catalogue: Catalogue, scale: Scale | None) -> Shard:
+def _shard(
+    loaded: Loaded, client: int, catalogue: Catalogue, scale: Scale | None
+) -> tuple[Shard, set[str]]:
+    """With the items that were added live, and must wait until the federation's catalogue has them."""
     if loaded.simulation:
-        return loaded.simulation.shard(client, catalogue, scale)
-    dataset = loaded.dataset
-    # An item that was added live, and is not yet in the federation's catalogue, must wait.
-    waiting = {event.item for event in loaded.changes.events} - catalogue.rows.keys()
+        return loaded.simulation.shard(client, catalogue, scale), set()
+    dataset, waiting = (
+        loaded.dataset,
+        {event.item for event in loaded.live.events} - catalogue.rows.keys(),
+    )
     if waiting:
         listed = np.array([item not in waiting for item in dataset.train.item_ids])
         dataset = replace(dataset, train=dataset.train.where(listed[dataset.train.items]))
-    return dataset.shard(catalogue, scale)
+    return dataset.shard(catalogue, scale), waiting
+
+
+def follow(context: Context) -> Reply:
+    """Once all simulated clients have joined, one gives each the live store of the earlier run."""
+    for earlier in () if context.node.deployed else _load(context, context.settings).earlier:
+        lineage.follow(earlier, context.run)
+    return {}
+
+
+def match(context: Context) -> Reply:
+    """Tell the member's owner, and nobody else, if its items hardly match the others'."""
+    own = context.shard.histories.rows.item_sums(None, len(context.catalogue))
+    if cause := mismatch(own, context.request.arrays["counts"]):
+        folder = context.store.folder
+        note = (
+            f"Client {folder.member_names()[0]} hardly matches the federation: {cause}. Check its "
+            "item column and the spelling of its ids. As it is, it may gain nothing by joining."
+        )
+        log.warning(note)
+        notes = list(dict.fromkeys([*folder.record().get("notes", []), note]))
+        context.store.write_document("run", folder.record() | {"notes": notes})
+    return {}
 
 
 def _require_unchanged(context: Context, record: dict[str, Any], settings: Settings) -> None:
@@ -132,38 +163,13 @@ def _require_unchanged(context: Context, record: dict[str, Any], settings: Setti
 def receive(context: Context) -> Reply:
     """A piece of a public file. A simulated client copies the whole from the server's folder."""
     request, store = context.request, context.store
-    if request["name"].rpartition(".")[0] == "" and request["name"] not in Rankers.FILES:
+    if request["name"].rpartition(".")[0] == "" and request["name"] not in PUBLIC_FILES:
         raise Refusal("it keeps no file of that name")
     if context.node.deployed:
         piece = request.arrays["piece"].tobytes()
         store.receive(request["name"], request["offset"], piece, request["last"])
     else:
         store.folder.public().copy(request["name"], context.run.server)
-    return {}
-
-
-def finish(context: Context) -> Reply:
-    """Solve for every user, and measure the final model. Nothing is sent back."""
-    store, shard, at = context.store, context.shard, context.settings.at
-    wanted = context.request["files"]
-    model, graph = (context.published(n, dict) if n in wanted else None for n in ("model", "graph"))
-    rankers = Rankers(model, graph)
-
-    def measure(part: Shard) -> tuple[UserVectors | None, Arrays]:
-        users = solved(rankers.model, part.stars) if rankers.model else None
-        return users, results.result_sums(Rankers(model, graph, users).scorers, users, part, at)
-
-    if shard.users:  # so that compiling is not timed
-        measure(shard.take(np.argsort(-shard.test.lengths)[:1]))
-    started = time.perf_counter()
-    users, sums = measure(shard)
-    seconds, stamp = time.perf_counter() - started, np.array(context.request["round"])
-    if users is not None:
-        store.write("users", {"vectors": users.vectors, "round": stamp})
-    store.write("evaluation", sums | {"seconds": np.array(seconds), "round": stamp})
-    own = results.figures(sums, list(rankers.scorers), rankers.model, at, rankers.users)
-    store.clear_work("lists")
-    store.write_document("metrics", own | {"test_seconds": seconds, "clients": [], "rounds": []})
     return {}
 
 

@@ -55,4 +55,6 @@ class Node:
         }
         local["feedback"] = local["feedback"] or settings.feedback
         paths = {"dataset": self.config["data-path"], "test": self.config.get("test-path", "")}
-        return settings.changed(**local, **paths, client_files="", client_column="", items="")
+        return settings.changed(
+            **local, **paths, client_files="", client_column="", client_items="", items=""
+        )

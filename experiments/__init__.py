@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from experiments.simulation.offline import QUIET
+from fedrec.deployment.processes import QUIET
 
 if TYPE_CHECKING:
     from experiments.api import guard, train

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import click
 
-from experiments.cli.common import HELP, run_command
-from experiments.deployment.processes import PROGRAMS, Processes, environment, free_port
 from experiments.simulation.offline import offline_variables
+from fedrec.cli.common import HELP, run_command
+from fedrec.deployment.processes import PROGRAMS, Processes, environment, free_port
 from fedrec.errors import FedrecError
 
 

@@ -10,26 +10,40 @@ if TYPE_CHECKING:
     from fedrec.data.inspection import inspect
     from fedrec.errors import FedrecError
     from fedrec.federation.tasks import SumTask
-    from fedrec.guard.terminals import register_terminal
     from fedrec.models.svdpp.variants import Model, register_model
+    from fedrec.registry import register_signal, register_strategy, register_terminal
     from fedrec.serving.recommender import Recommender
-    from fedrec.strategies import Strategy, register_strategy
+    from fedrec.signals.base import LinearSignal, Signal
+    from fedrec.strategies import Strategy
 
 __all__ = [
-    "FedrecError", "Model", "Recommender", "Strategy", "SumTask", "inspect", "register_model",
-    "register_strategy", "register_terminal",
-]  # fmt: skip
+    "FedrecError",
+    "LinearSignal",
+    "Model",
+    "Recommender",
+    "Signal",
+    "Strategy",
+    "SumTask",
+    "inspect",
+    "register_model",
+    "register_signal",
+    "register_strategy",
+    "register_terminal",
+]
 
 _HOMES = {
     "FedrecError": "errors",
+    "LinearSignal": "signals.base",
     "Model": "models.svdpp.variants",
     "Recommender": "serving.recommender",
+    "Signal": "signals.base",
     "Strategy": "strategies",
     "SumTask": "federation.tasks",
-    "register_strategy": "strategies",
     "inspect": "data.inspection",
     "register_model": "models.svdpp.variants",
-    "register_terminal": "guard.terminals",
+    "register_signal": "registry",
+    "register_strategy": "registry",
+    "register_terminal": "registry",
 }
 
 

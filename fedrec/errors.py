@@ -1,5 +1,21 @@
 """The errors that a user is meant to read."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def quiet(level: int = logging.ERROR) -> Iterator[None]:
+    """Log nothing below this level."""
+    log = logging.getLogger("fedrec")
+    before = log.level
+    log.setLevel(max(before, level))
+    try:
+        yield
+    finally:
+        log.setLevel(before)
+
 
 class FedrecError(Exception):
     """A mistake in the input or a failed run. The message names the cause and the remedy."""
@@ -15,3 +31,7 @@ class NotFound(FedrecError):
 
 class WriteFailed(FedrecError):
     """The disk would not take something. What was stored before is intact."""
+
+
+class Conflict(FedrecError):
+    """A write that contradicts what is stored."""

@@ -1,4 +1,4 @@
-"""Python files that add models, strategies or GUARD terminals.
+"""Python files that add signals, models, strategies or GUARD terminals.
 
 Only the environment can name them. A run folder or a server never makes a machine run a file.
 """
@@ -12,7 +12,7 @@ from fedrec.errors import FedrecError
 
 VARIABLE = "FEDREC_PLUGINS"
 _lock = threading.RLock()
-_loaded: set[str] = set()
+_loaded: set[Path] = set()
 
 
 def load_plugins() -> None:
@@ -20,6 +20,6 @@ def load_plugins() -> None:
         for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
             if not Path(name).is_file():
                 raise FedrecError(f"{VARIABLE} names {name}, which is not a file.")
-            if name not in _loaded:
-                _loaded.add(name)
+            if (path := Path(name).resolve()) not in _loaded:
+                _loaded.add(path)
                 runpy.run_path(name)

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrec.errors import FedrecError
 from fedrec.store.run import find_run, run_to_train
-from server.guard import GuardJob
+from server.guard.job import GuardJob
 from server.job import TrainingJob
 
 Job = Callable[[Grid], None]

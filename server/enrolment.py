@@ -10,6 +10,7 @@ from fedrec.data.ids import report_join
 from fedrec.data.sources import listed_items
 from fedrec.errors import FedrecError
 from fedrec.federation.protocol import Packet, code_version
+from fedrec.graph.tasks import DEGREES
 from server.federation import Aggregator
 from server.transport import LONGEST_PAUSE, Channel
 
@@ -89,7 +90,10 @@ def agree_on_public(federation: Aggregator) -> Public:
             "item(s) of the data", list(dict.fromkeys(used)), catalogue.ids, "the items file"
         )
     titles = {item: title for each in replies for item, title in each.get("titles", {}).items()}
-    catalogue = catalogue.including(used, titles)
+    assorted = first.get("assorted", {})
+    catalogue = catalogue.including(
+        [*used, *assorted], titles | {i: t for i, t in assorted.items() if t}
+    )
     for each in replies:
         catalogue = catalogue.edited(each.get("changed_items", {}), add=False)
     scale = Scale.parse(settings.scale) if settings.scale else None
@@ -112,3 +116,9 @@ def enrol(federation: Aggregator, public: Public) -> None:
     if federation.deployed:
         config["catalogue"] = public.catalogue.as_json()
     federation.tell("join", Packet(config))
+    settings = federation.settings
+    if not federation.deployed and (settings.live_from or settings.init_from):
+        federation.tell("follow", Packet(), [0])
+    if settings.assortment == "own" and settings.epsilon is None and settings.clients > 1:
+        counts = federation.sum(DEGREES, items=len(public.catalogue))["counts"]
+        federation.offer("match", Packet(arrays={"counts": counts}))

@@ -17,14 +17,18 @@ from fedrec.errors import FedrecError
 from fedrec.evaluation import results
 from fedrec.evaluation.task import EVALUATE
 from fedrec.federation.protocol import Packet
-from fedrec.lists.build import final_graph, tune_graph
+from fedrec.graph.build import description
 from fedrec.models.svdpp.weights import Weights
+from fedrec.ranking.blend import blend_terms
+from fedrec.registry import FROM_HOME, ranker_titles
 from fedrec.settings import Settings, flag
+from fedrec.signals import signals_from
 from fedrec.store.run import FORMAT_VERSION, RunFolder, library_versions
 from fedrec.strategies import departures, private, resolve, strategy_named, without_foreign
 from server.enrolment import Public, agree_on_public, enrol, find_clients
 from server.federation import Aggregator
-from server.guard import carry_over
+from server.guard.job import carry_over
+from server.lists import build_lists, have_members_weigh
 from server.memory import require_memory
 from server.training import Checkpoint, OnRound, earlier_model, train
 from server.transport import Channel
@@ -32,7 +36,7 @@ from server.transport import Channel
 log = logging.getLogger("fedrec")
 # The fingerprint covers what the first four say about the data, wherever its files now are.
 FREE_ON_RESUME = frozenset(
-    {"dataset", "client_files", "test", "items", "timeout", "quorum", "rounds"}
+    {"dataset", "client_files", "test", "items", "client_items", "timeout", "quorum", "rounds"}
 )
 
 
@@ -171,32 +175,35 @@ class TrainingJob:
     ) -> None:  # fmt: skip
         settings, rounds = federation.settings, checkpoint.rounds if checkpoint else []
         federation.incomplete.clear()  # the rounds keep their own record
-        model, files = None, []
+        model, server = None, self.run.server
         if checkpoint and public.scale:
             model = checkpoint.state.model.updated(round=np.array(len(rounds)))
             federation.publish("model", model.arrays)
             model = checkpoint.state.model = model.without_moments()
             self.on_model(self.run)
-            files.append("model")
         extra: dict[str, Any] = {}
         if settings.lists != "off":
             with stopwatch() as elapsed:
                 extra["graph"] = self._build_lists(federation, public, checkpoint)
                 seconds["lists"] = extra["graph"].pop("seconds", elapsed())
-            files.append("graph")
+        sources = {name: name for name in ("model", "graph", "signals") if server.has(name)}
+        # A finished run of an earlier format has no blend, and ranks as it did.
+        blend = extra.get("graph", {}).get("blend", [])
         if settings.init_from and not self.run.has("metrics"):
-            carry_over(federation, RunFolder(Path(settings.init_from)), self.on_step)
+            carry_over(federation, RunFolder(Path(settings.init_from)), bool(blend), self.on_step)
         elif self.run.server.has("ranker"):
             federation.hand_out("ranker")
         self.on_step("Measuring on the held-out rows")
         large = len(public.catalogue) > limits.LARGE_CATALOGUE
         federation.channel.one_at_a_time = large and not federation.deployed
-        federation.offer("finish", Packet({"round": len(rounds), "files": files}))
+        federation.offer(
+            "finish", Packet({"round": len(rounds), "sources": sources, "blend": blend})
+        )
         figures: dict[str, Any] = {"rmse": None, "mae": None, "clients": []}
         if settings.epsilon is not None:
             extra["privacy"] = private.spent(settings, len(rounds)) | {"covers_test_errors": False}
         if settings.epsilon is None or not federation.deployed:
-            figures = _evaluate(federation, public, checkpoint, model)
+            figures = _evaluate(federation, public, checkpoint, model, bool(blend))
         lacking = [(f"round {r['round']}", [d["client"] for d in r["dropped"]]) for r in rounds]
         lacking += [(task, sorted(dropped)) for task, dropped in federation.incomplete]
         extra["incomplete"] = [{"step": step, "clients": who} for step, who in lacking if who]
@@ -209,30 +216,26 @@ class TrainingJob:
     def _build_lists(
         self, federation: Aggregator, public: Public, checkpoint: Checkpoint | None
     ) -> dict[str, Any]:
-        """Publishes the item graph. It is resumed by stage: tuning, and then the final graph."""
-        server, channel = self.run.server, federation.channel
+        """Publishes the shared signals, and says what they cost."""
+        server, channel, settings = self.run.server, federation.channel, federation.settings
         if server.has("graph") and self.run.has("metrics"):
             done = self.run.read("metrics")
-            if not any(each["step"].startswith("lists") for each in done["incomplete"]):
-                federation.hand_out("graph")
+            if all(
+                each["step"].startswith(("round", "finish", "evaluate"))
+                for each in done["incomplete"]
+            ):
+                for name in filter(server.has, ("graph", "signals")):
+                    federation.hand_out(name)
                 return dict(done["graph"]) | {"seconds": done["seconds"]["lists"]}
         sums, sent = channel.sums, channel.bytes_up
-        if checkpoint and federation.settings.epsilon is not None:
-            graph = private.released_graph(checkpoint.state)
+        model = {"model": checkpoint.state.model.arrays} if checkpoint and public.scale else {}
+        if checkpoint and settings.epsilon is not None:
+            federation.publish("graph", graph := private.released_graph(checkpoint.state))
+            have_members_weigh(federation, {name: name for name in ("graph", *model)}, {})
         else:
-            if server.has("lists.tuned"):
-                tuned = server.read("lists.tuned")
-            else:
-                self.on_step("Tuning the item graph on validation rows")
-                tuned = tune_graph(federation, len(public.catalogue))
-                if not federation.incomplete:
-                    server.write("lists.tuned", tuned)
-            federation.retire()
-            self.on_step("Building the item graph")
-            graph = final_graph(federation, len(public.catalogue), tuned)
-        federation.publish("graph", graph.as_arrays())
+            graph = build_lists(federation, public.catalogue, model, self.on_step).tables["graph"]
         cost = {"sums": channel.sums - sums, "bytes_up": channel.bytes_up - sent}
-        return graph.description() | cost
+        return {**description(graph), **cost, "blend": list(map(str, blend_terms(settings)))}
 
 
 def _completed(settings: Settings, public: Public, deployed: bool) -> Settings:
@@ -251,14 +254,36 @@ def _completed(settings: Settings, public: Public, deployed: bool) -> Settings:
         if lists == "off":
             raise FedrecError("Events train only the item graph, so --lists off leaves nothing.")
     feedback = "ratings" if public.scale else "events"
-    return settings.changed(lists=lists, feedback=feedback, split=public.split)
+    if public.scale and settings.repeats == "yes":
+        raise FedrecError("--repeats yes needs events, and this data holds ratings.")
+    own = deployed or settings.client_files or settings.client_items
+    assortment = settings.assortment or ("own" if own else "shared")
+    if settings.client_items and len(settings.client_items.split(",")) != settings.clients:
+        raise FedrecError(
+            f"--client-items needs one file for each of {', '.join(public.names)}, in that order."
+        )
+    return settings.changed(
+        assortment=assortment, lists=lists, feedback=feedback, split=public.split
+    )
 
 
 def _evaluate(
-    federation: Aggregator, public: Public, checkpoint: Checkpoint | None, model: Weights | None
+    federation: Aggregator,
+    public: Public,
+    checkpoint: Checkpoint | None,
+    model: Weights | None,
+    blended: bool,
 ) -> dict[str, Any]:
     settings, rounds = federation.settings, len(checkpoint.rounds) if checkpoint else 0
-    rankers = ["graph"] * (settings.lists != "off") + ["rating"] * bool(model) + ["popularity"]
+    files = federation.run.server.read_all(["graph", "signals"]) | (
+        {"model": model.arrays} if model else {}
+    )
+    signals = signals_from(public.catalogue, files)
+    # A node's blend depends on its own weights, so its figures stay at home.
+    offered = {*signals.names, *(FROM_HOME if blended and not federation.deployed else ())}
+    rankers = [name for name in ranker_titles() if name in offered]
+    if settings.epsilon is not None:
+        rankers.sort(key=lambda name: name in FROM_HOME)
     total = federation.sum(EVALUATE, round=rounds, rankers=rankers, items=len(public.catalogue))
     if checkpoint and model:
         checkpoint.note_errors(total["progress"])

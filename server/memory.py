@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fedrec import limits
 from fedrec.errors import FedrecError
-from fedrec.lists.build import graph_bytes, rank_of
+from fedrec.graph.build import graph_bytes, rank_of
 from fedrec.settings import Settings
 from fedrec.strategies import strategy_named
 from server.enrolment import Public

@@ -6,10 +6,21 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+import experiments
 from experiments.simulation.offline import offline_variables
-from tests.support import PROJECT, generated_events, generated_frame, generated_items, train
+from tests.support import (
+    PROJECT,
+    generated_events,
+    generated_frame,
+    generated_items,
+    generated_orders,
+    member_files,
+    shell,
+    train,
+)
 
 _home = tempfile.TemporaryDirectory()
 os.environ["FEDREC_CACHE"] = f"{_home.name}/cache"
@@ -57,48 +68,78 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(scope="session")
-def ratings_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("data") / "generated.csv"
-    generated_frame().to_csv(path, index=False)
-    return path
+def shared(make):
+    """A folder that is made once for all workers, and that no test may change. Training from a
+    run changes it too: its live data moves out."""
+
+    @pytest.fixture(scope="session", name=make.__name__)
+    def fixture(tmp_path_factory, request):
+        root = tmp_path_factory.getbasetemp()
+        path = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / make.__name__
+        with FileLock(f"{path}.lock"), pytest.MonkeyPatch.context() as patch:
+            patch.delenv("FEDREC_PLUGINS", raising=False)
+            if not (path / "done").exists():
+                shutil.rmtree(path, ignore_errors=True)
+                path.mkdir()
+                (path / "done").write_text(str(make(path, request.getfixturevalue)))
+        return Path((path / "done").read_text())
+
+    return fixture
 
 
-@pytest.fixture(scope="session")
-def small_run(ratings_file, tmp_path_factory):
-    """Shared: do not change it."""
-    return train(tmp_path_factory.mktemp("small"), ratings_file, rounds=8)
+@shared
+def ratings_file(path, _):
+    generated_frame().to_csv(path / "generated.csv", index=False)
+    return path / "generated.csv"
 
 
-@pytest.fixture(scope="session")
-def titled_run(ratings_file, tmp_path_factory):
-    """Ratings with titles and genres, and a formula. Shared: do not change it."""
-    from experiments import guard
+@shared
+def small_run(path, fixture):
+    return train(path / "run", fixture("ratings_file"), rounds=8)
 
-    run = train(tmp_path_factory.mktemp("titled"), ratings_file, items=generated_items(), rounds=8)
-    guard(run, generations=2, population=12, relevant=4)
+
+@shared
+def titled_run(path, fixture):
+    """Ratings with titles, genres and attributes, and a formula."""
+    items = generated_items().assign(
+        price=lambda t: t.item % 40 + 0.5, brand=lambda t: "B" + (t.item % 4).astype(str)
+    )
+    run = train(path / "run", fixture("ratings_file"), items=items, rounds=8)
+    experiments.guard(run, generations=2, population=12, relevant=4)
     return run
 
 
-@pytest.fixture(scope="session")
-def events_run(tmp_path_factory):
-    """Events with times, and a formula. Shared: do not change it."""
-    from experiments import guard
-
-    path = tmp_path_factory.mktemp("events")
-    run = train(path, generated_events(), items=generated_items(), split="last")
-    guard(run, generations=4, population=20)
+@shared
+def events_run(path, _):
+    """Events with times, and a formula."""
+    run = train(path / "run", generated_events(), items=generated_items(), split="last")
+    experiments.guard(run, generations=4, population=20)
     return run
+
+
+@shared
+def shop_run(path, _):
+    """Baskets and re-orders, and a formula."""
+    run = train(path / "run", generated_orders(), items=generated_items(60), repeats="yes")
+    experiments.guard(run, generations=4, population=20, choose="novel")
+    return run
+
+
+@shared
+def members_run(path, _):
+    """Three shops with different assortments."""
+    return train(path / "run", "sample", client_files=member_files(path), split="last")
 
 
 @pytest.fixture(autouse=True)
 def no_plug_ins(monkeypatch):
     """What one test registers must not reach the next."""
-    from fedrec import plugins, strategies
+    from fedrec import plugins, signals, strategies
     from fedrec.guard import terminals
+    from fedrec.models.svdpp import variants
 
-    for module in (strategies, terminals):
-        monkeypatch.setattr(module, "_added", {})
+    for module in (signals, strategies, terminals, variants):
+        monkeypatch.setattr(module, "added", dict(module.added))
     monkeypatch.setattr(plugins, "_loaded", set())
 
 
@@ -107,14 +148,11 @@ def own_run(small_run, tmp_path):
     return Path(shutil.copytree(small_run, tmp_path / "own"))
 
 
-@pytest.fixture(scope="session")
-def sample_run(tmp_path_factory):
-    """The main job, by the real command and with no flag. Shared: do not change it."""
-    from tests.support import shell
-
-    path = tmp_path_factory.mktemp("sample") / "run"
-    done = shell("experiment", "--out", path)
+@shared
+def sample_run(path, _):
+    """The main job, by the real command and with no flag."""
+    done = shell("experiment", "--out", path / "run")
     assert done.returncode == 0, done.stderr
-    (path.parent / "stdout.txt").write_text(done.stdout)
-    (path.parent / "stderr.txt").write_text(done.stderr)
-    return path
+    (path / "stdout.txt").write_text(done.stdout)
+    (path / "stderr.txt").write_text(done.stderr)
+    return path / "run"

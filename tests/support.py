@@ -3,9 +3,11 @@
 import contextlib
 import io
 import json
+import os
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -16,11 +18,11 @@ import pandas as pd
 from clients.app import app
 from experiments.api import as_files
 from experiments.benchmarks.harness import frame
-from experiments.deployment.processes import PROGRAMS, Processes, free_port
 from experiments.simulation.driver import simulate, train_quietly
 from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Scale
 from fedrec.data.generate import generate, generate_events
+from fedrec.deployment.processes import PROGRAMS, Processes, free_port
 from fedrec.federation.protocol import serialise, unpack
 from fedrec.models.svdpp.variants import model_named
 from fedrec.models.svdpp.weights import Weights
@@ -44,6 +46,60 @@ def generated_events(pairs=4000, users=200, items=150, seed=0):
     return table.assign(
         user="person-" + table.user, time=(1_600_000_000 + 86_400 * day).astype(int)
     )
+
+
+def generated_orders(customers=150, seed=0):
+    """A weekly basket: some staples of the customer's own, and a pair 2n-1, 2n of the sixty items."""
+    random, rows = np.random.default_rng(seed), []
+    for customer in range(customers):
+        staples = random.choice(60, 4, replace=False) + 1
+        for week in random.choice(30, 8, replace=False):
+            pair = 2 * random.integers(30) + np.array([1, 2])
+            time = 1_600_000_000 + 604_800 * int(week) + customer
+            rows += [
+                (f"person-{customer}", item, time)
+                for item in {*pair, *staples[random.random(4) < 0.5]}
+            ]
+    return pd.DataFrame(rows, columns=["user", "item", "time"]).astype({"item": str})
+
+
+SHOPS = {"north": (0, 100, 200), "south": (50, 150, 150), "tiny": (30, 120, 25)}
+
+
+def generated_members():
+    """Each shop sells one stretch of the ring of items, to customers of its own."""
+    shops = {}
+    for seed, (name, (low, high, users)) in enumerate(SHOPS.items()):
+        table = generated_events(20 * users, users, 150, seed)
+        table = table[table.item.astype(int).between(low + 1, high)]
+        shops[name] = table.assign(user=table.user.str.replace("person", name))
+    return shops
+
+
+def member_files(folder, shops=None):
+    for name, table in (shops := shops or generated_members()).items():
+        table.to_csv(Path(folder, f"{name}.csv"), index=False)
+    return ",".join(str(Path(folder, f"{name}.csv")) for name in shops)
+
+
+def all_bytes(folder):
+    """Also through links, and inside archives."""
+    for root, _, names in os.walk(folder, followlinks=True):
+        for path in (Path(root, name) for name in names):
+            # Closing a file here would drop this process's SQLite locks on it.
+            yield (
+                content := subprocess.check_output(["cat", path])
+                if "sqlite" in path.name
+                else path.read_bytes()
+            )
+            if zipfile.is_zipfile(io.BytesIO(content)):
+                with zipfile.ZipFile(path) as archive:
+                    yield from map(archive.read, archive.namelist())
+
+
+def holds(folder, text):
+    spellings = [text.encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-32-le")]
+    return any(spelling in content for content in all_bytes(folder) for spelling in spellings)
 
 
 def generated_items(count=160):

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import click
 
-from experiments.cli.common import HELP, run_command
+from fedrec.cli.common import HELP, run_command
 
 MODULES = {
     "speed": "surprise myfm secure startup",
     "scale": "ten_million ten_times bayes_memory many_clients reading neighbours",
     "accuracy": "newcomers warm_start sparse partitions epsilon",
     "lists": "ease als clients defaults",
+    "members": "members young_members bad_partners",
+    "sequences": "next_item next_order guard_gains",
     "guard": "evolution evaluator",
     "serving": "latency http new_items",
     "deployment": "rounds example",

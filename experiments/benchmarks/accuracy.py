@@ -7,7 +7,8 @@ import numpy as np
 
 from experiments.benchmarks.harness import Given, frame, trained, whole_dataset
 from experiments.report import charts
-from experiments.report.tables import Table, mean_and_deviation, number
+from experiments.report.tables import mean_and_deviation, number
+from fedrec.cli.tables import Table
 from fedrec.serving.recommender import Recommender
 from fedrec.store.files import write_text
 

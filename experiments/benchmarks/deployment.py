@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from experiments.benchmarks.harness import Given, command
-from experiments.deployment import control, folders
-from experiments.deployment.launch import Launcher
-from experiments.deployment.processes import free_port
-from experiments.report.tables import Table
+from experiments.launcher import start_all
+from fedrec.cli.tables import Table
+from fedrec.deployment.processes import Processes, free_port
 from fedrec.store.run import RunFolder
+from server.deployment import control, folders
 
 ROUNDS = {False: 8, True: 3}  # by whether the nodes are stock
 EXAMPLE = ("train --rounds 5 --secure --scale 0.5,5", "guard --generations 3")
@@ -23,8 +23,8 @@ def _federation(scratch: Path, stock: bool) -> Iterator[Path]:
     folder = scratch / f"stock-{stock}"
     folders.initialise(folder, 3, "127.0.0.1", free_port(), [])
     folders.split_sample(folder, 3)
-    with Launcher() as processes:
-        processes.start_all(folder, stock)
+    with Processes() as processes:
+        start_all(processes, folder, stock)
         yield folder
 
 

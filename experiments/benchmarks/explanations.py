@@ -6,39 +6,39 @@ from pathlib import Path
 import numpy as np
 
 from experiments.benchmarks.harness import Given, trained
-from experiments.report.tables import Table
+from fedrec.cli.tables import Table
 from fedrec.compute.arrays import Array, Rows
 from fedrec.models.svdpp.distances import distances
 from fedrec.serving.neighbours import NEAREST, by_distance
-from fedrec.serving.snapshot import Snapshot
-from fedrec.store.run import RunFolder
+from fedrec.serving.recommender import Recommender
 
 USERS, CITED = 500, 3
 
 
 def faithfulness(given: Given, scratch: Path) -> Table:
     trained(scratch, lists="off", **given)
-    snapshot, random = Snapshot(RunFolder(scratch)), np.random.default_rng(0)
-    client, scorer = snapshot.clients[0], snapshot.rankers.scorers["rating"]
+    served, random = Recommender(scratch), np.random.default_rng(0)
+    client, scorer = served.members.all[0].users, served.trained.signals["rating"]
     everyone, held_out = client.vectors, client.shard.test_stars
-    table = everyone.stars.matrix(len(snapshot.counts)).toarray()
+    assert everyone is not None
+    table = everyone.stars.matrix(len(scorer.counts)).toarray()
     asked = random.permutation(np.flatnonzero(everyone.stars.lengths > CITED))[:USERS]
     falls: dict[str, list[float]] = defaultdict(list)
     errors: dict[str, list[Array]] = defaultdict(list)
     for row, apart in zip(asked, distances(everyone.take(asked), everyone), strict=True):
         history, (items, stars) = client.shard.histories.take(np.array([row])), held_out.of(row)
-        user, seen = scorer.fold_in(history), np.append(history.rows.items, items)
-        top, score = scorer.best(user, 1, Rows.single(seen, seen))
+        seen = np.append(history.rows.items, items)
+        top, score = scorer.best(history, 1, Rows.single(seen, seen))
         shuffled = random.permutation(len(history.rows.items))
         removals = {
-            "the three cited ratings": np.argsort(-scorer.split(user, top[0]).shares[:, 0]),
+            "the three cited ratings": np.argsort(-scorer.split(history, top[0]).shares[:, 0]),
             "the user's three favourites": shuffled[
                 np.argsort(-history.rows.values[shuffled], kind="stable")
             ],
             "three ratings at random": shuffled,
         }
         for name, order in removals.items():
-            without = scorer.fold_in(history.where(~np.isin(np.arange(len(order)), order[:CITED])))
+            without = scorer.users(history.where(~np.isin(np.arange(len(order)), order[:CITED])))
             falls[name].append(score[0, 0] - without.score(Rows.of_table(top))[0])
         others = by_distance(apart, row)[1:]
         groups = {"nearest": others[:NEAREST], "random": random.permutation(others)[:NEAREST]}

@@ -11,48 +11,55 @@ from scipy import stats
 
 from experiments.benchmarks.harness import Given, fastest, require_peer, trained
 from experiments.benchmarks.lists import tuned_ease
-from experiments.report.tables import GUARD_ROWS, Table, number
-from experiments.simulation.direct import Direct
+from experiments.report.tables import GUARD_ROWS
 from experiments.simulation.driver import simulate
+from experiments.simulation.pooled import pooled_data
+from fedrec.cli.tables import Table, number
 from fedrec.compute.arrays import Array, Rows
 from fedrec.evaluation.lists import relevant_items, user_measures
-from fedrec.guard import tables
-from fedrec.guard.candidates import Candidates
-from fedrec.guard.cases import NEGATIVES, draw_negatives, targets_of
-from fedrec.guard.context import Block, Peers, Statistics
-from fedrec.guard.evaluator import LIST_LENGTH, Cases, ListMeasures, list_weights
-from fedrec.guard.formula import Formula, apply, operands, text
-from fedrec.guard.ranker import user_blocks
-from fedrec.guard.search import Search
-from fedrec.guard.terminals import terminal_names, terminal_values
-from fedrec.guard.time_tables import build_time_tables
-from fedrec.guard.variation import Variation
-from fedrec.models.graph.scorer import ItemGraph
-from fedrec.models.svdpp.weights import Weights
+from fedrec.federation.local import Local
+from fedrec.federation.protocol import Packet
+from fedrec.guard.formulas.formula import Formula, apply, operands, text
+from fedrec.guard.formulas.variation import Variation
+from fedrec.guard.paper import tables
+from fedrec.guard.paper.cases import NEGATIVES, draw_negatives, targets_of
+from fedrec.guard.paper.context import PeerBlock, Peers, Statistics
+from fedrec.guard.paper.evaluator import LIST_LENGTH, Cases, ListMeasures, list_weights
+from fedrec.guard.paper.terminals import paper_terminals, terminal_names
+from fedrec.guard.pool import pool_of
+from fedrec.guard.served.candidates import Candidates, gather
+from fedrec.guard.served.search import Search
+from fedrec.guard.terminals import formula_blocks, terminal_values
+from fedrec.serving.recommender import Recommender
 from fedrec.settings import GuardSettings
 from fedrec.store.run import RunFolder
-from server.guard import reconnect
-from server.guard_fitness import ListEvaluator
+from server.guard.job import reconnect
+from server.guard.served import ListEvaluator
 
 SEEDS = range(5)
 
 
 def _candidates(
-    pooled: Direct, run: RunFolder, sources: dict[str, str], names: list[str]
+    run: RunFolder, sources: dict[str, str], held_out: str, names: list[str]
 ) -> Iterator[tuple[Candidates, Rows]]:
-    model = Weights(run.server.read(sources["model"])) if "model" in sources else None
-    graph, shard = ItemGraph(run.server.read(sources["graph"])), pooled.shard
-    peers = Peers(
-        shard.stars, Statistics(model, graph, run.server.read(sources["tables"]), pooled.catalogue)
+    """Of every member's users."""
+    catalogue, files = (
+        run.server.catalogue(),
+        {name: run.server.read(name) for name in sources.values()},
     )
-    relevant = relevant_items(shard)
-    users = np.flatnonzero(relevant.lengths)
-    for block in user_blocks(len(users), len(pooled.catalogue)):
-        wanted = relevant.take(users[block])
-        yield (
-            Candidates.of(Block(peers, shard.histories.take(users[block])), names).marking(wanted),
-            wanted,
+    for member in Recommender(run.path).members:
+        own = files | {"blend": member.kept("blend")}
+        client = Local(run.settings(), member.users.shard, catalogue, 0, member.rankers.sold, own)
+        client = client if held_out == "test" else client.holding_out(held_out)
+        pool, shard = (
+            pool_of(client, Packet({"sources": sources, "held_out": held_out})),
+            client.shard,
         )
+        relevant = relevant_items(shard)
+        users = np.flatnonzero(relevant.lengths)
+        for block in formula_blocks(len(users), len(catalogue)):
+            wanted = relevant.take(users[block])
+            yield gather(pool, shard.histories.take(users[block]), names).marking(wanted), wanted
 
 
 def _lambdamart(
@@ -92,7 +99,7 @@ def evolution(given: Given, scratch: Path) -> Table:
     user's NDCG averaged over the seeds."""
     require_peer("lightgbm")
     trained(scratch, **given)
-    run, pooled, searches = RunFolder(scratch), Direct.load(**given), list[Search]()
+    run, pooled, searches = RunFolder(scratch), pooled_data(**given), list[Search]()
     sources: dict[str, Any] = {}
 
     def job(grid: Grid) -> None:
@@ -102,23 +109,20 @@ def evolution(given: Given, scratch: Path) -> Table:
         for seed in SEEDS:
             searches.append(search := Search(GuardSettings(seed=seed), evaluator.terminals))
             while not search.finished:
-                search.step(lambda formulas, sample: evaluator.ndcg(formulas, "search", sample)[0])
-        final = evaluator.publish(
-            "final", build_time_tables(evaluator.federation, evaluator.graph, "graph")
-        )
-        sources["validation"] = evaluator.sources
-        sources["test"] = {name: name for name in evaluator.sources} | {"tables": final}
+                search.step(evaluator.fitness)
+        evaluator.publish_final_tables()
+        sources.update(validation=evaluator.sources, test=evaluator.final_sources)
 
     simulate(job, run.settings().clients)
     first, at = searches[0], pooled.settings.at
     formulas: dict[str, list[Formula]] = {
-        "default": [("graph",)],
+        "default": [("blend",)],
         "best_terminal": [max(first.singles, key=first.fitness.__getitem__)],
         "best_start": [max(first.singles + first.seeds, key=first.fitness.__getitem__)],
         "random_start": [search.best("random") for search in searches],
         "guard": [search.best() for search in searches],
     }
-    test = list(_candidates(pooled, run, sources["test"], first.terminals))
+    test = list(_candidates(run, sources["test"], "test", first.terminals))
     found: dict[str, Array] = {
         GUARD_ROWS[name]: np.array(
             [
@@ -128,9 +132,7 @@ def evolution(given: Given, scratch: Path) -> Table:
         )
         for name, each in formulas.items()
     }
-    validation = _candidates(
-        pooled.holding_out("validation"), run, sources["validation"], first.terminals
-    )
+    validation = _candidates(run, sources["validation"], "validation", first.terminals)
     found["LambdaMART, pooled"] = _lambdamart(validation, iter(test), at)[None]
     against = {GUARD_ROWS["random_start"]: "best_terminal", GUARD_ROWS["guard"]: "best_start"}
     rows = []
@@ -190,17 +192,15 @@ def numpy_sums(
 
 def evaluator(given: Given, scratch: Path) -> Table:
     """One case a user, so that neither side gains from cases that share their negatives."""
-    pooled = Direct.load(**given)
+    pooled = pooled_data(**given)
     shard, built = pooled.shard, tables.build_tables(pooled, len(pooled.catalogue), GuardSettings())
     targets, in_use = targets_of(shard, 5), built["counts"] > 0
     targets = targets.where(np.diff(targets.owners, prepend=-1) > 0)
     roomy = in_use.sum() - shard.stars.lengths - shard.test.lengths >= NEGATIVES
     users, names = np.flatnonzero((targets.lengths > 0) & roomy)[:1500], terminal_names("paper")
     negatives = draw_negatives(shard, targets, users, in_use, 0)
-    block = Block(
-        Peers(shard.stars, Statistics(None, None, built, pooled.catalogue)),
-        shard.histories.take(users),
-    )
+    peers = Peers(shard.stars, Statistics(None, built, pooled.catalogue))
+    block = PeerBlock(shard.histories.take(users), pooled.catalogue, paper_terminals(), peers)
     cases, measures = (
         Cases(negatives, names, terminal_values(block, names, negatives.rows)),
         tables.list_measures(built),

@@ -15,13 +15,13 @@ from sklearn.metrics import roc_auc_score
 
 from clients.app import app
 from experiments.benchmarks.harness import Given, frame, whole_dataset
-from experiments.report.tables import Table, number
 from experiments.simulation.driver import simulate
+from fedrec.cli.tables import Table, number
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays
+from fedrec.compute.item_matrix import ItemMatrix
 from fedrec.data.histories import DISLIKED_STARS
 from fedrec.federation.protocol import ROWS, unpack
-from fedrec.models.graph.scorer import ItemGraph
 from fedrec.store.run import RunFolder
 from server.job import TrainingJob
 
@@ -102,8 +102,8 @@ def _pairs_found(
     if name == "no upload":
         evidence = pairs(others)
     elif "secure" in MODES[name]:  # the total holds the other clients' pairs too
-        graph = ItemGraph(RunFolder(out).server.read("graph"))
-        evidence = graph.filter.cells(asked, asked)
+        graph = ItemMatrix(RunFolder(out).server.read("graph"), len(ids))
+        evidence = graph.cells(asked, asked)
     else:
         upload = uploads["release.pairs" if "epsilon" in MODES[name] else "lists.gram"][-1]
         table, private = np.zeros((len(upload["core"]) + 1,) * 2), "release" in upload

@@ -9,15 +9,16 @@ from unittest import mock
 import numpy as np
 
 from experiments.benchmarks.harness import Given, experiment, process, require_peer, trained
-from experiments.report.tables import Table, number
-from experiments.simulation.direct import Direct
+from experiments.simulation.pooled import pooled_data
+from fedrec.cli.tables import Table, number
 from fedrec.compute.arrays import Array, Rows
 from fedrec.compute.top_n import top_items
 from fedrec.data.shard import Shard
 from fedrec.evaluation.lists import relevant_items, user_measures
-from fedrec.lists import build
-from fedrec.models import blend
+from fedrec.federation.local import Local
+from fedrec.graph import build
 from fedrec.serving.recommender import Recommender
+from fedrec.signals import graph
 
 PENALTIES = (100, 250, 500, 1000, 2500)
 # What EASE may be given of a rating, in stars.
@@ -52,7 +53,7 @@ def _ease(shard: Shard, items: int, kind: str, penalties: Any, at: int) -> Itera
         )
 
 
-def tuned_ease(pooled: Direct) -> tuple[str, Array]:
+def tuned_ease(pooled: Local) -> tuple[str, Array]:
     """EASE on all data, with its input and its penalty chosen on the run's validation rows."""
     items, at, validation = (
         len(pooled.catalogue),
@@ -80,7 +81,7 @@ def _rows(metrics: dict[str, Any]) -> list[list[str]]:
 
 
 def ease(given: Given, scratch: Path) -> Table:
-    name, figures = tuned_ease(Direct.load(**given))
+    name, figures = tuned_ease(pooled_data(**given))
     rows = [*_rows(trained(scratch, **given)), [name, *map(number, figures)]]
     return Table(
         "The default lists beside a tuned, pooled EASE",
@@ -118,7 +119,7 @@ def als(given: Given, scratch: Path) -> Table:
     require_peer("implicit")
     whole, metrics = experiment(scratch, given | {"at": 20})
     lists = process("-c", f"import {__name__} as b; b.time_lists({str(scratch)!r})")
-    pooled = Direct.load(**given)
+    pooled = pooled_data(**given)
     matrix = csr_matrix(pooled.shard.histories.strengths.matrix(len(pooled.catalogue)))
     started = time.perf_counter()
     model = fitted_als(matrix, 256)
@@ -170,7 +171,7 @@ def defaults(given: Given, scratch: Path) -> Table:
     given, rows = given | {"validation": 0.15, "clients": 1}, []
     trials = [(build, "EASE_PENALTY", value) for value in (1.0, 2.0, 4.0)]
     if trained(scratch / "first", **given)["rmse"] is not None:
-        trials += [(blend, "RATING_POWER", value) for value in (0, 1, 2, 3)]
+        trials += [(graph, "RATING_POWER", value) for value in (0, 1, 2, 3)]
     for module, name, value in trials:
         with mock.patch.object(module, name, value):
             lists = trained(scratch / f"{name}-{value}", **given)["lists"]

@@ -16,7 +16,7 @@ from experiments.benchmarks.harness import (
     frame,
     process,
 )
-from experiments.report.tables import Table
+from fedrec.cli.tables import Table
 from fedrec.compute.arrays import Rows, blocks
 from fedrec.data.catalogue import Scale
 from fedrec.data.generate import generate, generate_events

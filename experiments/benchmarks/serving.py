@@ -13,12 +13,12 @@ import psutil
 from experiments.api import guard
 from experiments.benchmarks.harness import Given, frame, require_peer, trained, whole_dataset
 from experiments.benchmarks.lists import fitted_als
-from experiments.deployment.processes import PROGRAMS, Processes, free_port
-from experiments.report.tables import Table, number
-from experiments.simulation.direct import Direct
+from experiments.simulation.pooled import pooled_data
+from fedrec.cli.tables import Table, number
 from fedrec.compute.arrays import Array, Rows
 from fedrec.compute.top_n import top_items
 from fedrec.data.sources import listed_items
+from fedrec.deployment.processes import PROGRAMS, Processes, free_port
 from fedrec.evaluation.lists import user_measures
 from fedrec.serving.recommender import Recommender
 from fedrec.strategies import resolve
@@ -32,7 +32,7 @@ def latency(given: Given, scratch: Path) -> Table:
 
     require_peer("implicit")
     rank = trained(scratch, **given)["graph"]["rank"]
-    pooled, recommender = Direct.load(**given), Recommender(scratch)
+    pooled, recommender = pooled_data(**given), Recommender(scratch)
     matrix = csr_matrix(pooled.shard.histories.strengths.matrix(len(pooled.catalogue)))
     model = fitted_als(matrix, rank, iterations=1)  # a request's time does not depend on the fit
     calls = {
@@ -106,13 +106,13 @@ def http(given: Given, scratch: Path) -> Table:
     guard(run, generations=5)
     recommender = Recommender(run)
     users, item = recommender.users(n=2000), recommender.search("", 1)["items"][0]["item"]
-    event = {"item": item} | ({} if recommender._snapshot.is_events else {"rating": 4})
+    event = {"item": item} | ({"rating": 4} if recommender.trained.scale else {})
     writes = [_message("/v1/events", [event | {"user": user}]) for user in users]
     with Processes() as processes:
         processes.start(scratch, [str(PROGRAMS / "fedrec"), "serve", str(run), "--port", str(port)])
         processes.await_port(port)
         probe = len(_load(port, [_message("/health/live")], [], CONNECTIONS)) / SECONDS
-        for ranker in reversed(recommender._snapshot.ranker_names):
+        for ranker in reversed(recommender.describe()["rankers"]):
             reads = [
                 _message(f"/v1/users/{user}/recommendations?ranker={ranker}") for user in users
             ]
@@ -129,7 +129,7 @@ def http(given: Given, scratch: Path) -> Table:
                 ]
             )
         server, sizes = psutil.Process(processes.running[scratch].pid), []
-        reads = [_message(f"/v1/users/{user}/recommendations?ranker=graph") for user in users]
+        reads = [_message(f"/v1/users/{user}/recommendations") for user in users]
         for share in (0.05, 0.95):
             _load(port, reads, [], CONNECTIONS, 900, int(share * MEMORY_REQUESTS / CONNECTIONS))
             with suppress(psutil.Error):

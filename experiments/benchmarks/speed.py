@@ -14,7 +14,7 @@ from experiments.benchmarks.harness import (
     require_peer,
     trained,
 )
-from experiments.report.tables import Table
+from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
 from fedrec.strategies import resolve
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from experiments.cli.common import (
+from fedrec.cli.common import (
     HELP,
     TRAINS,
     given,
@@ -35,7 +35,7 @@ MOST_CLIENT_ROWS = 10
 def experiment(
     out: str | None, resume: bool, runtime: str, no_user_data: bool | None, **flags: Any
 ) -> None:
-    """Train across simulated clients: on ratings SVD++ and the item graph, on events the graph.
+    """Train across simulated clients: on ratings SVD++ and the lists, on events the lists.
 
     With no flags: 30 rounds on 100,004 real ratings.
     """
@@ -87,23 +87,28 @@ def experiment(
 
 
 def _show_results(run: RunFolder, page: Path) -> None:
-    from experiments.cli.display import say, show
     from experiments.report import tables
+    from experiments.report.fees import fees_sentence
+    from fedrec.cli import tables as common
+    from fedrec.cli.display import say, show
     from fedrec.store.client import ClientStore
 
     metrics, settings = run.read("metrics"), run.settings()
     if not metrics["test_ratings"]:
         say("Nothing was held out, so there is nothing to measure.")
-    elif metrics["clients"]:
-        show(tables.by_client(metrics["clients"], MOST_CLIENT_ROWS))
+    if gains := tables.member_gains(run):
+        show(common.gains(gains))
     if metrics["rmse"] is not None:
+        if 0 < len(metrics["clients"]) <= MOST_CLIENT_ROWS:
+            show(tables.by_client(metrics["clients"]))
         show(tables.overall(metrics, f"{settings.model} ({settings.strategy})"))
         if metrics["rmse"] > 1.02 * metrics["baselines"]["biases"]["rmse"]:
             progress("The model is worse than biases only. Try other settings.")
-    if (lists := metrics["lists"])["users"]:
-        show(tables.list_quality(metrics["rankers"], lists["at"], lists["users"]))
+    if metrics["lists"]["users"]:
+        show(common.list_quality(metrics["rankers"], metrics["lists"]["at"]))
+    sentences = [tables.lists_sentence(metrics), tables.repeats_note(metrics, settings)]
     for sentence in filter(
-        None, (tables.lists_sentence(metrics), tables.incomplete_sentence(metrics))
+        None, [*sentences, fees_sentence(run), tables.incomplete_sentence(metrics)]
     ):
         say(sentence)
     if "privacy" in metrics:
@@ -117,11 +122,11 @@ def _show_results(run: RunFolder, page: Path) -> None:
     if "graph" in metrics:
         upload = metrics["graph"]["bytes_up"] / settings.clients / 1e6
         say(
-            f"The item graph took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} "
+            f"The lists took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} "
             "MB from each client."
         )
     say(f"Report: {page}")
-    users = (user for client in run.clients() for user in ClientStore(client).shard.users)
+    users = (user for client in run.clients() for user in ClientStore(client).user_ids())
     say(f"Next: fedrec recommend {shlex.join([str(run.path), '--user', next(users)])}")
 
 

@@ -1,14 +1,45 @@
-"""`fedrec`: use a trained run. A command imports what it needs only when it runs."""
+"""`fedrec`: all commands in one group. A command imports what it needs only when it runs."""
+
+from collections.abc import Callable
+from contextlib import suppress
 
 import click
 
-from experiments.cli import federation, lists, live, studies
-from experiments.cli.common import HELP, run_command, version_option
+from experiments.cli import federation, studies
+from fedrec.cli import lists, live, measures
+from fedrec.cli.common import HELP, run_command, version_option
+from fedrec.store.run import Busy, RunFolder
 
-COMMANDS = [*lists.COMMANDS, *live.COMMANDS, *studies.COMMANDS, federation.group]
+COMMANDS = [
+    *lists.COMMANDS,
+    *measures.COMMANDS,
+    *live.COMMANDS,
+    *studies.COMMANDS,
+    federation.group,
+]
 
 
-@click.group(context_settings=HELP, commands=COMMANDS)
+class Training:
+    """What two commands of the library need of this package, which it may not import."""
+
+    @staticmethod
+    def redraw_report(run: RunFolder) -> None:
+        with suppress(Busy, ModuleNotFoundError):  # `fedrec report` can draw it later
+            from experiments.report.page import write_report
+
+            with run.locked():
+                write_report(run)
+
+    @staticmethod
+    def changes_without_each(
+        run: RunFolder, on_step: Callable[[str], None]
+    ) -> list[dict[str, float | None]]:
+        from experiments.studies.partners import changes_without_each
+
+        return changes_without_each(run, on_step)
+
+
+@click.group(context_settings=HELP | {"obj": Training}, commands=COMMANDS)
 @version_option
 def fedrec() -> None:
     """Recommend, explain, serve and compare. Train first with `experiment`.

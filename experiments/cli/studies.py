@@ -1,11 +1,11 @@
-"""The `fedrec` commands that run simulations: guard, compare and sweep."""
+"""The `fedrec` commands that run simulations: guard, compare and sweep; and report."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from experiments.cli.common import EVOLVES, TRAINS, given, no_user_data, progress, run_argument
+from fedrec.cli.common import EVOLVES, TRAINS, given, no_user_data, progress, run_argument
 from fedrec.settings import GuardSettings
 
 
@@ -29,10 +29,10 @@ def guard(
 
     A study is a run of its own under RUN/studies, and leaves RUN's ranker as it is.
     """
-    from experiments.cli.display import say, show
     from experiments.report import tables
     from experiments.report.page import write_report
     from experiments.studies import guard as studies
+    from fedrec.cli.display import say, show
     from fedrec.store.run import find_run
 
     whole = folder = find_run(run)
@@ -102,8 +102,8 @@ def compare(out: str, trials: tuple[str, ...], **flags: Any) -> None:
 
     A flag that takes a number or a choice takes a list too, as --factors 8,16.
     """
-    from experiments.cli.display import say, show
     from experiments.studies.compare import Comparison
+    from fedrec.cli.display import say, show
 
     for table in Comparison(Path(out), given(flags), trials, progress).run():
         show(table)
@@ -115,8 +115,8 @@ def compare(out: str, trials: tuple[str, ...], **flags: Any) -> None:
 @click.option("--out", help="The winner's run folder. Default: a new one under ./runs.")
 def sweep(trials: tuple[str, ...], out: str | None, **flags: Any) -> None:
     """Choose settings on validation data; then train the winner and test it, once."""
-    from experiments.cli.display import say, show
     from experiments.studies.sweep import run_sweep
+    from fedrec.cli.display import say, show
 
     table, winner = run_sweep(trials, given(flags), out, progress)
     show(table)
@@ -127,4 +127,18 @@ def sweep(trials: tuple[str, ...], out: str | None, **flags: Any) -> None:
     say(f"The winner is in {winner.path}" + (f"; its test {tested}." if tested else ""))
 
 
-COMMANDS = [guard, compare, sweep]
+@click.command()
+@run_argument
+@no_user_data
+def report(run: str | None, no_user_data: bool | None) -> None:
+    """Draw a run as one self-contained page, RUN/report.html."""
+    from experiments.report.page import write_report
+    from fedrec.store.run import find_run
+
+    folder = find_run(run)
+    folder.record()
+    with folder.locked():
+        print(write_report(folder, None if no_user_data is None else not no_user_data))
+
+
+COMMANDS = [guard, compare, sweep, report]

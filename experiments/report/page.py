@@ -8,7 +8,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 
 from experiments.report import sections, tables
-from experiments.report.tables import Table
+from fedrec.cli import tables as common
+from fedrec.cli.tables import Table
 from fedrec.data.catalogue import Scale
 from fedrec.data.shard import Shard
 from fedrec.serving.recommender import Recommender
@@ -22,6 +23,8 @@ TERMS = {
     "Client": "One organisation, with its own users. Their data stays with it.",
     "Held out": "Rows that were hidden from training, to test on.",
     "Item graph": "A table of which items go together, summed over all clients.",
+    "Blend": "A client's own signals and the federation's, weighed on its own validation rows.",
+    "Alone": "The same, made of nothing but the client's own rows.",
     "Hit rate": "The share of lists that hold at least one of their user's held-out items.",
     "Recall": "The share of a user's held-out items that are in their list, on average.",
     "NDCG": "From 0 to 1: how many held-out items a list holds, and how near its top they are.",
@@ -49,7 +52,7 @@ def _drawn(*groups: sections.Figures) -> list[tuple[str, str]]:
     ]
 
 
-def _short_list(title: str, items: list[dict[str, Any]]) -> Table:
+def _short_list(title: str, items: list[Any]) -> Table:
     return Table(title, ["Title", "Why"], [[each["title"], each["reason"]] for each in items])
 
 
@@ -98,11 +101,16 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
     record, settings, metrics = run.record(), run.settings(), run.read("metrics")
     shards, rated = [ClientStore(c).shard for c in run.clients()], settings.feedback == "ratings"
     recommender = Recommender(run.path)
-    scale = recommender._snapshot.scale
-    method = f"{settings.model} ({settings.strategy})" if rated else "The item graph"
+    scale = recommender.trained.scale
+    method = f"{settings.model} ({settings.strategy})" if rated else "The blend"
     repeatable = not record["deployed"] and settings.strategy in all_strategies()
     given = departures(settings) if repeatable else {}
-    usual = {"lists": "graph", "feedback": "ratings", "split": "random" if rated else None}
+    usual = {
+        "assortment": "own" if settings.client_files or settings.client_items else "shared",
+        "lists": "graph",
+        "feedback": "ratings",
+        "split": "random" if rated else None,
+    }
     given = {name: value for name, value in given.items() if value != usual.get(name)}
     shown = given if not rated else settings.model_dump(exclude_none=True)
     page: dict[str, Any] = {
@@ -110,7 +118,8 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
         "method": method,
         "settings": settings,
         "metrics": metrics,
-        "headline": tables.lists_sentence(metrics),
+        "headline": tables.lists_sentence(metrics, run.read("guard") if run.has("guard") else None),
+        "gains": common.gains(tables.member_gains(run)),
         # A note on the data may quote a user's id.
         "notes": [
             note for note in record.get("notes", []) if user_data or "user(s) of" not in note
@@ -127,13 +136,12 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
         "terms": TERMS | (RATING_TERMS if rated else {}),
     }
     if page["headline"]:
-        lists = metrics["lists"]
-        page["opening"].insert(
-            0, tables.list_quality(metrics["rankers"], lists["at"], lists["users"])
-        )
+        page["opening"].insert(0, common.list_quality(metrics["rankers"], metrics["lists"]["at"]))
     if metrics["clients"] and metrics["test_ratings"]:
-        page["results"].append(tables.by_client(metrics["clients"], 10))
-    page["notes"] += filter(None, [tables.incomplete_sentence(metrics)])
+        page["results"].append(tables.by_client(metrics["clients"]))
+    page["notes"] += filter(
+        None, [tables.repeats_note(metrics, settings), tables.incomplete_sentence(metrics)]
+    )
     page["notes"] += [tables.privacy_sentence(metrics["privacy"])] if "privacy" in metrics else []
     if run.has("guard"):
         results = run.read("guard")

@@ -157,15 +157,15 @@ def evolution(results: dict[str, Any]) -> Figures:
     else:
         series = {kind: (numbers, [each[kind][0] for each in history]) for kind in ("best", "mean")}
         yield "Fitness by generation", charts.lines(series, "Generation", "Validation recall")
-        names = ("recall", "novelty", "diversity")
-        recall, novelty, diversity = (
-            [each["validation"][n] for each in results["front"]] for n in names
+    if results["front"]:
+        names = (
+            ("ndcg", "coverage", "diversity")
+            if "coverage" in results["front"][0]["validation"]
+            else ("recall", "novelty", "diversity")
         )
-        yield (
-            "The Pareto front, on validation cases",
-            charts.scatter(recall, novelty, diversity, names),
-        )
-    survivors = sorted(history[-1]["terminals"].items(), key=lambda pair: -pair[1])
+        xs, ys, shades = ([each["validation"][n] or 0 for each in results["front"]] for n in names)
+        yield "The Pareto front, on validation rows", charts.scatter(xs, ys, shades, names)
+    survivors = sorted(history[-1]["terminals"].items(), key=lambda pair: -pair[1])[:MOST_BARS]
     shares = [100 * share for _, share in survivors]
     yield (
         "How often each terminal survives",

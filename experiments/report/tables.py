@@ -1,60 +1,29 @@
 """Results as plain tables, for the terminal, the report and Markdown alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import mean, pstdev
 from typing import Any
 
-RANKER_NAMES = {
-    "guard": "GUARD's formula",
-    "graph": "the item graph",
-    "rating": "predicted rating",
-    "popularity": "popularity",
-}
+from fedrec.cli.tables import Table, number, repeats_sentence
+from fedrec.serving.recommender import Recommender
+from fedrec.settings import Settings
+from fedrec.store.run import RunFolder
+
+REPEATS_SHARE = 0.05
 GUARD_ROWS = {
     "default": "Default ranker",
     "best_terminal": "Best single terminal",
     "best_start": "Best starting formula",
     "random_start": "Evolved from random formulas",
     "guard": "Evolved: the winner",
+    "novel": "Most novel that keeps the hits",
+    "diverse": "Most diverse that keeps the hits",
 }
-LIST_MEASURES = {
-    "ndcg": "NDCG", "recall": "Recall", "hit_rate": "Hit rate", "coverage": "Coverage",
-    "novelty": "Novelty",
-}  # fmt: skip
 BASELINE_NAMES = {
     "biases": "Biases only",
     "user_mean": "Each user's mean",
     "global_mean": "The global mean",
 }
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
-
-    def markdown(self) -> str:
-        lines = [self.columns, ["---"] * len(self.columns), *self.rows]
-        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-    def latex(self) -> str:
-        """Needs the booktabs package."""
-        special = {"\\": r"\textbackslash{}", "±": r"$\pm$", "<": "$<$", "~": r"\~{}", "^": r"\^{}"}
-        escapes = str.maketrans(special | {mark: "\\" + mark for mark in "&%$#_{}"})
-        head, *body = (
-            " & ".join(cell.translate(escapes) for cell in row) + r" \\"
-            for row in [self.columns, *self.rows]
-        )
-        opening = rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}"
-        return "\n".join(
-            [opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
-        )
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    return "-" if value is None else f"{value:.{digits}f}"
 
 
 def mean_and_deviation(values: Sequence[float | None], digits: int = 4) -> str:
@@ -70,47 +39,54 @@ def overall(metrics: dict[str, Any], model: str) -> Table:
     )
 
 
-def by_client(clients: list[dict[str, Any]], most: int) -> Table:
-    """The largest clients, if there are too many to show."""
+def by_client(clients: list[dict[str, Any]]) -> Table:
     columns = {"ndcg": ("NDCG", 3), "rmse": ("RMSE", 4), "mae": ("MAE", 4)}
     columns |= {"fit_seconds": ("Fit (s)", 2), "test_seconds": ("Test (s)", 2)}
     figures = [each | {"ndcg": each.get("lists", {}).get("ndcg")} for each in clients]
     known = {key: [each[key] for each in figures if each[key] is not None] for key in columns}
     columns = {key: column for key, column in columns.items() if any(known[key])}
-    shown = (
-        figures if len(figures) <= most else sorted(figures, key=lambda each: -each["users"])[:most]
-    )
     rows = [
         [each.get("name", str(each["client"])), f"{each['users']:,}"]
         + [number(each[key], digits) for key, (_, digits) in columns.items()]
-        for each in shown
+        for each in figures
     ]
-    if len(clients) > most:
-        rows.append([f"{len(clients) - most} more", *[""] * (len(columns) + 1)])
     for name, summary in (("Mean", mean), ("Deviation", pstdev)):
         rows.append([name, "", *(number(summary(known[k]), d) for k, (_, d) in columns.items())])
     return Table("By client", ["Client", "Users", *(name for name, _ in columns.values())], rows)
 
 
-def list_quality(rankers: dict[str, Any], at: int, users: int) -> Table:
-    rows = [
-        [RANKER_NAMES[name].removeprefix("the "), *(number(each[key]) for key in LIST_MEASURES)]
-        for name, each in rankers.items()
-    ]
-    title = f"Top-{at} lists from the whole catalogue, for {users:,} users with held-out items"
-    return Table(title, ["Ranked by", *LIST_MEASURES.values()], rows)
-
-
-def lists_sentence(metrics: dict[str, Any]) -> str | None:
-    own = metrics.get("lists", {})
+def lists_sentence(metrics: dict[str, Any], guard: dict[str, Any] | None = None) -> str | None:
+    """Of the lists that are served: GUARD's, if its results say so."""
+    own, rankers = metrics.get("lists", {}), metrics.get("rankers", {})
     if not own.get("users"):
         return None
-    popular = metrics["rankers"]["popularity"]
-    times = f": {own['ndcg'] / popular['ndcg']:.2f} times its NDCG" if popular["ndcg"] else ""
+    if guard and guard.get("serves") and guard.get("lists", {}).get("users"):
+        rows = guard["lists"]["rows"].values()
+        own = own | next(row for row in rows if row["formula"] == guard["formula"])
+    popular, name = rankers["popularity"], "a list of the most popular items"
+    if "best_sellers" in rankers:
+        popular, name = rankers["best_sellers"], "each member's own most popular items"
+    times = f": {own['ndcg'] / popular['ndcg']:.2f} times the NDCG" if popular["ndcg"] else ""
     return (
         f"{own['hit_rate']:.0%} of the top-{own['at']} lists hold an item that their user went on "
-        f"to want, against {popular['hit_rate']:.0%} for a list of the most popular items{times}."
+        f"to want, against {popular['hit_rate']:.0%} for {name}{times}."
     )
+
+
+def member_gains(run: RunFolder) -> list[dict[str, Any]]:
+    """As each member on this machine measured its own, or afresh where a formula serves."""
+    found = [client.read("metrics").get("gain") for client in run.clients()]
+    if not all(found) or not any(each and each["users"] for each in found):
+        return []
+    if run.public().has("ranker"):
+        return list(map(dict, Recommender(run.path).gains()["clients"]))
+    return list(filter(None, found))
+
+
+def repeats_note(metrics: dict[str, Any], settings: Settings) -> str | None:
+    left_out, counted = metrics.get("held_out_repeats", 0), metrics.get("test_ratings", 0)
+    worth_saying = settings.repeats == "auto" and left_out > REPEATS_SHARE * (left_out + counted)
+    return repeats_sentence(left_out, counted) if worth_saying else None
 
 
 def incomplete_sentence(metrics: dict[str, Any]) -> str | None:
@@ -128,21 +104,6 @@ def incomplete_sentence(metrics: dict[str, Any]) -> str | None:
     return f"Some steps lacked clients: {'; '.join(parts)}." if by_clients else None
 
 
-def listed(title: str, items: list[dict[str, Any]], first: int = 1) -> Table:
-    rated = "prediction" in items[0]
-    rows = [
-        [
-            str(rank),
-            each["item"],
-            each["title"],
-            *([f"{each['prediction']:.2f}"] if rated else []),
-            each["reason"],
-        ]
-        for rank, each in enumerate(items, first)
-    ]
-    return Table(title, ["#", "Item", "Title", *["Predicted"] * rated, "Why"], rows)
-
-
 def guard_lists(results: dict[str, Any]) -> Table:
     lists, rows = results["lists"], []
     for name, each in lists["rows"].items():
@@ -152,12 +113,22 @@ def guard_lists(results: dict[str, Any]) -> Table:
                 f"{each['ndcg'] - lists['rows']['default']['ndcg']:+.4f} ± "
                 f"{1.96 * each['ndcg_error']:.4f}"
             )
-        figures = (number(each.get(key)) for key in ("validation_ndcg", "ndcg", "hit_rate"))
+        figures = (
+            number(each.get(key)) for key in ("validation_ndcg", "ndcg", "hit_rate", "coverage")
+        )
         rows.append([GUARD_ROWS[name], *figures, gain, each["formula"]])
     title = f"Top-{lists['at']} lists from the whole catalogue, {lists['users']:,} test users"
     return Table(
         title,
-        ["Ranker", "Validation NDCG", "NDCG", "Hit rate", "NDCG gained (95%)", "Formula"],
+        [
+            "Ranker",
+            "Validation NDCG",
+            "NDCG",
+            "Hit rate",
+            "Coverage",
+            "NDCG gained (95%)",
+            "Formula",
+        ],
         rows,
     )
 
@@ -168,9 +139,22 @@ def guard_tables(results: dict[str, Any]) -> list[Table]:
     return [*([sampled_rankers(results)] if results["test"] else []), formulas(results)]
 
 
+def _against_default(results: dict[str, Any]) -> str:
+    """The choice was made on validation rows, and the test part may not bear it out."""
+    rows = results.get("lists", {}).get("rows", {})
+    own: dict[str, Any] = next(
+        (row for row in rows.values() if row["formula"] == results["formula"]), {}
+    )
+    if not own.get("ndcg") or not rows["default"]["ndcg"]:
+        return ""
+    gap = own["ndcg"] - rows["default"]["ndcg"]
+    sure = "" if abs(gap) > 1.96 * own["ndcg_error"] else ", which is within chance"
+    return f". On the test part its NDCG is {gap / rows['default']['ndcg']:+.1%} against the default ranker's{sure}."
+
+
 def guard_sentence(results: dict[str, Any]) -> str:
     if results.get("serves", True):
-        return f"Ranking by {results['formula']}"
+        return f"Ranking by {results['formula']}{_against_default(results)}"
     return (
         "No formula clearly beat the default ranker on validation data, so the default stays. "
         f"--ranker guard tries the best one: {results['formula']}"

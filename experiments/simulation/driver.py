@@ -14,12 +14,11 @@ from clients.context import clear_caches
 from clients.data import load_simulation
 from experiments.simulation.grid import RUN_ID, SERVER_NODE, Handler, LocalGrid
 from experiments.simulation.offline import offline
-from fedrec.data.sources import NAMES
+from fedrec.data.sources import with_absolute_paths
+from fedrec.errors import quiet
 from fedrec.store.run import RunFolder
 from server.app import Job, make_app
 from server.job import TrainingJob
-
-PATH_SETTINGS = ("dataset", "test", "items", "init_from", "live_from", "client_files")
 
 
 def reuse_freed_memory() -> None:
@@ -74,16 +73,6 @@ def _on_ray(job: Job, clients: int) -> None:
         raise failures[0]
 
 
-def with_absolute_paths(given: Mapping[str, Any]) -> dict[str, Any]:
-    """So that the stored settings still find their files from another folder."""
-    values = dict(given)
-    for name in PATH_SETTINGS:
-        if values.get(name) and not (name == "dataset" and values[name] in NAMES):
-            parts = str(values[name]).split(",") if name == "client_files" else [values[name]]
-            values[name] = ",".join(str(Path(part).absolute()) for part in parts)
-    return values
-
-
 def run_training(job: TrainingJob, runtime: str = "local") -> None:
     reuse_freed_memory()
     job.given = with_absolute_paths(job.given)
@@ -99,11 +88,6 @@ def run_training(job: TrainingJob, runtime: str = "local") -> None:
 def train_quietly(path: Path, given: Mapping[str, Any]) -> RunFolder:
     """A run that only its figures are wanted of: no Keras file. It goes on where it stopped."""
     job = TrainingJob(RunFolder(path), given, resume=True, export=lambda run: None)
-    log = logging.getLogger("fedrec")
-    level = log.level
-    log.setLevel(max(level, logging.WARNING))
-    try:
+    with quiet(logging.WARNING):
         run_training(job)
-    finally:
-        log.setLevel(level)
     return job.run

@@ -40,6 +40,12 @@ def method_of(run: RunFolder) -> dict[str, Any]:
     """The run's settings that say how to train, for one client."""
     settings = run.settings()
     names = {"seed", "split_seed", "rounds", "strategy", "model", "factors", "epsilon", "delta"}
-    names |= {"lists", "rank", "at", *strategy_named(settings.strategy).Settings.model_fields}
+    names |= {
+        "lists",
+        "rank",
+        "at",
+        "repeats",
+        *strategy_named(settings.strategy).Settings.model_fields,
+    }
     split = None if settings.split == "kfold" else settings.split
     return settings.model_dump(include=names - {"fraction"}) | {"clients": 1, "split": split}

@@ -12,7 +12,7 @@ from typing import Any
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
-from experiments.flower_internals import claim_identity, empty_run
+from clients.deployment.flower_internals import claim_identity, empty_run
 from fedrec.compute.parallel import worker_count
 
 Handler = Callable[[Message, Context], Message]

@@ -7,14 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedrec.data.download import cache_folder
-
-QUIET = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
-}
+from fedrec.deployment.processes import QUIET
 
 
 def offline_variables(home: Path) -> dict[str, str]:

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any, get_args
 
 from experiments.inputs import as_files
-from experiments.report.tables import Table
-from experiments.simulation.driver import train_quietly, with_absolute_paths
+from experiments.simulation.driver import train_quietly
 from experiments.simulation.frames import data_of, method_of
 from experiments.studies import comparison_tables
 from experiments.studies.measures import Result, measure, merged
 from experiments.studies.sweep import settings_grid
+from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
+from fedrec.data.sources import with_absolute_paths
 from fedrec.errors import FedrecError
+from fedrec.registry import ranker_titles
 from fedrec.settings import Settings, flag
 from fedrec.store.files import read_json, write_json, write_text
 from fedrec.store.run import RunFolder
@@ -98,7 +100,9 @@ class Comparison:
     def _cell(
         self, settings: dict[str, Any], name: str, fingerprint: str, with_others: bool
     ) -> dict[str, Result]:
-        key = json.dumps([settings, fingerprint, with_others], sort_keys=True)
+        key = json.dumps(
+            [settings, fingerprint, with_others, list(ranker_titles())], sort_keys=True
+        )
         path = self.out / "cells" / f"{_digest(key.encode())}.json"
         self.on_step(
             f"{'Already done' if path.exists() else 'Training'}: {name}, seed {settings['seed']}"

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from experiments.report import charts
-from experiments.report.tables import Table, number
+from experiments.report.tables import mean_and_deviation
 from experiments.studies.measures import Result, by_user, influences, interval, paired_p, totals
+from fedrec.cli.tables import Table, number
 from fedrec.strategies import without_foreign
 
-FILES = [f"{stem}.{kind}" for stem in ("table", "gains") for kind in ("csv", "md", "tex")]
+FILES = [
+    f"{stem}.{kind}" for stem in ("table", "gains", "rankers") for kind in ("csv", "md", "tex")
+]
 FILES += ["rmse.svg", "ndcg.svg", "gains.svg"]
 MEASURES = "rmse mae ndcg recall coverage seconds list_ndcg list_recall list_coverage list_seconds"
 TESTED = ("list_ndcg", "rmse")
@@ -153,9 +156,37 @@ def render(
                 _short_names(list(drawn)), values, f"{axis}, 95% interval", halves
             )
     gains, gain_files = _gains(rows, names, at)
-    for stem, each in (("table", table), ("gains", gains)):
+    rankers = _rankers(rows, at)
+    files["rankers.csv"] = _csv([rankers.columns, *rankers.rows])
+    for stem, each in (("table", table), ("gains", gains), ("rankers", rankers)):
         files |= {f"{stem}.md": each.markdown(), f"{stem}.tex": each.latex()}
-    return files | gain_files, [table, Table(gains.title, gains.columns, gains.rows[:MOST_ROWS])]
+    return files | gain_files, [
+        table,
+        rankers,
+        Table(gains.title, gains.columns, gains.rows[:MOST_ROWS]),
+    ]
+
+
+def _rankers(rows: dict[Label, list[Result]], at: int) -> Table:
+    measured = {
+        label: results for label, results in rows.items() if all("rankers" in r for r in results)
+    }
+    names = list(
+        dict.fromkeys(name for results in measured.values() for name in results[0]["rankers"])
+    )
+    lines = [
+        [
+            short,
+            *(
+                mean_and_deviation([each["rankers"].get(name) for each in results])
+                for name in names
+            ),
+        ]
+        for short, results in zip(_short_names(list(measured)), measured.values(), strict=True)
+    ]
+    return Table(
+        f"NDCG@{at} of each ranker: mean and deviation over seeds", ["Training", *names], lines
+    )
 
 
 def _gains(

@@ -8,17 +8,18 @@ import pandas as pd
 from flwr.serverapp import Grid
 
 from experiments.inputs import as_files
-from experiments.report.tables import Table, mean_and_deviation
+from experiments.report.tables import mean_and_deviation
 from experiments.simulation.driver import simulate, train_quietly
 from experiments.simulation.frames import data_of, method_of
+from fedrec.cli.tables import Table
 from fedrec.errors import FedrecError
-from fedrec.guard.evolution import Evolution
-from fedrec.guard.formula import Formula, text
-from fedrec.guard.terminals import BASELINES
+from fedrec.guard.formulas.formula import Formula, text
+from fedrec.guard.paper.evolution import Evolution
+from fedrec.guard.paper.terminals import BASELINES
 from fedrec.settings import GuardSettings
 from fedrec.store.run import RunFolder
-from server.guard import GuardJob, reconnect, require_guardable
-from server.guard_fitness import SampledEvaluator
+from server.guard.job import GuardJob, reconnect, require_guardable
+from server.guard.paper import SampledEvaluator
 
 OnStep = Callable[[str], None]
 PAPER_TEST_SIZE = 0.014

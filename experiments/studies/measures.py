@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from fedrec.data.split import id_hashes
-from fedrec.evaluation.lists import ranked, relevant_items, user_measures
-from fedrec.serving.snapshot import Snapshot
+from fedrec.serving.evaluation import lists_of
+from fedrec.serving.recommender import Recommender
 from fedrec.store.run import RunFolder
 
 Result = dict[str, Any]
@@ -17,15 +17,15 @@ COLUMNS = ["user", "client", "list_ndcg", "list_recall", "count", "squares", "ab
 
 def measure(run: RunFolder) -> Result:
     """A simulation can read each client's own figures, which secure aggregation never sends."""
-    snapshot, metrics, parts = Snapshot(run), run.read("metrics"), []
-    scorer, at = snapshot.scorer(metrics["lists"]["ranker"], None), snapshot.settings.at
-    for index, client in enumerate(snapshot.clients):
-        shard, relevant = client.shard, relevant_items(client.shard)
-        table, users = np.full((len(shard.users), 5), np.nan), np.flatnonzero(relevant.lengths)
-        lists = ranked(scorer, shard, relevant, users, at)
-        table[users, :2] = user_measures(lists, relevant.take(users), at)[:, 1::-1]
-        if snapshot.scale:
-            errors = snapshot.scale.clipped(client.vectors.score(shard.test)) - shard.test.values
+    served, metrics, parts = Recommender(run.path), run.read("metrics"), []
+    ranker, scale = metrics["lists"]["ranker"], served.trained.scale
+    for index, member in enumerate(served.members):
+        shard, vectors = member.users.shard, member.users.vectors
+        lists = lists_of(member.rankers, [ranker], shard, served.trained.settings.at)[ranker]
+        table = np.full((len(shard.users), 5), np.nan)
+        table[lists.users, :2] = lists.by_user()[:, 1::-1]
+        if scale and vectors is not None:
+            errors = scale.clipped(vectors.score(shard.test)) - shard.test.values
             table[:, 2:] = np.transpose(
                 [shard.test.user_sums(np.abs(errors) ** p) for p in (0, 2, 1)]
             )
@@ -40,6 +40,7 @@ def measure(run: RunFolder) -> Result:
         "seconds": metrics["seconds"]["train"],
         "list_seconds": metrics["seconds"]["lists"],
         "users": parts,
+        "rankers": {name: each["ndcg"] for name, each in metrics["rankers"].items()},
     }
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.report.page import write_report
-from experiments.report.tables import Table, number
 from experiments.simulation.driver import run_training, train_quietly
+from fedrec.cli.tables import Table, number
 from fedrec.errors import FedrecError
 from fedrec.serving.recommender import Recommender
 from fedrec.store.run import RunFolder, new_run_path

@@ -108,3 +108,22 @@ def nearest_items(
     neighbours[core, :kept] = np.where(found > 0, core[nearest], item_count)
     strengths[core, :kept] = np.maximum(found, 0)
     return neighbours, strengths
+
+
+def ridge_inverse(gram: Array, penalty: Array | float) -> Array:
+    """The inverse of `gram` with `penalty` added to its diagonal. `gram` is used up."""
+    from scipy.linalg import lapack
+
+    gram[np.diag_indices(len(gram))] += penalty
+    # LAPACK sees the transpose, so its upper triangle is our lower one.
+    factor, _ = lapack.spotrf(gram.T, overwrite_a=True, clean=False)
+    inverse: Array = lapack.spotri(factor, overwrite_c=True)[0].T
+    mirror(inverse)
+    return inverse
+
+
+def ease(inverse: Array) -> Array:
+    """Each item as a ridge regression on the others (Steck 2019), made of a `ridge_inverse`."""
+    inverse /= -inverse.diagonal().copy()
+    np.fill_diagonal(inverse, 0)
+    return inverse

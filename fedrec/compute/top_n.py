@@ -1,10 +1,13 @@
 """From scores to lists."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows, blocks
 from fedrec.compute.parallel import in_parallel, kernel
 
+BLOCK_CELLS = 2**24  # the most scores, users times items, that exist at a time
 STRIDE = 32
 CELLS_A_TASK = 2**21
 
@@ -62,7 +65,7 @@ def _top(scores: Array, starts: Array, excluded: Array, preferred: Array, lists:
     is_open = np.empty(len(preferred), np.bool_)
     for user in range(len(scores)):
         filled = 0
-        for first_choice in (True, False):
+        for first_choice in (1, 0):
             for item in range(len(is_open)):
                 is_open[item] = preferred[item] == first_choice
             for item in excluded[starts[user] : starts[user + 1]]:
@@ -74,12 +77,13 @@ def _top(scores: Array, starts: Array, excluded: Array, preferred: Array, lists:
 
 
 def top_items(scores: Array, excluded: Rows | None, preferred: Array | None, n: int) -> Array:
-    """Each row's best columns, padded with -1. Those not `preferred` only fill a list up."""
+    """Each row's best columns, padded with -1. Those whose `preferred` is 0 only fill a list up,
+    and those where it is -1 never enter one."""
     count, width = scores.shape
     scores = np.ascontiguousarray(scores, np.float32)
     lists = np.full((count, min(n, width)), -1, np.int32)
     starts, items, _ = excluded or Rows.of_table(np.zeros((count, 0)))
-    first = np.ones(width, bool) if preferred is None else preferred
+    first = np.ones(width, np.int8) if preferred is None else np.asarray(preferred, np.int8)
 
     def select(span: slice) -> None:
         _top(scores[span], starts[span.start : span.stop + 1], items, first, lists[span])
@@ -87,3 +91,26 @@ def top_items(scores: Array, excluded: Rows | None, preferred: Array | None, n: 
     if lists.size:
         in_parallel(select, blocks(count, max(1, CELLS_A_TASK // width)))
     return lists
+
+
+class Lists(NamedTuple):
+    """[users, n]. A short list is padded with item -1."""
+
+    items: Array
+    scores: Array
+
+
+def tiers(preferred: Array, allowed: Array | None) -> Array:
+    """The `preferred` of `top_items`, for a list that may hold only the `allowed` items."""
+    return preferred if allowed is None else np.where(allowed, preferred, np.int8(-1))
+
+
+def best_of(
+    scores: Array, n: int, excluded: Rows, preferred: Array, losing_ties: Rows | None = None
+) -> Lists:
+    if losing_ties is not None:
+        known = losing_ties.items >= 0
+        cells = losing_ties.owners[known], losing_ties.items[known]
+        scores[cells] = np.nextafter(scores[cells], np.float32(-np.inf))
+    items = top_items(scores, excluded, preferred, n)
+    return Lists(items, scores[np.arange(len(items))[:, None], items])

@@ -52,7 +52,9 @@ class Dataset:
         if data.is_events and settings.scale:
             raise FedrecError("--scale needs ratings, and this data holds events. Leave it out.")
         if settings.test:
-            own = settings.model_copy(update={"title_column": None, "client_column": None})
+            own = settings.model_copy(
+                update={"title_column": None, "client_column": None, "basket_column": None}
+            )
             given = read_interactions(
                 table_files(settings.test), own.model_copy(update={"feedback": data.feedback})
             )
@@ -72,7 +74,11 @@ class Dataset:
         # It covers the files alone, so that a run can be resumed after a user was forgotten.
         fingerprint = hashlib.sha256("".join(part.fingerprint() for part in parts).encode())
         if update:
-            parts = split(update(data, True), given and update(given, False), settings)
+            whole = update(data, True)
+            parts, notes = (
+                split(whole, given and update(given, False), settings),
+                notes + whole.notes[len(data.notes) :],
+            )
         dataset = cls(*parts, settings, notes, fingerprint.hexdigest())
         if settings.scale:
             check_scale(dataset.train.values, Scale.parse(settings.scale))
@@ -85,7 +91,8 @@ class Dataset:
 
     def shard(self, catalogue: Catalogue, scale: Scale | None) -> Shard:
         marks = validation_rows(self.train, self.settings)
-        return Shard.build(self.train, marks, self.test, catalogue, scale)
+        shard = Shard.build(self.train, marks, self.test, catalogue, scale)
+        return replace(shard, repeats=self.settings.repeats == "yes")
 
 
 class Simulation:
@@ -100,18 +107,18 @@ class Simulation:
             data = read_dataset(settings.dataset, settings)
         self.dataset = Dataset.of(data, settings, update)
         self.names, self._homes = list[str](), dict[str, int]()
+        self.earlier_homes: dict[str, int] = {}  # where an earlier run had each user
         if data.clients is not None:
-            self.names, self._homes = clients_by_column(
-                data, self.dataset.train, keep_order=bool(settings.client_files)
-            )
+            keep_order = bool(settings.client_files)
+            self.names, self._homes = clients_by_column(data, self.dataset.train, keep_order)
 
     @cached_property
     def homes(self) -> dict[str, int]:
         if self.names:
-            return self._homes
+            return self.earlier_homes | self._homes
         train = self.dataset.train
         owners = assign_users(train, self.dataset.settings).tolist()
-        return dict(zip(train.user_ids, owners, strict=True))
+        return dict(zip(train.user_ids, owners, strict=True)) | self.earlier_homes
 
     def shard(self, client: int, catalogue: Catalogue, scale: Scale | None) -> Shard:
         with self._lock:
@@ -125,7 +132,7 @@ class Simulation:
         return whole.take(np.flatnonzero(homes == client))
 
 
-def _client_names(paths: list[str]) -> list[str]:
+def client_names(paths: list[str]) -> list[str]:
     """Each file's name, with as many of its folders as it takes to tell the files apart."""
     parts = [(*Path(path).parts[:-1], Path(path).name.split(".")[0]) for path in paths]
     for depth in range(1, max(map(len, parts)) + 1):
@@ -138,7 +145,7 @@ def _read_client_files(paths: list[str], settings: Settings) -> Interactions:
     parts: list[Interactions] = []
     homes: dict[str, int] = {}
     options = settings.model_copy(update={"title_column": None}) if settings.items else settings
-    for client, (path, name) in enumerate(zip(paths, _client_names(paths), strict=True)):
+    for client, (path, name) in enumerate(zip(paths, client_names(paths), strict=True)):
         part = read_interactions(table_files(path), options)
         if settings.prefix_users:
             part = replace(part, user_ids=[f"{name}/{user}" for user in part.user_ids])

@@ -1,9 +1,11 @@
-"""A history is all that one user rated or did, with one entry for each item."""
+"""A history is all that one user rated or did: as events in order, and with one entry an item."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,26 +15,72 @@ from fedrec.data.catalogue import Scale
 LIKED_STARS = 4.0
 DISLIKED_STARS = 2.5  # a rating under this is a dislike
 STRONGEST_EVENT = 2.0
+Value = TypeVar("Value")
+
+
+class Events(NamedTuple):
+    """Single rows, repeats and returns included, with their times and basket numbers."""
+
+    rows: Rows
+    times: Array | None
+    baskets: Array | None = None
+
+    def _with(self, rows: Rows, places: Array) -> Events:
+        return Events(rows, *(None if each is None else each[places] for each in self[1:]))
+
+    def where(self, keep: Array) -> Events:
+        return self._with(self.rows.where(keep), keep)
+
+    def take(self, users: Array) -> Events:
+        return self._with(self.rows.take(users), self.rows.places(users))
+
+    def sorted_by(self, *keys: Array) -> Events:
+        """Each user's rows, as `np.lexsort` orders them."""
+        (starts, items, values), order = self.rows, np.lexsort((*keys, self.rows.owners))
+        return self._with(Rows(starts, items[order], values[order]), order)
+
+    def as_baskets(self) -> Rows:
+        """A row for each basket, with its distinct items. Without a number, a user's rows of one
+        time are a basket. Its values are the basket's user."""
+        keys = [each for each in (self.times, self.baskets) if each is not None]
+        if len(keys) == 2:
+            keys[0] = np.where(keys[1] < 0, keys[0], 0)
+        rows = self.rows
+        kept = np.flatnonzero((rows.values > 0) & (rows.items >= 0) & bool(keys))
+        table = np.array([rows.items, *keys, rows.owners], np.float64)[:, kept]
+        table = table[:, np.lexsort(table)]
+        table = table[:, np.diff(table, prepend=-1).any(0)]
+        starts = np.flatnonzero(np.diff(table[1:], prepend=-1).any(0))
+        items, users = table[0].astype(np.int32), table[-1].astype(np.float32)
+        return Rows(np.append(starts, len(items)), items, users)
 
 
 @dataclass(frozen=True)
 class Histories:
-    """Values are ratings in the data's units or, without a scale, summed event weights."""
+    """`rows` holds one entry for each of a user's items, in the catalogue's order.
+
+    Values are ratings in the data's units or, without a scale, summed event weights.
+    """
 
     rows: Rows
     times: Array | None  # of each entry's latest row
     scale: Scale | None
     client_rows: Array | None = None  # each user's row in their client's shard, or -1
+    log: Events | None = None  # the events that the entries sum up
 
     def __len__(self) -> int:
         return self.rows.user_count
 
     @classmethod
-    def of(cls, rows: Rows, times: Array | None, scale: Scale | None) -> Histories:
-        """From rows in which a user's repeats of an item stand together, oldest first.
+    def of(cls, log: Events, scale: Scale | None) -> Histories:
+        """From rows in which a user's repeats of an item are oldest first.
 
         Events add up, and a pair that adds up to nothing goes. Of ratings, the latest stays.
         """
+        by_item = Events(*log[:2])
+        if (np.diff(_pairs(log.rows)[log.rows.items >= 0]) < 0).any():
+            by_item = by_item.sorted_by(log.rows.items)
+        rows = by_item.rows
         last = np.ones(len(rows.items), bool)
         last[:-1] = (np.diff(rows.items) != 0) | (rows.items[1:] < 0)
         last[rows.starts[1:][rows.lengths > 0] - 1] = True
@@ -40,17 +88,47 @@ class Histories:
             entries = np.cumsum(last) - last
             rows = rows.with_values(np.bincount(entries, rows.values)[entries])
             last &= rows.values > 0
-        whole = cls(rows, times, scale)
-        return whole if last.all() else whole.where(last)
+        merged = Events(rows, by_item.times)
+        return cls(
+            *(merged if last.all() else merged.where(last))[:2], scale, None, None if scale else log
+        )
 
     def where(self, keep: Array) -> Histories:
-        times = None if self.times is None else self.times[keep]
-        return Histories(self.rows.where(keep), times, self.scale, self.client_rows)
+        rows, times, _ = Events(self.rows, self.times).where(keep)
+        log = self.log and self.log.where(self.log.rows.shares_pair_with(rows))
+        return replace(self, rows=rows, times=times, log=log)
 
     def take(self, users: Array) -> Histories:
-        times = None if self.times is None else self.times[self.rows.places(users)]
         own = None if self.client_rows is None else self.client_rows[users]
-        return Histories(self.rows.take(users), times, self.scale, own)
+        rows, times, _ = Events(self.rows, self.times).take(users)
+        return Histories(rows, times, self.scale, own, self.log and self.log.take(users))
+
+    @cached_property
+    def _made(self) -> dict[object, Any]:
+        return {}
+
+    def once(self, key: object, make: Callable[[], Value]) -> Value:
+        """For what several signals need of these users."""
+        if key not in self._made:
+            self._made[key] = make()
+        value: Value = self._made[key]
+        return value
+
+    @cached_property
+    def events(self) -> Events:
+        """Each user's rows, oldest first. Events of one time keep the order of their file."""
+        log = self.log or Events(self.rows, self.times)
+        return log if log.times is None else log.sorted_by(log.times)
+
+    @cached_property
+    def wanted_events(self) -> tuple[Events, Array]:
+        """`events` less returns and dislikes, and the entry that each belongs to."""
+        events, pairs = self.events, _pairs(self.rows)
+        entries = np.searchsorted(pairs, own := _pairs(events.rows))
+        kept = np.append(pairs, -1)[entries] == own
+        kept[kept] = self.strengths.values[entries[kept]] > 0
+        kept &= (events.rows.values > 0) | bool(self.scale)
+        return events.where(kept), entries[kept]
 
     @cached_property
     def stars(self) -> Rows:
@@ -87,3 +165,7 @@ class Histories:
         first = np.flatnonzero(new) + (np.bincount(groups) - 1) / 2
         steps[order] = first[groups] - rows.starts[owners]
         return steps
+
+
+def _pairs(rows: Rows) -> Array:
+    return np.asarray((rows.owners.astype(np.int64) << 32) + rows.items)

@@ -33,6 +33,9 @@ class Interactions:
     titles: dict[str, str] = field(default_factory=dict)
     client_names: list[str] = field(default_factory=list)
     clients: Array | None = None  # each row's place in `client_names`
+    places: Array | None = None  # of events: each row's place in its file
+    baskets: Array | None = None  # a user's rows with one number were bought together; -1: unknown
+    live: Array | None = None  # each row's place among the live events, or -1
     notes: list[str] = field(default_factory=list)
     understanding: dict[str, Any] = field(default_factory=dict)
 
@@ -47,13 +50,18 @@ class Interactions:
     def pairs(self) -> Array:
         return np.asarray(self.users.astype(np.int64) * len(self.item_ids) + self.items)
 
+    @property
+    def file_order(self) -> Array:
+        return np.arange(len(self)) if self.places is None else self.places
+
     def required_times(self, purpose: str) -> Array:
         if self.times is None:
             raise FedrecError(f"{purpose} needs times, but {self.no_times}")
         return self.times
 
     def _rows(self, rows: Array) -> Interactions:
-        columns = {n: getattr(self, n) for n in ("users", "items", "values", "times", "clients")}
+        names = ("users", "items", "values", "times", "clients", "places", "baskets", "live")
+        columns = {name: getattr(self, name) for name in names}
         return replace(self, **{n: c[rows] for n, c in columns.items() if c is not None})
 
     def where(self, keep: Array) -> Interactions:
@@ -109,6 +117,8 @@ def in_order(raw: Interactions) -> Interactions:
         users=positions(raw.user_ids, user_ids)[raw.users],
         items=positions(raw.item_ids, item_ids)[raw.items],
     )  # fmt: skip
+    if raw.is_events and raw.places is None:
+        rows = replace(rows, places=np.arange(len(raw), dtype=np.int32))
     pairs = rows.pairs
     order = np.argsort(pairs, kind="stable")
     latest = np.append(np.diff(pairs[order]) != 0, True)
@@ -132,7 +142,17 @@ def joined(parts: Sequence[Interactions]) -> Interactions:
         return np.concatenate([getattr(part, codes) + offsets[n] for n, part in enumerate(parts)])
 
     times = [part.times for part in parts if part.times is not None]
+    starts = np.cumsum([0, *(part.file_order.max(initial=0) + 1 for part in parts)])
+    places = [start + part.file_order for start, part in zip(starts, parts, strict=False)]
     named = all(part.clients is not None for part in parts)
+
+    def optional(name: str) -> Array | None:
+        columns = [getattr(part, name) for part in parts]
+        if all(column is None for column in columns):
+            return None
+        pairs = zip(parts, columns, strict=True)
+        return np.concatenate([np.full(len(p), -1, np.int32) if c is None else c for p, c in pairs])
+
     return in_order(
         Interactions(
             [text for part in parts for text in part.user_ids],
@@ -145,6 +165,9 @@ def joined(parts: Sequence[Interactions]) -> Interactions:
             titles={item: title for part in parts for item, title in part.titles.items()},
             client_names=[name for part in parts for name in part.client_names],
             clients=renumbered("clients", "client_names") if named else None,
+            places=np.concatenate(places) if parts[0].is_events else None,
+            baskets=optional("baskets"),
+            live=optional("live"),
             notes=[note for part in parts for note in part.notes],
         )
     )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.catalogue import Catalogue, Scale
-from fedrec.data.histories import Histories
+from fedrec.data.histories import Events, Histories
 from fedrec.data.ids import near_miss, ordered, positions
 from fedrec.data.interactions import Interactions
 from fedrec.data.split import pair_draws
@@ -20,7 +21,10 @@ SAMPLED_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Shard:
-    """Rows as they were read, in the data's units. A held-out item outside the catalogue is -1."""
+    """Rows as they were read, in the data's units. A held-out item outside the catalogue is -1.
+
+    A user's training events are in the order in which they happened, repeats included.
+    """
 
     users: list[str]
     train: Rows
@@ -28,17 +32,34 @@ class Shard:
     scale: Scale | None  # None for events
     times: Array | None = None  # of the training rows
     validation: Array | None = None  # marks training rows, cut the way the test rows were
+    baskets: Array | None = None  # of the training rows
+    later: Events | None = None  # the held-out events one by one, less those that are still live
+    repeats: bool = False  # whether a list may hold what its user has
+
+    @property
+    def events(self) -> Events:
+        return Events(self.train, self.times, self.baskets)
 
     @cached_property
     def histories(self) -> Histories:
-        merged = Histories.of(self.train, self.times, self.scale)
-        return replace(merged, client_rows=np.arange(len(self.users)))
+        return replace(
+            Histories.of(self.events, self.scale), client_rows=np.arange(len(self.users))
+        )
+
+    @cached_property
+    def all_held_out(self) -> Histories:
+        return Histories.of(Events(self.test, None), self.scale)
+
+    @cached_property
+    def repeated(self) -> Array:
+        """For each entry of `all_held_out`, whether its user had the item already."""
+        return self.all_held_out.rows.shares_pair_with(self.histories.rows)
 
     @cached_property
     def held_out(self) -> Histories:
-        """The held-out items that are new to their user."""
-        held = Histories.of(self.test, None, self.scale)
-        return held if self.scale else held.where(~held.rows.shares_pair_with(self.histories.rows))
+        """The held-out items that a list could hold."""
+        held = self.all_held_out
+        return held if self.scale or self.repeats else held.where(~self.repeated)
 
     @property
     def stars(self) -> Rows:
@@ -56,19 +77,27 @@ class Shard:
         # Users with held-out rows alone come last, where they cannot disturb training.
         users = train.user_ids + ordered(set(test.user_ids) - set(train.user_ids))
 
-        def rows(part: Interactions) -> Rows:
+        def events(part: Interactions) -> tuple[Events, Array]:
+            """By user, and each row's place in `part`. An item outside the catalogue is past it."""
             items = positions(part.item_ids, catalogue.ids)[part.items]
             owners = positions(part.user_ids, users)[part.users]
-            if part is test and scale is None:  # repeats of an unknown item must still add up
-                items = np.where(items < 0, len(catalogue) + part.items, items)
-                grouped = Rows.group(owners, items, part.values, len(users))
-                summed = Histories.of(grouped, None, None).rows
-                return summed._replace(
-                    items=np.where(summed.items < len(catalogue), summed.items, -1)
-                )
-            return Rows.group(owners, items, part.values, len(users))
+            keys = [part.file_order, part.times] if part.is_events else []
+            order = np.lexsort([key for key in (*keys, owners) if key is not None])
+            items = np.where(items < 0, len(catalogue) + part.items, items)[order]
+            rows = Rows.group(owners[order], items, part.values[order], len(users))
+            marks = (None if each is None else each[order] for each in (part.times, part.baskets))
+            return Events(rows, *marks), order
 
-        shard = cls(users, rows(train), rows(test), scale, train.times, validation)
+        def known(rows: Rows) -> Rows:
+            return rows._replace(items=np.where(rows.items < len(catalogue), rows.items, -1))
+
+        (trained, order), (held, places), later = events(train), events(test), None
+        if scale is None:
+            exported = True if test.live is None else test.live[places] < 0
+            later = held.where((held.rows.items < len(catalogue)) & exported)
+            held = Events(Histories.of(held, None).rows, None)  # repeats add up, known or not
+        marks = trained.times, validation[order], trained.baskets
+        shard = cls(users, known(trained.rows), known(held.rows), scale, *marks, later)
         if (shard.train.items < 0).any():
             unlisted = ordered(set(train.item_ids) - set(catalogue.ids))
             raise FedrecError(
@@ -81,18 +110,26 @@ class Shard:
         return shard
 
     def take(self, users: Array) -> Shard:
-        places = self.train.places(users)
-        times, validation = (
-            None if a is None else a[places] for a in (self.times, self.validation)
-        )
-        ids = [self.users[user] for user in users]
-        return Shard(
-            ids, self.train.take(users), self.test.take(users), self.scale, times, validation
-        )
+        (train, times, baskets), ids = self.events.take(users), [self.users[u] for u in users]
+        validation = None if self.validation is None else self.validation[self.train.places(users)]
+        own: dict[str, Any] = {
+            "train": train,
+            "times": times,
+            "baskets": baskets,
+            "validation": validation,
+        }
+        later = self.later and self.later.take(users)
+        return replace(self, users=ids, test=self.test.take(users), later=later, **own)
 
     def _holding_out(self, held: Array) -> Shard:
-        times = None if self.times is None else self.times[~held]
-        return Shard(self.users, self.train.where(~held), self.train.where(held), self.scale, times)
+        (train, times, baskets), later = self.events.where(~held), self.events.where(held)
+        own: dict[str, Any] = {
+            "train": train,
+            "times": times,
+            "baskets": baskets,
+            "validation": None,
+        }
+        return replace(self, test=later.rows, later=later, **own)
 
     def for_validation(self, seed: int) -> Shard:
         """The training rows alone, with the validation rows held out."""
@@ -109,19 +146,26 @@ class Shard:
 
     def as_arrays(self) -> Arrays:
         arrays = {"users": np.array(self.users, str), "scale": np.array(self.scale or ())}
-        for part, rows in (("train", self.train), ("test", self.test)):
+        marks = {"times": self.times, "validation": self.validation, "baskets": self.baskets}
+        parts = {"train": self.train, "test": self.test}
+        if self.later:
+            parts["later"], marks["later_times"], marks["later_baskets"] = self.later
+        for part, rows in parts.items():
             arrays |= {f"{part}_{name}": array for name, array in rows._asdict().items()}
-        marks = {"times": self.times, "validation": self.validation}
+        arrays["repeats"] = np.array(self.repeats)
         return arrays | {name: array for name, array in marks.items() if array is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Shard:
-        train, test = (
-            Rows(*(arrays[f"{part}_{name}"] for name in Rows._fields)) for part in ("train", "test")
-        )
-        scale = Scale(*arrays["scale"].tolist()) if len(arrays["scale"]) else None
-        users = arrays["users"].tolist()
-        return cls(users, train, test, scale, arrays.get("times"), arrays.get("validation"))
+        def rows(part: str) -> Rows:
+            return Rows(*(arrays[f"{part}_{name}"] for name in Rows._fields))
+
+        scale, later = Scale(*arrays["scale"].tolist()) if len(arrays["scale"]) else None, None
+        if "later_items" in arrays:
+            later = Events(rows("later"), arrays.get("later_times"), arrays.get("later_baskets"))
+        times, validation, baskets = map(arrays.get, ("times", "validation", "baskets"))
+        parts = arrays["users"].tolist(), rows("train"), rows("test"), scale
+        return cls(*parts, times, validation, baskets, later, bool(arrays.get("repeats", False)))
 
 
 def check_scale(values: Array, scale: Scale) -> None:

@@ -1,8 +1,10 @@
 """From a dataset's name or path to its files."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fedrec.data import download
 from fedrec.data.catalogue import Catalogue
@@ -12,6 +14,15 @@ from fedrec.settings import Settings
 
 GENERATED = "generated-10m"
 NAMES = ("sample", *download.CHECKSUMS, GENERATED)
+PATH_SETTINGS = (
+    "dataset",
+    "test",
+    "items",
+    "init_from",
+    "live_from",
+    "client_files",
+    "client_items",
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +68,27 @@ def source_of(settings: Settings) -> Source | None:
     return locate(settings.dataset)
 
 
+def items_file(settings: Settings, deployed: bool) -> File | None:
+    if settings.items:
+        return only_file(settings.items)
+    # Nodes bring their own data, so the default dataset says nothing about their items.
+    source = None if deployed and settings.dataset == "sample" else source_of(settings)
+    return source.items if source else None
+
+
 def listed_items(settings: Settings, deployed: bool) -> Catalogue:
     """The items that a file lists. No file of ratings or events is opened."""
     from fedrec.data.readers.items import read_items
 
-    if settings.items:
-        return read_items(only_file(settings.items), settings)
-    # Nodes bring their own data, so the default dataset says nothing about their items.
-    source = None if deployed and settings.dataset == "sample" else source_of(settings)
-    return read_items(source.items, settings) if source and source.items else Catalogue.empty()
+    file = items_file(settings, deployed)
+    return read_items(file, settings) if file else Catalogue.empty()
+
+
+def with_absolute_paths(given: Mapping[str, Any]) -> dict[str, Any]:
+    """So that the stored settings still find their files from another folder."""
+    values = dict(given)
+    for name in PATH_SETTINGS:
+        if values.get(name) and not (name == "dataset" and values[name] in NAMES):
+            parts = str(values[name]).split(",") if name.startswith("client_") else [values[name]]
+            values[name] = ",".join(str(Path(part).absolute()) for part in parts)
+    return values

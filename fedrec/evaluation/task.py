@@ -8,11 +8,10 @@ from fedrec.federation.tasks import Client, SumTask
 
 
 def _measured(client: Client, request: Packet) -> Arrays:
-    sums = dict(client.evaluation())
-    del sums["seconds"]
-    if sums.pop("round") != request["round"]:
+    sums = dict(client.kept("evaluation"))
+    if sums.get("round") != request["round"]:
         raise FedrecError("It has not received the final model.")
-    return sums
+    return {name: sums[name] for name in EVALUATE.shapes(request)}
 
 
 EVALUATE = SumTask(

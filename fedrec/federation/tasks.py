@@ -29,6 +29,13 @@ class Client(Protocol):
     def shard(self) -> Shard:
         """Its data, less the rows that this request holds out."""
 
+    @property
+    def assortment(self) -> Array | None:
+        """Marks the items that it may list. None: all."""
+
+    def shared(self, key: str, make: Callable[[], Value]) -> Value:
+        """Like `cached`, for what holds nothing of its own: simulated clients share one."""
+
     def cached(self, key: str, make: Callable[[], Value]) -> Value:
         """Kept while the process lives, until the server publishes something."""
 
@@ -38,8 +45,8 @@ class Client(Protocol):
     def published(self, name: str, load: Callable[[Arrays], Value]) -> Value:
         """What the server has published under this name."""
 
-    def evaluation(self) -> Arrays:
-        """What it measured of the final model."""
+    def kept(self, name: str) -> Arrays:
+        """A private file of its folder, such as what it measured. Empty if there is none."""
 
     def factors_before(self, round_number: int) -> Array | None:
         """The private array that was saved in the latest earlier round."""

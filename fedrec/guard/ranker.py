@@ -1,137 +1,96 @@
-"""An evolved formula as a scorer."""
+"""An evolved formula as a ranker: its scores, its shares and its reasons."""
 
-import json
-from typing import Self
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedrec.compute.arrays import Array, Arrays, Rows, blocks, prefixed, unprefixed
-from fedrec.compute.top_n import top_items
-from fedrec.data.catalogue import Catalogue
+from fedrec.compute.arrays import Array, Rows
 from fedrec.data.histories import Histories
-from fedrec.guard.candidates import Candidates
-from fedrec.guard.context import Block, Peers, Statistics
-from fedrec.guard.formula import parse, terminals_of
-from fedrec.guard.list_terminals import default_scores
-from fedrec.guard.program import scores_of
-from fedrec.guard.terminals import all_terminals, terminal_shares, terminal_values
-from fedrec.models.graph.scorer import ItemGraph
-from fedrec.models.scorer import Contributions, Lists, Scorer, best_of
-from fedrec.models.svdpp.weights import Weights
-
-BLOCK_CELLS = 2**23  # several terminals of this size exist at a time
-
-
-def user_blocks(users: int, items: int) -> list[Array]:
-    return [
-        np.arange(span.start, span.stop) for span in blocks(users, max(1, BLOCK_CELLS // items))
-    ]
+from fedrec.guard.formulas.formula import parse, terminals_of
+from fedrec.guard.formulas.program import Programs, run, workspace
+from fedrec.guard.terminals import Block, Terminal, formula_blocks, terminal_values
+from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer
 
 
 class FormulaRanker(Scorer):
-    """A formula of the default search ranks candidates; one of the paper's ranks every item."""
+    def __init__(self, formula: str, terminals: Mapping[str, Terminal], default: Scorer) -> None:
+        self.formula, self.default, self.counts = formula, default, default.counts
+        self.tree = parse(formula, terminals)
+        self.names = terminals_of(self.tree)
+        self._program = Programs.of([self.tree], self.names)
 
-    def __init__(self, peers: Peers) -> None:
-        self.peers, self.statistics = peers, peers.statistics
-        self.source = str(self.statistics.tables["formula"])
-        self.formula = parse(self.source, all_terminals())
-        self.terminals = terminals_of(self.formula)
-        self.ranks_candidates = bool(self.statistics.tables.get("candidates", False))
+    @abstractmethod
+    def block(self, histories: Histories) -> Block: ...
+
+    @abstractmethod
+    def rivals(self, history: Histories) -> Array:
+        """[terminals, items], of the items among which one user's list is chosen."""
 
     @property
-    def counts(self) -> Array:
-        return self.statistics.counts
-
-    @property
-    def preferred(self) -> Array:
-        model = self.statistics.model
-        return model.well_rated if model and not self.ranks_candidates else super().preferred
-
-    def as_arrays(self) -> Arrays:
-        statistics = self.statistics
-        arrays = prefixed("tables", statistics.tables) | prefixed(
-            "peers", self.peers.stars._asdict()
-        )
-        arrays |= prefixed("model", statistics.model.arrays) if statistics.model else {}
-        arrays |= prefixed("graph", statistics.graph.arrays) if statistics.graph else {}
-        return arrays | {"catalogue": np.array(json.dumps(statistics.catalogue.as_json()))}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        model, graph, tables, peers = (
-            unprefixed(n, arrays) for n in ("model", "graph", "tables", "peers")
-        )
-        catalogue = Catalogue.from_json(json.loads(str(arrays["catalogue"])))
-        statistics = Statistics(
-            Weights(model) if model else None,
-            ItemGraph(graph) if graph else None,
-            tables,
-            catalogue,
-        )
-        return cls(Peers(Rows(**peers), statistics))
+    def for_new_items(self) -> Scorer:
+        return self.default
 
     def blocks(self, users: int) -> list[Array]:
-        return user_blocks(users, len(self.counts))
+        return formula_blocks(users, len(self.counts))
 
-    def fold_in(self, histories: Histories) -> Block:
-        return Block(self.peers, histories)
-
-    def values(self, block: Block, items: Array) -> Array:
+    def values(self, histories: Histories, items: Array) -> Array:
         """[users, terminals, items]."""
-        wanted = Rows.of_table(np.tile(items, (len(block.histories), 1)))
-        return terminal_values(block, self.terminals, wanted).reshape(
-            len(block.histories), len(self.terminals), len(items)
-        )
+        wanted = Rows.of_table(np.tile(items, (len(histories), 1)))
+        found = terminal_values(self.block(histories), self.names, wanted)
+        return found.reshape(len(histories), len(self.names), len(items))
 
     def apply(self, values: Array) -> Array:
-        return scores_of(self.formula, self.terminals, np.ascontiguousarray(values, np.float32))
+        """`values` has a first axis of terminals. The result has its other axes."""
+        width = int(np.prod(values.shape[1:]))
+        flat = np.ascontiguousarray(values, np.float32).reshape(len(values), width)
+        scores = run(self._program, 0, flat, *workspace(self._program, width))
+        return scores.reshape(values.shape[1:]).copy()
 
-    def score(self, users: Block) -> Array:
-        return np.array(
-            [self.apply(table) for table in self.values(users, np.arange(len(self.counts)))]
-        )
+    def score(self, histories: Histories) -> Array:
+        return self.apply(self.values(histories, np.arange(len(self.counts))).swapaxes(0, 1))
 
-    def best(self, users: Block, n: int, excluded: Rows, losing_ties: Rows | None = None) -> Lists:
-        if not self.ranks_candidates:
-            return super().best(users, n, excluded, losing_ties)
-        n, candidates = min(n, len(self.counts)), Candidates.of(users, self.terminals, excluded)
-        items, scores = (candidates.marking(losing_ties) if losing_ties else candidates).ranked(
-            self.formula, n
-        )
-        if (items[:, -1] < 0).any():  # past the candidates, the default ranker's order goes on
-            rest = default_scores(users).copy()
-            rest[candidates.rows.owners, candidates.rows.items] = -np.inf
-            more = best_of(rest, n, excluded, self.preferred).items
-            for user in np.flatnonzero((lengths := candidates.rows.lengths) < n):
-                items[user, lengths[user] :] = more[user, : n - lengths[user]]
-                scores[user, lengths[user] :] = scores[user, : lengths[user]].min(initial=0)
-        return Lists(items, scores)
+    def terminals(self, history: Histories, item: int) -> dict[str, float]:
+        values = self.values(history, np.array([item]))[0, :, 0]
+        return dict(zip(self.names, values.tolist(), strict=True))
 
-    def split(self, users: Block, items: Array) -> Contributions:
+    def split(self, history: Histories, items: Array) -> Contributions:
         """A share is the fall of the formula when that entry's part is taken out of every terminal
-        that is linear in the history. The terminals' scales stay as they are."""
-        values, count = self.values(users, items)[0], len(users.stars.items)
-        without = np.repeat(values[:, None], count + 1, axis=1)  # the last lacks every entry
-        for row, name in enumerate(self.terminals):
-            if (shares := terminal_shares(name, users, items)) is not None:
-                without[row] -= np.vstack([shares, shares.sum(0)])
+        that has such parts. The terminals' scales stay as they are."""
+        block, values = self.block(history), self.values(history, items)[0]
+        without = np.repeat(values[:, None], len(history.rows.items) + 1, axis=1)
+        for row, name in enumerate(self.names):
+            if (shares := block.terminals[name].shares(block, items)) is not None:
+                without[row] -= np.vstack([shares, shares.sum(0)])  # the last lacks every entry
                 without[row] = np.maximum(without[row], np.minimum(values[row], 0))
-        scores = self.apply(values)
-        left = self.apply(without.reshape(len(values), (count + 1) * len(items))).reshape(
-            count + 1, len(items)
-        )
+        scores, left = self.apply(values), self.apply(without)
         shares = scores - left[:-1]
         return Contributions(left[-1], shares, scores - left[-1] - shares.sum(0))
 
-    def lifts(self, block: Block, items: Array) -> Array:
-        """[terminals, items]: how far each terminal lifts the score above what its typical value
-        would give. Typical is the median over the items that the default ranker puts first."""
-        values = self.values(block, items)[0]
-        ordinary = default_scores(block) if self.ranks_candidates else self.counts[None]
-        typical = np.median(
-            self.values(block, top_items(ordinary, None, None, 300)[0].clip(0))[0], axis=1
-        )
-        changed = np.repeat(values[:, None], len(values), axis=1)
-        changed[np.diag_indices(len(values))] = typical[:, None]
-        flat = changed.reshape(len(values), len(values) * len(items))
-        return np.asarray(self.apply(values) - self.apply(flat).reshape(len(values), len(items)))
+    def falls(self, history: Histories, items: Array) -> Array:
+        """[terminals, items]: how many places each item loses when that terminal is removed, which
+        is to say that every item gets its median. The fall in score settles a tie."""
+        rivals, count = self.rivals(history), len(self.names)
+        values = np.hstack([self.values(history, items)[0], rivals])
+        trials = np.repeat(values[:, None], count + 1, axis=1)  # the last removes nothing
+        typical = np.median(rivals if rivals.shape[1] else values, axis=1)
+        trials[np.arange(count), np.arange(count)] = typical[:, None]
+        scores, others = np.hsplit(self.apply(trials), [len(items)])
+        places = (others[:, None] >= scores[:, :, None]).sum(2)
+        lifts = scores[-1] - scores[:-1]
+        return np.asarray(places[:-1] - places[-1] + lifts / (3 * np.abs(lifts).max(0) + 1e-30))
+
+    def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
+        """Each in the words of the terminal that raised the item most."""
+        block, found = self.block(history), [Reason(POPULAR)] * len(items)
+        falls = self.falls(history, items) if self.names else np.zeros((0, len(items)))
+        pending = np.ones(len(items), bool)
+        for causes in np.argsort(-falls, axis=0, kind="stable"):
+            for row in np.unique(causes[pending]).tolist():
+                places = np.flatnonzero(pending & (causes == row))
+                # A plug-in's terminal has no words, and leaves the reason to the next.
+                if words := block.terminals[self.names[row]].reasons(block, items[places], titles):
+                    pending[places] = False
+                    for place, reason in zip(places.tolist(), words, strict=True):
+                        found[place] = reason
+        return found

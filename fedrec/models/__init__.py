@@ -1,1 +1,1 @@
-"""Everything that scores items for a user."""
+"""SVD++ and its relatives."""

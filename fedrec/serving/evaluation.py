@@ -1,36 +1,132 @@
-"""Every ranker of a run, measured on the clients that are on this machine."""
+"""A run's rankers, measured on the members that are on this machine."""
 
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from fedrec.data.histories import LIKED_STARS
+from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
-from fedrec.evaluation.lists import list_figures, list_sums
-from fedrec.serving.snapshot import Snapshot
+from fedrec.evaluation.gains import Gain, gain_of
+from fedrec.evaluation.lists import ListFigures, Measured, list_figures, measured
+from fedrec.ranking.baskets import BasketScorer, basket_scorer, hidden_items, similar_summed
+from fedrec.ranking.repeats import OnlyRepeats
+from fedrec.serving.members import Member
+from fedrec.serving.rankers import Rankers
+
+GAINS_AT = 10
+Figures = dict[str, ListFigures]  # by ranker
 
 
-def evaluate(snapshot: Snapshot, at: int, relevant: float | None) -> dict[str, Any]:
-    stars, scale = LIKED_STARS, snapshot.scale
-    if relevant is not None:
-        stars = float(snapshot.require_ratings("--relevant").scale.to_stars(relevant))
-    local = sum(np.count_nonzero(client.shard.train.lengths) for client in snapshot.clients)
-    rankers = {}
-    for name in snapshot.ranker_names:
-        parts = [list_sums(snapshot.scorer(name, c), c.shard, at, stars) for c in snapshot.clients]
-        sums = {key: np.sum([part[key] for part in parts], axis=0) for key in parts[0]}
-        rankers[name] = list_figures(
-            sums, snapshot.rankers.users or int(max(local, snapshot.counts.max()))
+class Evaluation(TypedDict):
+    at: int
+    relevant: float | None
+    users: int
+    default: str
+    rankers: Figures
+    repeats_left_out: (
+        int  # held-out items that their user had already, where lists cannot hold those
+    )
+    new: NotRequired[Figures]  # with repeats: lists of new items alone, and of repeats alone
+    repeats: NotRequired[Figures]
+    baskets: NotRequired[Figures]  # here `users` counts baskets
+
+
+def _figures(parts: list[dict[str, Measured]], members: list[Member]) -> Figures:
+    signals, figures = members[0].trained.signals, {}
+    local = sum(np.count_nonzero(member.users.shard.train.lengths) for member in members)
+    for name in (name for name in parts[0] if all(name in part for part in parts)):
+        sums = [part[name].sums(signals.counts) for part in parts]
+        total = {key: np.sum([each[key] for each in sums], axis=0) for key in sums[0]}
+        figures[name] = list_figures(
+            total, signals.users or float(max(local, signals.counts.max()))
         )
-    if not (users := max(figures.pop("users") for figures in rankers.values())):
-        remedy = "Lower --relevant, or train" if scale else "Train"
+    return figures
+
+
+def lists_of(
+    rankers: Rankers, names: Iterable[str], shard: Shard, at: int, stars: float = LIKED_STARS
+) -> dict[str, Measured]:
+    return measured(
+        {name: (rankers[name], rankers.assortment(name), at) for name in names}, shard, stars
+    )
+
+
+def _new(member: Member, at: int, stars: float) -> dict[str, Measured]:
+    return lists_of(
+        member.rankers, member.rankers.names, replace(member.users.shard, repeats=False), at, stars
+    )
+
+
+def _repeats(member: Member, at: int, stars: float) -> dict[str, Measured]:
+    rankers, shard = member.rankers, member.users.shard
+    only = {
+        name: (OnlyRepeats(rankers[name]), rankers.assortment(name), at) for name in rankers.names
+    }
+    return measured(only, replace(shard, test=shard.all_held_out.rows.where(shard.repeated)), stars)
+
+
+def _baskets(member: Member, at: int) -> dict[str, Measured]:
+    rankers = member.rankers
+    usual, sold = rankers[rankers.usual], rankers.assortment(rankers.usual)
+    allowed = usual.preferred & (True if sold is None else sold)
+    scorers: dict[str, BasketScorer] = {
+        "basket": basket_scorer(rankers.signal("basket"), usual),
+        "similar": partial(similar_summed, usual),
+    }
+    return {
+        name: hidden_items(each, member.users.shard, allowed, at) for name, each in scorers.items()
+    }
+
+
+def evaluate(members: list[Member], at: int, relevant: float | None) -> Evaluation:
+    trained, stars = members[0].trained, LIKED_STARS
+    if relevant is not None:
+        stars = float(trained.require_ratings("--relevant").scale.to_stars(relevant))
+    parts = [lists_of(m.rankers, m.rankers.names, m.users.shard, at, stars) for m in members]
+    rankers, repeats = _figures(parts, members), trained.settings.repeats == "yes"
+    if not (users := max(figures["users"] for figures in rankers.values())):
+        remedy = "Lower --relevant, or train" if trained.scale else "Train"
         raise FedrecError(
             f"The run holds out nothing relevant. {remedy} with a larger --test-size."
         )
-    return {
+    repeated = sum(int(member.users.shard.repeated.sum()) for member in members)
+    result: Evaluation = {
         "at": at,
-        "relevant": float(scale.from_stars(stars)) if scale else None,
+        "relevant": float(trained.scale.from_stars(stars)) if trained.scale else None,
         "users": users,
-        "default": snapshot.ranker_name(None),
+        "default": members[0].rankers.default,
         "rankers": rankers,
+        "repeats_left_out": 0 if repeats else repeated,
     }
+    if repeats:
+        result["new"] = _figures([_new(member, at, stars) for member in members], members)
+        result["repeats"] = _figures([_repeats(member, at, stars) for member in members], members)
+    if any(member.rankers.signal("basket") for member in members):
+        baskets = _figures([_baskets(member, at) for member in members], members)
+        result |= {"baskets": baskets} if baskets["basket"]["users"] else {}
+    return result
+
+
+def gain_in(name: str, lists: dict[str, Measured]) -> Gain:
+    """From the lists of the three rankers of `gain_rankers`, in that order."""
+    return gain_of(name, *(each.by_user()[:, 1] for each in lists.values()))
+
+
+def gain_rankers(rankers: Rankers) -> list[str]:
+    return ["guard" if rankers.default == "guard" else "blend", "alone", "best_sellers"]
+
+
+def gains(members: list[Member]) -> list[Gain]:
+    if not all(member.rankers.home for member in members):
+        raise FedrecError(
+            "This run has no blend to compare: it is of an earlier format, or has --lists off. "
+            "Train it again."
+        )
+    return [
+        gain_in(m.name, lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, GAINS_AT))
+        for m in members
+    ]

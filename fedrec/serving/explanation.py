@@ -1,92 +1,73 @@
 """Why an item scores as it does for one user."""
 
-from typing import Any
-
 import numpy as np
 
+from fedrec.compute.arrays import Array
+from fedrec.data.catalogue import Scale
 from fedrec.serving.items import Items
 from fedrec.serving.lists import cold_scores
-from fedrec.serving.reasons import listed_shares, new_item_reasons, reasons
-from fedrec.serving.snapshot import Snapshot
+from fedrec.serving.reasons import listed_shares, reasons
+from fedrec.serving.results import Explanation
 from fedrec.serving.users import User
+from fedrec.signals.scorer import Scorer
 
 
-def rating_parts(snapshot: Snapshot, items: Items, user: User, row: int) -> dict[str, Any]:
+def _parts(
+    scorer: Scorer, items: Items, user: User, row: int, is_cold: bool
+) -> tuple[float, Array, float]:
+    """The baseline, the shares, and what the entries say together."""
+    rows = np.array([row], np.int32)
+    if is_cold:
+        score = cold_scores(scorer.for_new_items, user, rows, items)[1][0]
+        return float(score), np.zeros(len(user.history.rows.items)), 0.0
+    baseline, shares, together = scorer.split(user.history, rows)
+    return float(baseline[0]), shares[:, 0].astype(float), float(together[0])
+
+
+def rating_parts(rating: Scorer, scale: Scale, items: Items, user: User, row: int) -> Explanation:
     """The unclipped predicted rating in the data's units: `baseline` plus the shares.
 
     `baseline` is `item_baseline`, the score of someone with no ratings, plus `together`.
     """
-    scorer, scale, rows = (
-        snapshot.rankers.scorers["rating"],
-        snapshot.require_ratings("This").scale,
-        np.array([row]),
-    )
-    if row < items.trained:
-        parts = scorer.split(scorer.fold_in(user.history), rows)
-        baseline, together, shares = parts.baseline[0], parts.together[0], parts.shares[:, 0]
-    else:
-        baseline, together = cold_scores(scorer, user, rows, items)[1][0], 0.0
-        shares = np.zeros(len(user.history.rows.items))
+    baseline, shares, together = _parts(rating, items, user, row, row >= items.trained)
     stars = baseline + together + shares.sum()
     return {
         "score": float(scale.from_stars(stars)),
         "prediction": float(scale.clipped(stars)),
         "baseline": float(scale.from_stars(baseline + together)),
         "item_baseline": float(scale.from_stars(baseline)),
-        "together": float(together * scale.star),
+        "together": together * scale.star,
         "contributions": listed_shares(user.history, shares * scale.star, items),
     }
 
 
-def ranking_parts(
-    snapshot: Snapshot, items: Items, user: User, row: int, ranker: str, end_user: bool
-) -> dict[str, Any]:
+def ranking_parts(items: Items, user: User, row: int, ranker: str, end_user: bool) -> Explanation:
     """What gives the item its place in the list, under "ranking"."""
-    scorer, history, rows = (
-        snapshot.scorer(ranker, user.client),
-        user.history,
-        np.array([row], np.int32),
+    rankers, history, scale = user.member.rankers, user.history, user.history.scale
+    scorer, is_cold = rankers[ranker], items.counts[row] == 0
+    baseline, shares, together = _parts(scorer, items, user, row, is_cold)
+    if scorer.in_stars and scale:
+        baseline, shares, together = (
+            float(scale.from_stars(baseline)),
+            shares * scale.star,
+            together * scale.star,
+        )
+    [reason], score = (
+        reasons(scorer, history, np.array([row], np.int32), items),
+        baseline + shares.sum() + together,
     )
-    if items.counts[row] == 0:
-        linear = next(iter(snapshot.rankers.scorers.values())) if ranker == "guard" else scorer
-        score = float(cold_scores(linear, user, rows, items)[1][0])
-        reason = new_item_reasons(history, rows, items)[0]
-        ranking = {
-            "score": score,
-            "reason": reason,
-            "baseline": score,
-            "together": 0.0,
-            "contributions": [],
+    result: Explanation = {
+        "ranking": {
+            "score": float(score),
+            "reason": reason.text,
+            "baseline": baseline,
+            "together": together,
+            "contributions": [] if is_cold else listed_shares(history, shares, items, reason.cited),
         }
-        result: dict[str, Any] = {"ranking": ranking}
-        if row >= items.trained:
-            return result
-    folded = scorer.fold_in(history)
-    if items.counts[row] > 0:
-        found = reasons(scorer, folded, history, rows, items)
-        baseline, shares, together = (part[..., 0] for part in found.parts)
-        if ranker == "rating" and snapshot.scale:
-            star = snapshot.scale.star
-            baseline, shares, together = (
-                snapshot.scale.from_stars(baseline),
-                shares * star,
-                together * star,
-            )
-        ranking = {
-            "score": float(baseline + shares.sum(dtype=float) + together),
-            "reason": found.texts[0],
-        }
-        ranking |= {"baseline": float(baseline), "together": float(together)}
-        result = {
-            "ranking": ranking
-            | {"contributions": listed_shares(history, shares, items, found.cited[0])}
-        }
-    if ranker == "guard" and not end_user:
-        formula: Any = scorer
-        values = formula.values(folded, rows)[0]
-        result["formula_score"] = float(formula.apply(values)[0])
-        result["terminals"] = dict(zip(formula.terminals, values[:, 0].tolist(), strict=True))
-    elif snapshot.formula_behind(ranker) and not end_user:
-        score = result["ranking"]["score"]
-        result |= {"formula_score": score, "terminals": {"graph": score}}
+    }
+    if rankers.formula_behind(ranker) and not end_user and row < items.trained:
+        result["formula_score"] = float(score)
+        result["terminals"] = (
+            scorer.terminals(history, row) if scorer.formula else {ranker: float(score)}
+        )
     return result

@@ -1,32 +1,27 @@
-"""The catalogue as it is now, filters on it, and scores for items that have no history."""
+"""A member's catalogue as it is now, and scores for the items that have no history."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fedrec.compute.arrays import Array, Rows
+from fedrec.compute.arrays import Array
 from fedrec.compute.sparse import dense_product
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.content import Content
 from fedrec.data.ids import near_miss
-from fedrec.errors import FedrecError, NotFound
+from fedrec.errors import NotFound
+from fedrec.ranking.rules import Attributes
+from fedrec.serving.results import DescribedItem, Item
+from fedrec.store.live import ItemChanges
 
 MOST_TERMS = 1024
 PENALTY = 3.0
-
-
-@dataclass(frozen=True)
-class Filters:
-    """An item must have one of the `genres`, if any are given, and be among `only`, if that is."""
-
-    genres: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    only: tuple[str, ...] | None = None
-    allow_seen: bool = False
-    with_held_out: bool = False
+ATTRIBUTE = "attribute:"  # before its name, as a field of a change
 
 
 class ContentRegression:
@@ -60,21 +55,76 @@ class ContentRegression:
         return predict
 
 
+def _folded(text: str) -> str:
+    """Without case or accents."""
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+
+
+@dataclass(frozen=True)
 class Items:
     """The trained catalogue's rows come first, and then the items that were added since."""
 
-    def __init__(
-        self, trained: Catalogue, counts: Array, changes: Mapping[str, Any], regression: Any
-    ) -> None:
-        self.trained, self.regression = len(trained), regression  # a function: it is costly
-        self.catalogue = trained.edited(changes, add=True) if changes else trained
-        self.counts = np.pad(counts, (0, len(self.catalogue) - len(trained)))
-        self.available = np.ones(len(self.catalogue), bool)
-        self.available[
-            self.rows_of(i for i, c in changes.items() if not c.get("available", True))
-        ] = False
-        changed = self.rows_of(changes)
-        self.added = changed[self.counts[changed] == 0]
+    catalogue: Catalogue
+    trained: int
+    counts: Array
+    available: Array
+    touched: Array  # an item that the member has changed is one that it sells
+    attributes: Attributes
+    regression: Callable[[], ContentRegression]  # it is costly, and seldom needed
+
+    @classmethod
+    def first(
+        cls,
+        catalogue: Catalogue,
+        counts: Array,
+        attributes: Mapping[str, Mapping[str, str]],
+        regression: Callable[[], ContentRegression],
+    ) -> "Items":
+        marks = np.ones(len(counts), bool), np.zeros(len(counts), bool)
+        return cls(
+            catalogue, len(counts), counts, *marks, Attributes(catalogue, attributes), regression
+        )
+
+    def changed(self, changes: ItemChanges) -> "Items":
+        if not changes:
+            return self
+        catalogue, attributes, values = self.catalogue, self.attributes, dict[str, dict[str, Any]]()
+        edits = {
+            i: c
+            for i, c in changes.items()
+            if "title" in c or "genres" in c or i not in catalogue.rows
+        }
+        catalogue = catalogue.edited(edits, add=True) if edits else catalogue
+        more, rows = (0, len(catalogue) - len(self.counts)), catalogue.rows
+        available, touched = (
+            np.pad(self.available, more, constant_values=True),
+            np.pad(self.touched, more),
+        )
+        touched[[rows[item] for item in changes]] = True
+        for item, change in changes.items():
+            for name, value in change.items():
+                if name == "available":
+                    available[rows[item]] = value
+                elif name.startswith(ATTRIBUTE):
+                    values.setdefault(name.removeprefix(ATTRIBUTE), {})[item] = value
+        attributes = attributes.changed(catalogue, values) if edits or values else attributes
+        marks: dict[str, Any] = {
+            "counts": np.pad(self.counts, more),
+            "available": available,
+            "touched": touched,
+        }
+        return replace(self, catalogue=catalogue, attributes=attributes, **marks)
+
+    @cached_property
+    def added(self) -> Array:
+        return np.flatnonzero(self.touched & (self.counts == 0))
+
+    def sold(self, assortment: Array | None) -> Array:
+        if assortment is None:
+            return np.ones(len(self.counts), bool)
+        sold = self.touched.copy()
+        sold[: self.trained] |= assortment
+        return sold
 
     def rows_of(self, ids: Iterable[str]) -> Array:
         """Unknown ids are passed over."""
@@ -87,36 +137,16 @@ class Items:
             raise NotFound(f"Item {str(item)[:300]!r} is not in the catalogue.{hint}")
         return row
 
-    def entry(self, row: int) -> dict[str, Any]:
+    def entry(self, row: int) -> Item:
         return {"item": self.catalogue.ids[row], "title": self.catalogue.titles[row]}
 
-    @cached_property
-    def by_genre(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for row, genres in enumerate(self.catalogue.genres):
-            for genre in genres:
-                found.setdefault(genre.casefold(), []).append(row)
-        return found
-
-    def allowed(self, filters: Filters) -> Array:
-        allowed = self.available.copy()
-
-        def keep(rows: Any) -> None:
-            kept = np.zeros(len(allowed), bool)
-            kept[rows] = True
-            allowed[~kept] = False
-
-        if unknown := [genre for genre in filters.genres if genre.casefold() not in self.by_genre]:
-            known = ", ".join(sorted(self.by_genre)[:40]) or "none: give an items file with genres"
-            raise FedrecError(
-                f"No item has the genre {unknown[0][:100]!r}. The genres are {known}."
-            )
-        if filters.genres:
-            keep([row for genre in filters.genres for row in self.by_genre[genre.casefold()]])
-        if filters.only is not None:
-            keep(self.rows_of(filters.only))
-        allowed[self.rows_of(filters.exclude)] = False
-        return allowed
+    def described(self, row: int) -> DescribedItem:
+        return {
+            **self.entry(row),
+            "genres": self.catalogue.genres[row],
+            "available": bool(self.available[row]),
+            "attributes": self.attributes.of(self.catalogue.ids[row]),
+        }
 
     @cached_property
     def predict_added(self) -> Any:
@@ -124,18 +154,20 @@ class Items:
 
     def likeness(self, sources: Array, targets: Array) -> Array:
         """[sources, targets]: the cosine of their titles and genres."""
-        content: Content = self.regression().content
-        left: Rows = content.vectors(self.catalogue, sources.tolist())
+        content = self.regression().content
+        left = content.vectors(self.catalogue, sources.tolist())
         right = content.vectors(self.catalogue, targets.tolist()).by_item(len(content))
         return dense_product(left, right, len(targets))
 
     @cached_property
     def _folded_titles(self) -> list[str]:
-        return [title.casefold() for title in self.catalogue.titles]
+        return list(map(_folded, self.catalogue.titles))
 
-    def search(self, query: str, n: int) -> list[int]:
+    def search(self, query: str, among: Array) -> list[int]:
         """The most popular items whose title holds every word, after an exact match of the id."""
-        words, titles = query.casefold().split(), self._folded_titles
+        words, titles = _folded(query).split(), self._folded_titles
         found = [row for row, title in enumerate(titles) if all(word in title for word in words)]
         found.sort(key=lambda row: -self.counts[row])
-        return list(dict.fromkeys([*self.rows_of([query]).tolist(), *found]))[:n]
+        return [
+            row for row in dict.fromkeys([*self.rows_of([query]).tolist(), *found]) if among[row]
+        ]

@@ -1,133 +1,154 @@
-"""From users to their lists: filters, the ranker, items without a history, and reasons."""
+"""From users to their lists: filters, the ranker, items without a history, rules and reasons."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
 from fedrec.data.histories import Histories
-from fedrec.models.scorer import Scorer
-from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.solve import solved
-from fedrec.models.svdpp.weights import Weights
-from fedrec.serving.items import Filters, Items
-from fedrec.serving.reasons import new_item_reasons, reasons
-from fedrec.serving.snapshot import Snapshot
+from fedrec.errors import FedrecError
+from fedrec.ranking.repeats import OnlyRepeats
+from fedrec.serving.filters import Filters
+from fedrec.serving.items import Items
+from fedrec.serving.members import Member
+from fedrec.serving.reasons import reasons
+from fedrec.serving.results import ListedItem
 from fedrec.serving.users import User, together
+from fedrec.signals.scorer import Scorer
+
+REPEATS = ("yes", "no", "only")
 
 
-def _barred(user: User, filters: Filters) -> Array:
-    if filters.allow_seen:
-        return user.new_items[:0]
-    held_out = user.held_out[:0] if filters.with_held_out else user.held_out
-    return np.concatenate([user.history.rows.items, user.new_items, held_out])
+class Ranked(NamedTuple):
+    """One user's items, best first."""
+
+    rows: Array
+    scores: Array
+    stars: Array
 
 
-def _vectors(folded: Any, histories: Histories, model: Weights) -> UserVectors:
-    """Most scorers have solved for the users already, when they folded them in."""
-    known = folded[1] if isinstance(folded, tuple) else getattr(folded, "users", folded)
-    return known if isinstance(known, UserVectors) else solved(model, histories.stars)
+class Seen(NamedTuple):
+    """What a list does about the items that its user has."""
+
+    repeats: str
+    with_held_out: bool
+
+    @classmethod
+    def of(
+        cls, member: Member, repeats: str | None, allow_seen: bool, with_held_out: bool
+    ) -> "Seen":
+        if repeats not in (None, *REPEATS) or (allow_seen and repeats == "no"):
+            raise FedrecError("repeats is yes, no or only; allow_seen is the same as yes.")
+        usual = allow_seen or member.trained.settings.repeats == "yes"
+        return cls(repeats or ("yes" if usual else "no"), with_held_out)
+
+    def barred(self, user: User) -> Array:
+        if self.repeats != "no":
+            return user.new_items[:0]
+        held_out = user.held_out[:0] if self.with_held_out else user.held_out
+        return np.concatenate([user.history.rows.items, user.new_items, held_out])
 
 
 def cold_scores(scorer: Scorer, user: User, rows: Array, items: Items) -> tuple[Array, Array]:
     """A user's scores of the trained items, and from those, of `rows`, which have no history."""
-    scores = scorer.score(scorer.fold_in(user.history))[0]
+    scores = scorer.score(user.history)[0]
     added = rows is items.added
     predict = items.predict_added if added else items.regression().predictor(items.catalogue, rows)
     return scores, predict(scores)
 
 
 class Lister:
-    def __init__(self, snapshot: Snapshot, items: Items, ranker: str, filters: Filters) -> None:
-        self.snapshot, self.items, self.ranker, self.filters = snapshot, items, ranker, filters
-        self.allowed = items.allowed(filters)
+    """For the users of one member."""
+
+    def __init__(
+        self, member: Member, items: Items, ranker: str, filters: Filters, seen: Seen
+    ) -> None:
+        self.items, self.seen, self.scale = items, seen, member.trained.scale
+        self.scorer, self.rating = member.rankers[ranker], member.trained.rating
+        self.allowed = filters.allowed(items, member.rankers.assortment(ranker))
+        self.rules = filters.rules(items)
         # An item that was listed at training but has no history must be asked for by name.
-        asked = filters.only is not None and ranker != "popularity"
+        asked = filters.only is not None and self.scorer.is_personal
         self.cold = np.flatnonzero(self.allowed & (items.counts == 0)) if asked else items.added
-        unranked = ~self.allowed
-        unranked[self.cold] = True
-        self.filtered = unranked[: items.trained].nonzero()[0]
+        self.scored = self.allowed[: items.trained].copy()
+        self.scored[self.cold[self.cold < items.trained]] = False
 
     def lists(
         self, users: Sequence[User], n: int, offset: int, with_reasons: bool
-    ) -> Iterator[list[dict[str, Any]]]:
-        """For users of one client."""
-        snapshot, items, histories = self.snapshot, self.items, together(users)
-        scorer = snapshot.scorer(self.ranker, users[0].client)
-        barred = [_barred(user, self.filters) for user in users]
-        excluded = [np.concatenate([each[each < items.trained], self.filtered]) for each in barred]
-        folded = scorer.fold_in(histories)
-        lists = scorer.best(
-            folded, n + offset, Rows.stacked([Rows.single(each, each) for each in excluded])
-        )
-        predicted = None
-        if snapshot.model:
-            wanted = Rows.of_table(lists.items)
-            predicted = (
-                _vectors(folded, histories, snapshot.model).score(wanted).reshape(lists.items.shape)
-            )
-        for place, user in enumerate(users):
-            kept = lists.items[place] >= 0
-            stars = np.zeros(kept.sum()) if predicted is None else predicted[place, kept]
-            columns = [lists.items[place, kept], lists.scores[place, kept], stars]
-            if len(self.cold):
-                columns = self._with_cold_items(user, barred[place], excluded[place], columns)
-            rows, scores, stars = (column[offset : offset + n] for column in columns)
-            entries = self._entries(rows, scores, stars)
-            if with_reasons and len(rows):
-                own = folded if len(users) == 1 else scorer.fold_in(user.history)
-                for entry, text in zip(
-                    entries, self._reasons(scorer, own, user, rows), strict=True
-                ):
-                    entry["reason"] = text
+    ) -> Iterator[list[ListedItem]]:
+        wanted = n + offset
+        for user, ranked in zip(
+            users, self._ranked(users, wanted * (4 if self.rules else 1)), strict=True
+        ):
+            if self.rules:
+                ranked = self._arranged(user, ranked, wanted)
+            page = Ranked(*(column[offset:wanted] for column in ranked))
+            entries = self._entries(page)
+            if with_reasons and entries:
+                found = reasons(self.scorer, user.history, page.rows, self.items)
+                for entry, row, reason in zip(entries, page.rows.tolist(), found, strict=True):
+                    entry["reason"] = reason.text + self.rules.note(row)
             yield entries
 
+    def _arranged(self, user: User, ranked: Ranked, wanted: int) -> Ranked:
+        depth = 4 * wanted
+        while (order := self.rules.arranged(ranked.rows, wanted, len(ranked.rows) < depth)) is None:
+            [ranked] = self._ranked([user], depth := 8 * depth)
+        return Ranked(*(column[order] for column in ranked))
+
+    def _ranked(self, users: Sequence[User], depth: int) -> Iterator[Ranked]:
+        histories, barred = together(users), [self.seen.barred(user) for user in users]
+        excluded = [each[each < self.items.trained] for each in barred]
+        ranker = OnlyRepeats(self.scorer) if self.seen.repeats == "only" else self.scorer
+        lists = ranker.best(
+            histories, depth, Rows.stacked([Rows.single(e, e) for e in excluded]), self.scored
+        )
+        stars = self._stars(histories, lists.items)
+        for place, user in enumerate(users):
+            kept = lists.items[place] >= 0
+            ranked = Ranked(lists.items[place, kept], lists.scores[place, kept], stars[place, kept])
+            if len(self.cold):
+                ranked = self._with_cold_items(user, barred[place], excluded[place], ranked)
+            yield Ranked(*(column[:depth] for column in ranked))
+
+    def _stars(self, histories: Histories, lists: Array) -> Array:
+        if self.rating is None:
+            return np.zeros(lists.shape)
+        return np.asarray(
+            self.rating.users(histories).score(Rows.of_table(lists)).reshape(lists.shape)
+        )
+
     def _with_cold_items(
-        self, user: User, barred: Array, excluded: Array, columns: list[Array]
-    ) -> list[Array]:
+        self, user: User, barred: Array, excluded: Array, ranked: Ranked
+    ) -> Ranked:
         """Each takes the place that its score earns among the items that have a history."""
-        rankers, formula = self.snapshot.rankers.scorers, self.ranker == "guard"
-        scorer = next(iter(rankers.values())) if formula else rankers[self.ranker]
-        known, scores = cold_scores(scorer, user, self.cold, self.items)
-        stars = (
-            cold_scores(rankers["rating"], user, self.cold, self.items)[1]
-            if "rating" in rankers
-            else scores * 0
-        )
-        kept = np.flatnonzero(self.allowed[self.cold] & ~np.isin(self.cold, barred))
-        kept = kept[np.argsort(-scores[kept], kind="stable")]
-        known[excluded], known[~scorer.preferred] = -np.inf, -np.inf
-        places = np.minimum(np.searchsorted(np.sort(-known), -scores[kept]), len(columns[0]))
+        scorer, items = self.scorer.for_new_items, self.items
+        known, scores = cold_scores(scorer, user, self.cold, items)
+        stars = cold_scores(self.rating, user, self.cold, items)[1] if self.rating else scores * 0
+        open_to = self.allowed[self.cold] & ~np.isin(self.cold, barred)
+        if self.seen.repeats == "only":
+            open_to &= np.isin(self.cold, np.append(user.new_items, user.history.rows.items))
+        kept = np.flatnonzero(open_to)[np.argsort(-scores[open_to], kind="stable")]
+        known[excluded], known[~(scorer.preferred & self.scored)] = -np.inf, -np.inf
+        places = np.minimum(np.searchsorted(np.sort(-known), -scores[kept]), len(ranked.rows))
         scores = scores[kept]
-        if formula and len(
-            columns[1]
-        ):  # a formula has another scale, so it lends its neighbour's score
-            scores = columns[1][np.minimum(places, len(columns[1]) - 1)]
+        if scorer is not self.scorer and len(ranked.rows):  # on another scale: it borrows a score
+            scores = ranked.scores[np.minimum(places, len(ranked.rows) - 1)]
         added = (self.cold[kept], scores, stars[kept])
-        return [np.insert(column, places, new) for column, new in zip(columns, added, strict=True)]
-
-    def _entries(self, rows: Array, scores: Array, stars: Array) -> list[dict[str, Any]]:
-        scale = self.snapshot.scale
-        scores = scale.from_stars(scores) if scale and self.ranker == "rating" else scores
-        entries = [
-            self.items.entry(row) | {"score": s}
-            for row, s in zip(rows.tolist(), scores.tolist(), strict=True)
-        ]
-        for entry, prediction in (
-            zip(entries, scale.clipped(stars).tolist(), strict=True) if scale else ()
-        ):
-            entry["prediction"] = prediction
-        return entries
-
-    def _reasons(self, scorer: Scorer, folded: Any, user: User, rows: Array) -> list[str]:
-        cold = self.items.counts[rows] == 0
-        if not cold.any():
-            return reasons(scorer, folded, user.history, rows, self.items).texts
-        new = iter(new_item_reasons(user.history, rows[cold], self.items))
-        old = iter(
-            reasons(scorer, folded, user.history, rows[~cold], self.items).texts
-            if not cold.all()
-            else ()
+        return Ranked(
+            *(np.insert(old, places, new) for old, new in zip(ranked, added, strict=True))
         )
-        return [next(new if is_cold else old) for is_cold in cold]
+
+    def _entries(self, page: Ranked) -> list[ListedItem]:
+        scale, ids, titles = self.scale, self.items.catalogue.ids, self.items.catalogue.titles
+        scores = scale.from_stars(page.scores) if scale and self.scorer.in_stars else page.scores
+        entries: list[ListedItem] = [
+            {"item": ids[row], "title": titles[row], "score": score}
+            for row, score in zip(page.rows.tolist(), scores.tolist(), strict=True)
+        ]
+        for entry, stars in (
+            zip(entries, scale.clipped(page.stars).tolist(), strict=True) if scale else ()
+        ):
+            entry["prediction"] = stars
+        return entries

@@ -1,7 +1,5 @@
 """Nearest users by the L1 distance between their rows of the reconstructed rating matrix R."""
 
-from typing import Any
-
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
@@ -10,7 +8,9 @@ from fedrec.data.catalogue import plain
 from fedrec.data.histories import Histories
 from fedrec.models.svdpp.distances import distances
 from fedrec.models.svdpp.solve import solved
-from fedrec.serving.snapshot import LocalClient, Snapshot
+from fedrec.serving.members import Users
+from fedrec.serving.results import Bar, Explanation, Neighbour, Opinion
+from fedrec.serving.trained import Trained
 from fedrec.serving.users import User
 
 NEAREST = 30
@@ -20,11 +20,10 @@ GRADED_USERS, GRADED_NEIGHBOURS = 16, 10
 SHORTLIST = 300
 
 
-def _event_distances(snapshot: Snapshot, history: Histories, others: Histories) -> Array:
+def _event_distances(trained: Trained, history: Histories, others: Histories) -> Array:
     """R is the graph's positive scores, each row scaled to a sum of 1. Such a row is costly, so
     only the users whose histories overlap most are compared; the rest are infinitely far."""
-    graph, own = snapshot.rankers.graph, history.strengths
-    assert graph
+    graph, own = trained.signals["graph"], history.strengths
 
     def rows_of(histories: Histories) -> Array:
         scores = np.maximum(graph.score(histories), 0)
@@ -38,23 +37,23 @@ def _event_distances(snapshot: Snapshot, history: Histories, others: Histories) 
     return found
 
 
-def _distances(snapshot: Snapshot, history: Histories, client: LocalClient) -> Array:
+def _distances(trained: Trained, history: Histories, client: Users) -> Array:
     """To each of a client's users, in the data's units. One without a history is infinitely far."""
     others = client.shard.histories
-    if model := snapshot.model:
+    if (model := trained.model) and client.vectors is not None:
         found = distances(solved(model, history.stars), client.vectors)[0] * model.scale.star
     else:
-        found = _event_distances(snapshot, history, others)
+        found = _event_distances(trained, history, others)
     return np.where(others.rows.lengths > 0, found, np.inf)
 
 
-def _grade_ends(snapshot: Snapshot, client: LocalClient) -> Array:
+def _grade_ends(trained: Trained, client: Users) -> Array:
     """The quartiles of the distance from some of the client's users to their ten nearest."""
     if client.grades is None:
         histories, near = client.shard.histories, [np.zeros(0)]
         active = np.flatnonzero(histories.rows.lengths)
         for row in active[:: max(1, len(active) // GRADED_USERS)]:
-            found = np.delete(_distances(snapshot, histories.take(np.array([row])), client), row)
+            found = np.delete(_distances(trained, histories.take(np.array([row])), client), row)
             near.append(np.sort(found[np.isfinite(found)])[:GRADED_NEIGHBOURS])
         typical = np.concatenate(near)
         client.grades = np.quantile(typical, [0.25, 0.5, 0.75]) if len(typical) else np.zeros(3)
@@ -62,18 +61,18 @@ def _grade_ends(snapshot: Snapshot, client: LocalClient) -> Array:
 
 
 def neighbourhood(
-    snapshot: Snapshot, user: User, clients: list[LocalClient], item: int | None, count: int
-) -> dict[str, Any]:
+    trained: Trained, user: User, clients: list[Users], item: int | None, count: int
+) -> Explanation:
     """The `count` nearest users, and what the nearest make of an item. A count of 0 asks for the
     form that an end user may see."""
-    found = np.concatenate([np.zeros(0), *(_distances(snapshot, user.history, c) for c in clients)])
+    found = np.concatenate([np.zeros(0), *(_distances(trained, user.history, c) for c in clients)])
     places = [(client, row) for client in clients for row in range(len(client.shard.users))]
-    own = places.index((user.client, user.row)) if user.client and user.row >= 0 else None
+    own = places.index((user.peers, user.row)) if user.row >= 0 else None
     order = by_distance(found, own)[own is not None :]
     order = order[np.isfinite(found[order])]
-    neighbors = []
+    neighbors: list[Neighbour] = []
     for n in order[:count]:
-        (client, row), ends = places[n], _grade_ends(snapshot, user.client or clients[0])
+        (client, row), ends = places[n], _grade_ends(trained, user.peers)
         grade = influence(found[n], ends)
         neighbors.append(
             {"user": client.shard.users[row], "distance": float(found[n]), "influence": grade}
@@ -85,11 +84,11 @@ def neighbourhood(
         items, values = client.shard.histories.rows.of(row)
         if item in items:
             real.append(plain(values[items == item][0]))
-        elif snapshot.scale and item < len(snapshot.counts):
+        elif trained.scale and client.vectors is not None and item < len(trained.counts):
             stars = client.vectors.take(np.array([row])).score(Rows.of_table(np.array([[item]])))
-            predicted.append(snapshot.scale.clipped(stars)[0])
+            predicted.append(trained.scale.clipped(stars)[0])
     told = opinion(np.array(real), np.array(predicted), len(nearest), for_end_user=not count)
-    if snapshot.is_events:
+    if trained.scale is None:
         told = {"asked": told["asked"], "had": told["rated"]}
     return {"neighbors": neighbors, "opinion": told}
 
@@ -103,7 +102,7 @@ def influence(distance: float, ends: Array) -> str:
     return GRADES[int(np.searchsorted(ends, distance))]
 
 
-def opinion(real: Array, predicted: Array, asked: int, for_end_user: bool) -> dict[str, Any]:
+def opinion(real: Array, predicted: Array, asked: int, for_end_user: bool) -> Opinion:
     """What the nearest users gave an item, and apart from that, what the rest are predicted to.
 
     For an end user, each figure rests on at least five people or is left out, and the
@@ -111,7 +110,7 @@ def opinion(real: Array, predicted: Array, asked: int, for_end_user: bool) -> di
     """
     fewest = FEWEST_PEOPLE if for_end_user else 1
     values, counts = np.unique(real, return_counts=True)
-    bars = []
+    bars: list[Bar] = []
     low, waiting = None, 0
     for value, count in zip(values.tolist(), counts.tolist(), strict=True):
         low, waiting = value if low is None else low, waiting + count

@@ -1,28 +1,76 @@
-"""A run's scorers, by the names that `--ranker` takes."""
+"""One member's rankers, by the names that `--ranker` takes."""
 
-from fedrec.compute.arrays import Arrays
-from fedrec.models.blend import Blend
-from fedrec.models.graph.scorer import ItemGraph
-from fedrec.models.popularity import Popularity
-from fedrec.models.scorer import Scorer
-from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.scorer import PredictedRating
-from fedrec.models.svdpp.weights import Weights
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.shard import Shard
+from fedrec.errors import FedrecError
+from fedrec.guard.stored import StoredFormula
+from fedrec.ranking.home import Home
+from fedrec.registry import FROM_HOME, ranker_titles
+from fedrec.settings import Settings
+from fedrec.signals.base import Signals
+from fedrec.signals.scorer import Scorer
 
 
 class Rankers:
-    FILES = ("model", "graph", "ranker")
+    """`kept` reads one of the member's private files."""
 
     def __init__(
-        self, model: Arrays | None, graph: Arrays | None, known: UserVectors | None = None
+        self,
+        settings: Settings,
+        signals: Signals,
+        kept: Callable[[str], Arrays],
+        shard: Shard,
+        formula: StoredFormula | None = None,
     ) -> None:
-        self.model = Weights(model) if model else None
-        self.graph = ItemGraph(graph) if graph else None
-        self.users = float(graph["users"][0]) if graph else 0.0
-        rating = PredictedRating(self.model, known) if self.model else None
-        self.scorers: dict[str, Scorer] = {}
-        if self.graph:
-            self.scorers["graph"] = Blend(self.graph, rating) if rating else self.graph
-        if rating:
-            self.scorers["rating"] = rating
-        self.scorers["popularity"] = Popularity(next(iter(self.scorers.values())).counts)
+        self.signals, self.formula, assortment = signals, formula, kept("assortment")
+        self.sold: Array | None = assortment.get("sold")
+        # Under --epsilon, what is read from a member's rows is outside the guarantee.
+        self._private = settings.epsilon is not None
+        self._public_sold = None if self._private and not assortment.get("from_file") else self.sold
+        self.home = home = Home(arrays, signals, self.sold) if (arrays := kept("blend")) else None
+        makers: dict[str, Callable[[], Any]] = {
+            n: partial(signals.__getitem__, n) for n in signals.names
+        }
+        if home:
+            makers |= {name: partial(make, home) for name, make in FROM_HOME.items()}
+        if formula:
+            makers["guard"] = lambda: formula.ranker(shard, home, self.sold, self[self.usual])
+        self.names = [name for name in ranker_titles() if name in makers]
+        self._makers = {name: cache(makers[name]) for name in self.names}
+        released = [
+            n for n in self.names if n != "guard" and not (self._private and n in FROM_HOME)
+        ]
+        self.usual = released[0]  # before GUARD has a say
+        self.default = "guard" if formula and formula.serves else self.usual
+
+    def __getitem__(self, name: str) -> Scorer:
+        scorer: Scorer = self._makers[name]()
+        return scorer
+
+    def chosen(self, asked: str | None) -> str:
+        if asked is None or asked in self.names:
+            return asked or self.default
+        known = ranker_titles()
+        cause = f"has no ranker {asked[:100]!r}" if asked not in known else f"lacks {known[asked]}"
+        remedy = {
+            "guard": "has no formula yet. Evolve one with `fedrec guard`",
+            "rating": "was trained on events, and that ranker needs ratings",
+        }.get(asked, f"{cause}. Its rankers are {', '.join(self.names)}")
+        raise FedrecError(f"This run {remedy}.")
+
+    def assortment(self, name: str) -> Array | None:
+        """The items that this ranker may list. None: all."""
+        return self.sold if name in FROM_HOME else self._public_sold
+
+    def formula_behind(self, name: str) -> str | None:
+        """After GUARD the default list always has a formula: if none won, its own terminal."""
+        return self[name].formula or (name if self.formula and name == self.default else None)
+
+    def signal(self, name: str) -> Any:
+        """The federation's, or else the member's own. None if there is neither."""
+        sides = (self.signals, *([self.home.own] if self.home else []))
+        return next((side[name] for side in sides if side.has(name)), None)

@@ -3,83 +3,74 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedrec import limits
 from fedrec.compute.arrays import Arrays
-from fedrec.data.catalogue import plain
 from fedrec.data.ids import near_miss, positions, report_join
 from fedrec.errors import FedrecError, NotFound
-from fedrec.serving import changes
+from fedrec.registry import COMBINED, ranker_titles
+from fedrec.serving import arms, checks, evaluation, live
+from fedrec.serving import results as answers
 from fedrec.serving.explanation import ranking_parts, rating_parts
-from fedrec.serving.items import ContentRegression, Filters, Items
-from fedrec.serving.lists import Lister
+from fedrec.serving.export import exported, one_item
+from fedrec.serving.filters import Filters, Texts, texts
+from fedrec.serving.items import Items
+from fedrec.serving.lists import Lister, Seen
+from fedrec.serving.members import Member, Members
 from fedrec.serving.neighbours import neighbourhood
-from fedrec.serving.similar import similar_items
-from fedrec.serving.snapshot import Snapshot
-from fedrec.serving.users import User, find_user, home_of
+from fedrec.serving.similar import basket_items, similar_items
+from fedrec.serving.tables import Tables
+from fedrec.serving.trained import Trained
+from fedrec.serving.users import User, find_user
 from fedrec.settings import FileOptions
-from fedrec.store.live import Changes, Event, LiveStore, require_text
 from fedrec.store.run import RunFolder, find_run
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fedrec.data.interactions import Interactions
-
-    Table: TypeAlias = pd.DataFrame | str | Path
-    Rows: TypeAlias = Table | Sequence[Mapping[str, Any]]
-    Ids: TypeAlias = Iterable[object] | str | None
+    from fedrec.evaluation.gains import Gain
+    from fedrec.serving.tables import Rows, Table
 
 log = logging.getLogger("fedrec")
 
 
-def _source(table: Table) -> Any:
-    from fedrec.data.readers.files import table_files
-
-    return table_files(table) if isinstance(table, str | Path) else table
-
-
-def _ids(given: Ids) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, () if given is None else given))
-
-
-def _filters(
-    genre: Ids, exclude: Ids, only: Ids, allow_seen: bool = False, with_held_out: bool = False
-) -> Filters:
-    return Filters(
-        _ids(genre), _ids(exclude), None if only is None else _ids(only), allow_seen, with_held_out
-    )
-
-
 def _require_page(n: int, offset: int = 0) -> None:
     if n < 1 or offset < 0:
-        raise FedrecError(f"-n {n}, --offset {offset}: ask for at least one item, from place 0 on.")
+        raise FedrecError(
+            f"n is {n} and offset {offset}: ask for at least one item, from place 0 on."
+        )
+
+
+def _heading(member: Member, ranker: str, end_user: bool = False) -> answers.Heading:
+    formula = None if end_user else member.rankers.formula_behind(ranker)
+    return {"ranker": ranker, "formula": formula} if formula else {"ranker": ranker}
+
+
+def _with_unknown(result: Any, filters: Filters, items: Items) -> Any:
+    return result | {"unknown_items": unknown} if (unknown := filters.unknown(items)) else result
 
 
 class Recommender:
-    """A trained run. Methods without an underscore are public; results have the commands' keys."""
+    """A trained run. Its methods are public, and their results have the commands' keys.
+
+    `trained`, `members` and `tables` are for fedrec's own commands and service, and may change.
+    Where a method takes `client`, that names the member; by default it is the user's own, else the
+    one that sells the items, else the largest.
+    """
 
     def __init__(self, path: str | Path | None = None, **file_options: Any) -> None:
-        self._given, self._options = find_run(path), FileOptions.of(file_options)
+        self._given, options = find_run(path), FileOptions.of(file_options)
         self._given.record()
         # A link may be moved to a newer run at any moment; this object stays with one run.
-        self._run = (
-            RunFolder(self._given.path.resolve()) if self._given.path.is_symlink() else self._given
-        )
-        self._snapshot = snapshot = Snapshot(self._run)
-        self._live = LiveStore(self._run.live_file)
-        self._regression = cache(lambda: ContentRegression(snapshot.catalogue, snapshot.counts))
-        self._version = self._live.version()
-        self._current = Items(
-            snapshot.catalogue, snapshot.counts, self._live.items(), self._regression
-        )
+        linked = self._given.path.absolute() != self._given.path.resolve()
+        self.trained = Trained(RunFolder(self._given.path.resolve()) if linked else self._given)
+        self.members, self.tables = Members(self.trained), Tables(options, self.trained.scale)
 
     @property
     def path(self) -> Path:
@@ -87,298 +78,390 @@ class Recommender:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return dict(self._run.read("metrics"))
+        return dict(self.trained.run.read("metrics"))
 
-    def _items(self) -> Items:
-        """Also takes note of what other processes have changed."""
-        snapshot, version = self._snapshot, self._live.version()
-        if version[0] != self._version[0]:
-            self._current = Items(
-                snapshot.catalogue, snapshot.counts, self._live.items(), self._regression
-            )
-        if version[1] != self._version[1]:
-            snapshot.open_clients()
-        self._version = version
-        return self._current
+    def _member(self, client: object, user: object = None, items: Iterable[str] = ()) -> Member:
+        self.members.catch_up()
+        home = None if user is None else self.members.home_of(str(user))
+        named = None if client is None else self.members.named(client)
+        if home and named and home is not named:
+            raise NotFound(f"User {str(user)[:300]!r} is not a user of client {named.name}.")
+        return home or named or self.members.selling(items)
 
-    def _read(self, table: Table, newcomer: bool) -> Interactions:
-        from fedrec.data.readers.interactions import read_interactions, read_newcomer
-
-        options = self._options.changed(
-            feedback="events" if self._snapshot.is_events else "ratings"
-        )
-        data = (read_newcomer if newcomer else read_interactions)(_source(table), options)
-        for note in data.notes + report_join(
-            "item(s)", data.item_ids, self._items().catalogue.ids, "the catalogue", 1
-        ):
-            log.warning(note)
-        return data
-
-    def _read_ids(self, file: str) -> list[str]:
-        from fedrec.data.readers.interactions import read_item_ids
-
-        ids = read_item_ids(_source(file), self._options)
-        for note in report_join(
-            f"item(s) of {file}", ids, self._items().catalogue.ids, "the catalogue", 1
-        ):
-            log.warning(note)
-        return ids
-
-    def _user(self, user: object, ratings: Rows | None, items: Items) -> User:
+    def _user(
+        self,
+        user: object,
+        ratings: Rows | None = None,
+        client: object = None,
+        ranker: str | None = None,
+        with_held_out: bool = False,
+        as_user: object = None,
+    ) -> tuple[User, Items, str]:
+        """With their member's items, and the name of the ranker."""
         if (user is None) == (ratings is None):
             raise FedrecError("Give either a user (--user) or a newcomer's history (--ratings).")
         if ratings is None:
-            return find_user(self._snapshot, items, str(user), self._live.events_of(str(user)))
-        if isinstance(ratings, list | tuple):
-            events = changes.as_events(ratings, self._snapshot.scale, with_users=False)
+            member, events = self._member(client, user), self.members.events_of(str(user))
         else:
-            events = changes.from_interactions(self._read(ratings, True), self._snapshot.scale)
-        if events and not len(items.rows_of(event.item for event in events)):
+            events = self.tables.history(ratings, self._member(client, as_user).items().catalogue)
+            member = self._member(client, as_user, (event.item for event in events))
+        items, name = member.items(), member.rankers.chosen(ranker)
+        if ratings is not None and events and not len(items.rows_of(e.item for e in events)):
             raise FedrecError(
                 f"None of the items, such as {events[0].item!r}, is in the catalogue."
             )
-        return find_user(self._snapshot, items, None, events)
+        # The rankers of earlier releases keep to the training rows, and so to their lists.
+        later = name in COMBINED and member.rankers.home is not None and not with_held_out
+        found = find_user(member, items, None if user is None else str(user), events, later)
+        return (found if as_user is None else found.in_place_of(str(as_user))), items, name
 
-    def _unknown(self, user: object) -> NotFound:
-        known = (each for client in self._snapshot.clients for each in client.shard.users)
-        hint = (
-            near_miss([str(user)], known) or " For a newcomer, give --ratings with their history."
-        )
+    def _known_user(self, user: object, ranker: str | None = None) -> tuple[User, Items, str]:
+        if not (found := self._user(user, ranker=ranker))[0].is_known:
+            raise self.unknown(user)
+        return found
+
+    def unknown(self, user: object) -> NotFound:
+        """The error for a user of whom nothing is known."""
+        hint = near_miss([str(user)], (each for m in self.members for each in m.users.rows))
         return NotFound(f"User {str(user)[:300]!r} is not in this run.{hint}")
 
-    def _heading(self, ranker: str, end_user: bool = False) -> dict[str, Any]:
-        formula = None if end_user else self._snapshot.formula_behind(ranker)
-        return {"ranker": ranker} | ({"formula": formula} if formula else {})
-
     def recommend(
-        self, user: object = None, *, ratings: Rows | None = None, n: int = 10,
-        ranker: str | None = None, offset: int = 0, genre: Ids = None, exclude: Ids = None,
-        only: Ids = None, allow_seen: bool = False, with_held_out: bool = False,
-    ) -> dict[str, Any]:  # fmt: skip
+        self,
+        user: object = None,
+        *,
+        ratings: Rows | None = None,
+        n: int = 10,
+        ranker: str | None = None,
+        offset: int = 0,
+        genre: Texts = None,
+        exclude: Texts = None,
+        only: Texts = None,
+        allow_seen: bool = False,
+        with_held_out: bool = False,
+        repeats: str | None = None,
+        where: Texts = None,
+        boost: Texts = None,
+        at_most: Texts = None,
+        client: object = None,
+        as_user: object = None,
+    ) -> answers.RecommendedList:
         """A list for a user, or for a newcomer's history: a table, or a list of events.
 
-        Someone of whom nothing is known gets popular items, and `fallback` says so.
+        With `as_user`, that history stands in for this user's. Someone of whom nothing is known
+        gets best sellers, and `fallback` says so.
         """
         _require_page(n, offset)
-        items, name = self._items(), self._snapshot.ranker_name(ranker)
-        found = self._user(user, ratings, items)
+        found, items, name = self._user(user, ratings, client, ranker, with_held_out, as_user)
+        member, filters = found.member, Filters.of(genre, exclude, only, where, boost, at_most)
         lister = Lister(
-            self._snapshot, items, name, _filters(genre, exclude, only, allow_seen, with_held_out)
+            member, items, name, filters, Seen.of(member, repeats, allow_seen, with_held_out)
         )
         fallback = {} if found.is_known else {"fallback": "user"}
-        return (
-            self._heading(name) | fallback | {"items": next(lister.lists([found], n, offset, True))}
+        listed = {"items": next(lister.lists([found], n, offset, True))}
+        result: answers.RecommendedList = _with_unknown(
+            {**_heading(member, name), **fallback, **listed}, filters, items
         )
+        return result
 
     def recommend_all(
-        self, n: int = 10, ranker: str | None = None, *, reasons: bool = False, offset: int = 0,
-        genre: Ids = None, exclude: Ids = None, only: Ids = None, allow_seen: bool = False,
+        self,
+        n: int = 10,
+        ranker: str | None = None,
+        *,
+        reasons: bool = False,
+        offset: int = 0,
+        genre: Texts = None,
+        exclude: Texts = None,
+        only: Texts = None,
+        allow_seen: bool = False,
         with_held_out: bool = False,
-    ) -> Iterator[dict[str, Any]]:  # fmt: skip
+        repeats: str | None = None,
+        where: Texts = None,
+        boost: Texts = None,
+        at_most: Texts = None,
+        client: object = None,
+    ) -> Iterator[answers.RecommendedList]:
         """Every user's list, computed a block of users at a time."""
         _require_page(n, offset)
-        snapshot, items, live = self._snapshot, self._items(), set(self._live.users())
-        name = snapshot.ranker_name(ranker)
-        lister = Lister(
-            snapshot, items, name, _filters(genre, exclude, only, allow_seen, with_held_out)
-        )
-        newcomers = sorted(user for user in live if home_of(snapshot, user)[1] < 0)
-        for client in self._require_clients():
-            ids, newcomers = client.shard.users + newcomers, []
-            for block in snapshot.scorer(name, client).blocks(len(ids)):
-                names = [ids[row] for row in block]
-                users = [
-                    find_user(
-                        snapshot, items, u, self._live.events_of(u) if u in live else (), client
-                    )
-                    for u in names
-                ]
+        members, filters = self.members, Filters.of(genre, exclude, only, where, boost, at_most)
+        members.catch_up()
+        homes = {user: members.home_of(user) or members.largest for user in members.live_users()}
+        for member in members.require_any() if client is None else [members.named(client)]:
+            items, name = member.items(), member.rankers.chosen(ranker)
+            lister = Lister(
+                member, items, name, filters, Seen.of(member, repeats, allow_seen, with_held_out)
+            )
+            later = name in COMBINED and member.rankers.home is not None and not with_held_out
+            ids = list(member.users.rows | {u: 0 for u, home in homes.items() if home is member})
+            for block in lister.scorer.blocks(len(ids)):
+                events = {
+                    ids[row]: members.events_of(ids[row]) if ids[row] in homes else []
+                    for row in block
+                }
+                users = [find_user(member, items, user, own, later) for user, own in events.items()]
                 for user, listed in zip(
-                    names, lister.lists(users, n, offset, reasons), strict=True
+                    events, lister.lists(users, n, offset, reasons), strict=True
                 ):
-                    yield {"user": user} | self._heading(name) | {"items": listed}
-
-    def _require_clients(self) -> list[Any]:
-        if not self._snapshot.clients:
-            raise FedrecError(f"{self.path} holds no users. They are in the nodes' own folders.")
-        return self._snapshot.clients
+                    yield {"user": user, **_heading(member, name), "items": listed}
 
     def explain(
-        self, user: object = None, item: object = None, *, ratings: Rows | None = None,
-        neighbors: int = 10, ranker: str | None = None, all_clients: bool = False,
+        self,
+        user: object = None,
+        item: object = None,
+        *,
+        ratings: Rows | None = None,
+        neighbors: int = 10,
+        ranker: str | None = None,
+        all_clients: bool = False,
         end_user: bool = False,
-    ) -> dict[str, Any]:  # fmt: skip
+        client: object = None,
+        as_user: object = None,
+    ) -> answers.Explanation:
         """The nearest users and, for an item, their opinion and each history entry's share."""
-        snapshot, items = self._snapshot, self._items()
-        found, name = self._user(user, ratings, items), snapshot.ranker_name(ranker)
+        trained, (found, items, name) = (
+            self.trained,
+            self._user(user, ratings, client, ranker, as_user=as_user),
+        )
         if ratings is None and not found.is_known:
-            raise self._unknown(user)
-        row = None if item is None else items.row(item)
-        if all_clients and self._run.record()["deployed"]:
+            raise self.unknown(user)
+        member, row = found.member, None if item is None else items.row(item)
+        if row is not None and not items.sold(member.rankers.assortment(name))[row]:
+            raise NotFound(f"Client {member.name} does not sell item {str(item)[:300]!r}.")
+        if all_clients and trained.run.record()["deployed"]:
             raise FedrecError(
                 "Only a simulation holds all clients' users. Leave out --all-clients."
             )
-        clients = snapshot.clients if all_clients else [found.client] if found.client else []
-        result = self._heading(name, end_user) | {
-            "neighbors_from": "all clients" if all_clients else "own client"
-        }
-        result |= neighbourhood(snapshot, found, clients, row, 0 if end_user else neighbors)
+        peers = [
+            found.peers if m is member else m.users
+            for m in self.members
+            if all_clients or m is member
+        ]
+        result: answers.Explanation = {**_heading(member, name, end_user)}
+        result["neighbors_from"] = "all clients" if all_clients else "own client"
+        result |= neighbourhood(trained, found, peers, row, 0 if end_user else neighbors)
         if row is not None:
-            result |= items.entry(row) | (
-                rating_parts(snapshot, items, found, row) if snapshot.model else {}
-            )
-            result |= ranking_parts(snapshot, items, found, row, name, end_user)
+            result["item"], result["title"] = str(item), items.catalogue.titles[row]
+            if trained.rating and trained.scale:
+                result |= rating_parts(trained.rating, trained.scale, items, found, row)
+            result |= ranking_parts(items, found, row, name, end_user)
         return result
 
     def similar(
-        self, item: object, n: int = 10, *, genre: Ids = None, exclude: Ids = None, only: Ids = None
-    ) -> dict[str, Any]:
+        self,
+        item: object,
+        n: int = 10,
+        *,
+        genre: Texts = None,
+        exclude: Texts = None,
+        only: Texts = None,
+        where: Texts = None,
+        boost: Texts = None,
+        at_most: Texts = None,
+        client: object = None,
+    ) -> answers.SimilarItems:
         _require_page(n)
-        items = self._items()
-        allowed = items.allowed(_filters(genre, exclude, only))
-        return {"items": similar_items(self._snapshot, items, items.row(item), allowed, n)}
+        member, filters = (
+            self._member(client, items=[str(item)]),
+            Filters.of(genre, exclude, only, where, boost, at_most),
+        )
+        items, sold = member.items(), member.rankers.assortment(member.rankers.usual)
+        listed = similar_items(
+            member, items, items.row(item), filters.allowed(items, sold), filters.rules(items), n
+        )
+        result: answers.SimilarItems = _with_unknown({"items": listed}, filters, items)
+        return result
 
-    def search(self, query: str, n: int = 10) -> dict[str, Any]:
-        """Items by title, the most popular first."""
+    def basket(
+        self,
+        items: Texts,
+        user: object = None,
+        n: int = 10,
+        *,
+        genre: Texts = None,
+        exclude: Texts = None,
+        only: Texts = None,
+        where: Texts = None,
+        boost: Texts = None,
+        at_most: Texts = None,
+        client: object = None,
+    ) -> answers.SimilarItems:
+        """What goes with these items. A `user` tilts that toward what they would take anyway."""
         _require_page(n)
-        items = self._items()
-        return {"items": [self._describe(items, row) for row in items.search(query, n)]}
+        ids, filters = (
+            list(dict.fromkeys(texts(items))),
+            Filters.of(genre, exclude, only, where, boost, at_most),
+        )
+        member = self._member(client, user, ids)
+        own, usual, liking = member.items(), member.rankers.usual, 1.0
+        if not len(rows := own.rows_of(ids)):
+            raise NotFound("Give a basket with at least one item of the catalogue.")
+        if user is not None:
+            history = self._user(user, client=member.name or None, ranker=usual)[0].history
+            liking = 1 + np.minimum(member.rankers[usual].values(history)[0], 1)  # type: ignore[attr-defined]
+        allowed = filters.allowed(own, member.rankers.assortment(usual))
+        listed = basket_items(member, own, rows, liking, allowed, filters.rules(own), n)
+        result: answers.SimilarItems = _with_unknown(
+            {"items": listed}, replace(filters, exclude=(*ids, *filters.exclude)), own
+        )
+        return result
 
-    @staticmethod
-    def _describe(items: Items, row: int) -> dict[str, Any]:
-        return items.entry(row) | {
-            "genres": items.catalogue.genres[row],
-            "available": bool(items.available[row]),
-        }
+    def search(self, query: str, n: int = 10, *, client: object = None) -> answers.FoundItems:
+        """Items by title, the most popular first. Without `client`, those of any member."""
+        _require_page(n)
+        everyone = client is None and self.members.differ and self.members.all
+        found: dict[str, tuple[float, answers.DescribedItem]] = {}
+        for member in self.members if everyone else [self._member(client)]:
+            items = member.items()
+            for row in items.search(
+                query, items.sold(member.rankers.assortment(member.rankers.usual))
+            )[:n]:
+                rank = -np.inf if items.catalogue.ids[row] == query else -items.counts[row]
+                found.setdefault(items.catalogue.ids[row], (rank, items.described(row)))
+        return {"items": [item for _, item in sorted(found.values(), key=lambda each: each[0])[:n]]}
 
     def predict(self, pairs: Table) -> pd.DataFrame:
         """In input order. `fallback` says whether the user, the item or both were unknown."""
-        from fedrec.data.readers.interactions import read_pairs
         from fedrec.serving.predictions import predictions
 
-        snapshot, items, live = self._snapshot, self._items(), set(self._live.users())
-        model = snapshot.require_ratings("Predicting ratings")
-        user_ids, item_ids = read_pairs(_source(pairs), self._options)
-        asked = list(dict.fromkeys(user_ids))
-        known = [*live, *(user for client in snapshot.clients for user in client.shard.users)]
+        model, catalogue = (
+            self.trained.require_ratings("Predicting ratings"),
+            self.trained.catalogue,
+        )
+        user_ids, item_ids = self.tables.pairs(pairs)
+        asked, known = list(dict.fromkeys(user_ids)), self.users(n=2**31)
         notes = report_join("user(s)", asked, known, "the run", refuse=False)
         for note in notes + report_join(
-            "item(s)", list(set(item_ids)), items.catalogue.ids, "the catalogue", refuse=False
+            "item(s)", list(set(item_ids)), catalogue.ids, "the catalogue", refuse=False
         ):
             log.warning(note)
-        users = [
-            find_user(snapshot, items, u, self._live.events_of(u) if u in live else ())
-            for u in asked
-        ]
+        users = [self._user(user)[0] for user in asked]
         table = predictions(
-            model, users, positions(user_ids, asked), positions(item_ids, snapshot.catalogue.ids)
+            model, users, positions(user_ids, asked), positions(item_ids, catalogue.ids)
         )
         return table.assign(user=user_ids, item=item_ids)[["user", "item", *table.columns]]
 
-    def evaluate(self, at: int | None = None, relevant: float | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, at: int | None = None, relevant: float | None = None
+    ) -> evaluation.Evaluation:
         """Every ranker's list quality on the held-out rows of the clients on this machine."""
-        from fedrec.serving.evaluation import evaluate
+        _require_page(at := self.trained.settings.at if at is None else at)
+        self.members.catch_up()
+        return evaluation.evaluate(self.members.require_any(), at, relevant)
 
-        self._require_clients()
-        _require_page(at := self._snapshot.settings.at if at is None else at)
-        return evaluate(self._snapshot, at, relevant)
+    def gains(self) -> dict[str, list[Gain]]:
+        """What each client on this machine gains by joining, on its held-out rows."""
+        self.members.catch_up()
+        return {"clients": evaluation.gains(self.members.require_any())}
 
     def keras_inputs(self, user: object, items: list[str]) -> Arrays:
         """What `model.keras` takes to score these items for this user."""
         from fedrec.models.svdpp.keras_inputs import keras_inputs
 
-        model, found = (
-            self._snapshot.require_ratings("model.keras"),
-            self._user(user, None, self._items()),
-        )
-        if not found.is_known:
-            raise self._unknown(user)
-        if ((rows := positions(map(str, items), self._snapshot.catalogue.ids)) < 0).any():
+        model, found = self.trained.require_ratings("model.keras"), self._known_user(user)[0]
+        if ((rows := positions(map(str, items), self.trained.catalogue.ids)) < 0).any():
             raise NotFound(f"Item {items[int(rows.argmin())]!r} is not in the catalogue.")
         return keras_inputs(model, found.history.stars, rows)
 
-    def add(self, events: Rows) -> dict[str, int]:
+    def add(self, events: Rows, *, client: object = None) -> answers.Stored:
         """Store new ratings or events, all or none: a table, or a list of events."""
-        self._require_clients()
+        members, scale = self.members, self.trained.scale
+        members.require_any()
+        catalogue, named = self._member(client).items().catalogue, dict[str, object]()
         if isinstance(events, list | tuple):
-            checked: list[Event] = changes.as_events(events, self._snapshot.scale, with_users=True)
+            checked = fresh = checks.as_events(events, scale, with_users=True)
+            pairs = list(zip(checked, events, strict=True))
+            untimed = {event.id for event, given in pairs if given.get("time") is None}
+            named = {
+                e.user: given["client"] for e, given in pairs if given.get("client") is not None
+            }
         else:
-            checked = changes.from_interactions(self._read(events, False), self._snapshot.scale)
-        known = self._items().catalogue.rows
-        stored = self._live.add(checked) if checked else 0
-        unknown = len({event.item for event in checked} - known.keys())
-        return {"stored": stored, "duplicates": len(checked) - stored, "unknown_items": unknown}
+            data = self.tables.interactions(events, catalogue)
+            checked = checks.from_interactions(data, scale)
+            untimed = {event.id for event in checked} if data.times is None else set()
+            fresh = live.unseen_rows(members, checked, data.times is not None)
+        named = ({} if client is None else dict.fromkeys((e.user for e in fresh), client)) | named
+        stored = live.add(members, fresh, named, untimed)
+        unknown = {event.item for event in checked if event.item not in catalogue.rows}
+        unknown = unknown.difference(
+            *(store.items_among(list(unknown)) for store in members.stores if unknown)
+        )
+        return {
+            "stored": stored,
+            "duplicates": len(checked) - stored,
+            "unknown_items": len(unknown),
+        }
 
     def put_item(
-        self, item: object, *, title: str | None = None, genres: Iterable[str] | None = None,
+        self,
+        item: object,
+        *,
+        title: str | None = None,
+        genres: Iterable[str] | None = None,
         available: bool | None = None,
-    ) -> dict[str, Any]:  # fmt: skip
+        attributes: Mapping[str, Any] | None = None,
+        client: object = None,
+    ) -> answers.DescribedItem:
         """Add an item, or change what is given of one."""
-        self._require_clients()
-        name = require_text(str(item), "An item id", limits.ID_CHARACTERS)
-        self._live.put_item(name, changes.item_change(title, genres, available))
-        items = self._items()
-        return self._describe(items, items.row(name))
+        fields = {
+            "item": item,
+            "title": title,
+            "genres": genres,
+            "available": available,
+            "attributes": attributes,
+        }
+        member = live.change_items(self.members, self.tables.item_changes([fields]), client)[0]
+        return one_item(member, str(item))
+
+    def put_items(self, items: Rows, *, client: object = None) -> dict[str, int]:
+        """The same for many, all or none: an items file, or a list of dicts with `item`."""
+        live.change_items(self.members, changes := self.tables.item_changes(items), client)
+        return {"stored": len(changes)}
 
     def users(self, query: str = "", n: int = 20) -> list[str]:
         """The first ids that begin with `query`."""
-        self._items()
-        trained = (user for client in self._snapshot.clients for user in client.shard.users)
-        ids = (
-            user
-            for part in (trained, self._live.users())
-            for user in part
-            if user.startswith(query)
+        self.members.catch_up()
+        trained = (
+            user for member in self.members for user in member.users.rows if user.startswith(query)
         )
-        return list(dict.fromkeys(islice(ids, n)))
-
-    def export(self, user: object) -> dict[str, Any]:
-        """All that is held about a user."""
-        snapshot, items, events = self._snapshot, self._items(), self._live.events_of(str(user))
-        found, kind = (
-            find_user(snapshot, items, str(user), events),
-            "weight" if snapshot.is_events else "rating",
-        )
-        if not found.is_known:
-            raise self._unknown(user)
-
-        def entries(rows: Any, values: Any, times: Any) -> list[dict[str, Any]]:
-            named = (
-                items.entry(row) if row >= 0 else {"item": None, "title": None} for row in rows
+        first = list(islice(trained, n))
+        return list(
+            dict.fromkeys(
+                chain(first, self.members.live_users(query, 2 * n) if len(first) < n else ())
             )
-            return [
-                e | {kind: plain(v), "time": t or None}
-                for e, v, t in zip(named, values, times, strict=True)
-            ]
+        )[:n]
 
-        own, trained = found.history, found.client if found.row >= 0 else None
-        held = trained.shard.test.of(found.row) if trained else ((), ())
-        return {
-            "user": str(user),
-            "history": entries(own.rows.items, own.rows.values, np.asarray(own.times).tolist()),
-            "held_out": entries(held[0], held[1], [None] * len(held[0])),
-            "live_events": [
-                {"id": e.id, "item": e.item, kind: e.value, "time": e.time} for e in events
-            ],
-            "vector": trained.vectors.vectors[found.row].tolist()
-            if trained and snapshot.model
-            else None,
-        }
+    def export(self, user: object) -> answers.Export:
+        """All that is held about a user."""
+        found, items, _ = self._known_user(user)
+        return exported(str(user), found, items)
 
     def forget(self, user: object) -> None:
         """Remove a user from every file of the run, and from every later training on it."""
-        self._require_clients()
-        known = self._user(user, None, self._items()).is_known
-        if not known and not self._live.has_forgotten(str(user)):
-            raise self._unknown(user)
-        changes.forget_user(self._run.whole(), self._live, str(user))
+        self.members.require_any()
+        mentioned = any(store.mentions(str(user)) for store in self.members.stores)
+        if not (
+            self._user(user)[0].is_known or mentioned or self.members.forgotten.among([str(user)])
+        ):
+            raise self.unknown(user)
+        live.forget(self.trained.run.whole(), self.members, str(user))
 
-    def _take_over(self, earlier: Recommender) -> None:
-        """Catch up with what another run was told while this one was trained."""
-        theirs = earlier._live.changes()
-        if earlier._snapshot.is_events != self._snapshot.is_events:
-            theirs.events = []
-        missed = Changes(forgotten=theirs.forgotten - self._live.changes().forgotten)
-        for user in missed.forgotten_among(self.users(n=2**31)):
-            self.forget(user)
-        self._live.take_over(theirs, trained=False)
+    def results(self) -> arms.Results:
+        """How often the lists that a service gave led to an event, by arm."""
+        self.members.require_any()
+        return arms.results(self.members)
+
+    def describe(self) -> answers.RunDescription:
+        """What a page needs to know of the run."""
+        member, settings, titles = self._member(None), self.trained.settings, ranker_titles()
+        items = member.items()
+        return {
+            "feedback": str(settings.feedback),
+            "scale": self.trained.scale,
+            "rankers": member.rankers.names,
+            "titles": {name: titles[name] for name in member.rankers.names},
+            "default": member.rankers.default,
+            "genres": sorted({genre for each in items.catalogue.genres for genre in each})[:200],
+            "attributes": items.attributes.names,
+            "clients": [each.name for each in self.members] if self.members.differ else [],
+            "repeats": settings.repeats == "yes",
+        }

@@ -1,14 +1,14 @@
 """Someone to serve: the history that the model was trained on, with what has happened since."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
-from fedrec.data.histories import Histories
+from fedrec.data.histories import Events, Histories
 from fedrec.serving.items import Items
-from fedrec.serving.snapshot import LocalClient, Snapshot
+from fedrec.serving.members import Member, Users
 from fedrec.store.live import Event
 
 NONE = np.zeros(0, np.int32)
@@ -19,52 +19,77 @@ class User:
     history: Histories  # of this one user, over the trained catalogue
     held_out: Array
     new_items: Array  # items of their history that were added since training
-    client: LocalClient | None  # a newcomer counts as a user of the first
-    is_known: bool
+    member: Member
+    peers: Users  # the member's users, among whom this one has `row`
+    events: Sequence[Event]  # those that the model was not trained on
 
     @property
     def row(self) -> int:
         return -1 if self.history.client_rows is None else int(self.history.client_rows[0])
 
+    @property
+    def is_known(self) -> bool:
+        return self.row >= 0 or bool(self.events)
 
-def home_of(snapshot: Snapshot, user: str | None) -> tuple[LocalClient | None, int]:
-    for client in snapshot.clients if user is not None else ():
-        if (row := client.rows.get(str(user))) is not None:
-            return client, row
-    return next(iter(snapshot.clients), None), -1
+    def in_place_of(self, user: str) -> "User":
+        """The same history, for one who is then not their own neighbour."""
+        row = self.peers.rows.get(user, -1)
+        held_out = self.peers.shard.test.of(row)[0] if row >= 0 else NONE
+        history = replace(self.history, client_rows=np.array([row]))
+        return replace(self, history=history, held_out=held_out[held_out >= 0])
+
+
+def columns_of(events: Events, row: int) -> tuple[Array, Array, Array]:
+    span = slice(*events.rows.starts[row : row + 2])
+    times = np.zeros(span.stop - span.start) if events.times is None else events.times[span]
+    return events.rows.items[span], events.rows.values[span], times
 
 
 def find_user(
-    snapshot: Snapshot, items: Items, user: str | None, events: Sequence[Event],
-    home: LocalClient | None = None,
-) -> User:  # fmt: skip
-    client, row = (home, home.rows.get(str(user), -1)) if home else home_of(snapshot, user)
-    own, values, times, held_out = NONE, np.zeros(0, np.float32), np.zeros(0), NONE
-    if client and row >= 0:
-        shard = client.shard
-        # New events must be merged with the single rows. Without any, the merged ones will do.
-        stored = Histories(shard.train, shard.times, shard.scale) if events else shard.histories
-        span, held_out = slice(*stored.rows.starts[row : row + 2]), shard.test.of(row)[0]
-        own, values = stored.rows.items[span], stored.rows.values[span]
-        times = np.zeros(len(own)) if stored.times is None else stored.times[span]
-    new = NONE
+    member: Member,
+    items: Items,
+    user: str | None,
+    events: Sequence[Event],
+    with_later: bool = False,
+) -> User:
+    """`with_later` adds the user's held-out events to their history."""
+    peers, scale = member.users, member.trained.scale
+    shard, row, held_out, new = peers.shard, peers.rows.get(user or "", -1), NONE, NONE
+    parts = [(NONE, np.zeros(0, np.float32), np.zeros(0))]
+    if row >= 0:
+        parts, held_out = [columns_of(shard.events, row)], shard.test.of(row)[0]
+        parts += [columns_of(shard.later, row)] if with_later and shard.later else []
+        events = (
+            [events[n] for n in np.flatnonzero(~member.taken.marks(events)).tolist()]
+            if events
+            else events
+        )
     if events:
         rows = np.array([items.catalogue.rows.get(event.item, -1) for event in events], np.int32)
         trained, new = (rows >= 0) & (rows < items.trained), rows[rows >= items.trained]
-        own = np.append(own, rows[trained])
-        values = np.append(values, np.array([event.value for event in events])[trained])
-        times = np.append(times, np.array([event.time for event in events])[trained])
-        order = np.lexsort((times, own))
-        merged = Histories.of(Rows.single(own[order], values[order]), times[order], snapshot.scale)
-        own, values, times = merged.rows.items, merged.rows.values, np.asarray(merged.times)
-    history = Histories(Rows.single(own, values), times, snapshot.scale, np.array([row]))
-    return User(history, held_out[held_out >= 0], new, client, row >= 0 or bool(events))
+        values, times = np.array([event[3:5] for event in events]).T
+        parts.append((rows[trained], values[trained], times[trained]))
+    own, values, times = (
+        parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    )
+    log = Events(Rows.single(own, values), times)
+    if scale and len(parts) == 1:  # stored ratings are one for each item already
+        history = Histories(log.rows, times, scale, np.array([row]))
+    else:
+        log = log.sorted_by(times) if len(parts) > 1 else log
+        history = replace(Histories.of(log, scale), client_rows=np.array([row]))
+    return User(history, held_out[held_out >= 0], new, member, peers, events)
 
 
 def together(users: Sequence[User]) -> Histories:
     if len(users) == 1:
         return users[0].history
-    parts = [user.history for user in users]
-    times = np.concatenate([np.zeros(0) if part.times is None else part.times for part in parts])
-    rows = Rows.stacked([part.rows for part in parts])
-    return Histories(rows, times, parts[0].scale, np.array([user.row for user in users]))
+
+    def stacked(parts: list[Events]) -> Events:
+        times = [np.asarray(part.times) for part in parts]
+        return Events(Rows.stacked([part.rows for part in parts]), np.concatenate(times))
+
+    histories, scale = [user.history for user in users], users[0].history.scale
+    rows, times, _ = stacked([Events(each.rows, each.times) for each in histories])
+    log = None if scale else stacked([each.log for each in histories if each.log])
+    return Histories(rows, times, scale, np.array([user.row for user in users]), log)

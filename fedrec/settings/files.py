@@ -32,6 +32,9 @@ class FileOptions(Options):
     title_column: str | None = setting(
         None, "Name or number of the title column: in --items, or else in the dataset."
     )
+    basket_column: str | None = setting(
+        None, "Column of baskets, such as invoice numbers. Default: a user's rows of one time."
+    )
     weight_column: str | None = setting(None, "Column of event weights, such as quantities.")
     event_column: str | None = setting(None, "Column of event kinds, such as view and buy.")
     event_weights: str | None = setting(None, "The weight of each kind, as view=1,buy=5.")

@@ -12,7 +12,7 @@ class GuardSettings(Options):
     variant: Literal["ndcg", "nsga2", "p", "p3", "lex3"] | None = setting(
         None,
         "ndcg evolves the served lists; the others use the paper's sampled hits, novelty and "
-        "diversity. Default: ndcg; nsga2 with --choose, --terminals paper or no item graph.",
+        "diversity. Default: ndcg; nsga2 with --terminals paper or no item graph.",
     )
     terminals: Literal["extended", "paper"] = setting("extended", "What a formula may use.")
     relevant: float | None = setting(
@@ -29,14 +29,23 @@ class GuardSettings(Options):
     )
     max_size: int | None = setting(
         None,
-        "Most nodes in a formula. Default: 19; nsga2 15; for the paper's variants 31.",
+        "Most nodes in a formula. Default: 15; for the paper's variants 31.",
         ge=3,
         le=limits.FORMULA_NODES,
     )
     choose: Literal["hits", "novel", "diverse"] = setting(
         "hits", "The formula to rank by: most hits, or the most novel or diverse within --keep."
     )
-    keep: float = setting(0.93, "Share of the best hits that such a formula keeps.", gt=0, le=1)
+    keep: float | None = setting(
+        None,
+        "Share of the hits that such a formula keeps. Default: 0.97 of the default ranker's NDCG; "
+        "for sampled hits 0.93 of the best.",
+        gt=0,
+        le=1,
+    )
+    paper_baselines: bool = setting(
+        False, "Also test beside PureSVD and EASE, for which clients upload tables of item pairs."
+    )
     sample_users: int = setting(1500, "About how many users a generation is scored on.", ge=1)
     test_users: int = setting(10_000, "About how many users the test is scored on.", ge=1)
     table_items: int = setting(
@@ -48,15 +57,19 @@ class GuardSettings(Options):
         "seeded", "Whether the first generation holds our starting formulas, or random ones alone."
     )
 
+    @property
+    def kept_share(self) -> float:
+        return self.keep or (0.97 if self.variant == "ndcg" else 0.93)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        paper = self.terminals == "paper" or self.choose != "hits"
+        paper = self.terminals == "paper"
         refuse_conflicts(
             {
                 "--tournament cannot be above --population": (
                     (self.tournament or 0) > max(self.population, 20)
                 ),
-                "--terminals paper and --choose need another --variant, such as nsga2": (
+                "--terminals paper needs another --variant, such as nsga2": (
                     self.variant == "ndcg" and paper
                 ),
             }

@@ -58,6 +58,14 @@ class FederationSettings(Options):
         None, "One file for each client, comma-separated, in place of --dataset."
     )
     prefix_users: bool = setting(False, "Put each client file's name before its user ids.")
+    assortment: Literal["own", "shared"] | None = setting(
+        None,
+        "What a client may list: its own items, or the whole catalogue. Default: own for "
+        "--client-files, --client-items and nodes, else shared.",
+    )
+    client_items: str | None = setting(
+        None, "One file of items for each client, comma-separated. Default: the items of its rows."
+    )
     client_column: str | None = setting(None, "Make each value of this column one client.")
     quorum: float = setting(0.5, "Share of the asked clients that must answer.", gt=0, le=1)
     timeout: float = setting(600.0, "Seconds to wait for a client.", gt=0, le=10**7)
@@ -80,6 +88,11 @@ class ListSettings(Options):
     )
     rank: int | None = setting(
         None, "Most eigenvectors in the item graph. Default: by its size.", ge=1, le=limits.RANK
+    )
+    repeats: Literal["auto", "yes", "no"] = setting(
+        "auto",
+        "Whether lists may hold what the user already has. auto is no, but says if that leaves out "
+        "much.",
     )
     at: int = setting(10, "Length of the lists that are tuned and measured.", ge=1, le=100)
 
@@ -135,6 +148,17 @@ class Settings(
                 ),
                 "--partition has no effect when the data names the clients: leave it out": (
                     named_clients and self.partition != "even"
+                ),
+                "--client-items needs one file for each client": (
+                    self.client_items
+                    and not self.client_column
+                    and len(self.client_items.split(",")) != self.clients
+                ),
+                "--client-items has no effect with --assortment shared": (
+                    self.client_items and self.assortment == "shared"
+                ),
+                "--repeats yes has no effect with --lists off": (
+                    self.repeats == "yes" and self.lists == "off"
                 ),
                 "--prefix-users needs --client-files": self.prefix_users and not self.client_files,
                 "--rank has no effect with --lists off": self.rank and self.lists == "off",

@@ -1,6 +1,6 @@
 """A client's private folder. Everything a client remembers is here, so it survives a restart."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,9 @@ class ClientStore:
                 raise
             raise FedrecError(f"{error} Or delete it: --resume then makes it again.") from None
 
+    def user_ids(self) -> list[str]:
+        return list(read_arrays(self._files.file("ratings"), only="users")["users"].tolist())
+
     def create(self, shard: Shard) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(mode=0o700, exist_ok=True)
@@ -58,6 +61,10 @@ class ClientStore:
 
     def write_document(self, document: str, content: Any) -> None:
         self.folder.write(document, content, OWNER_ONLY)
+
+    def attributes(self) -> dict[str, dict[str, str]]:
+        """The other columns of its items files: by attribute, each item's value."""
+        return dict(self.folder.read("attributes")) if self.folder.has("attributes") else {}
 
     def clear_work(self, job: str) -> None:
         self._files.clear_work(job)
@@ -109,14 +116,14 @@ class ClientStore:
         write_arrays(path, {"factors": factors}, OWNER_ONLY)
         self._latest = path, factors
 
-    def forget(self, user: str) -> bool:
-        """Take a user out of every file. If this is cut short, doing it again finishes it."""
+    def forget(self, users: Collection[str]) -> None:
+        """Take users out of every file. If this is cut short, doing it again finishes it."""
         for leftover in self.path.rglob(".*.partial"):
             leftover.unlink()
+        if not any(user in users for user in self.user_ids()):
+            return
         shard = Shard.from_arrays(self.read("ratings"))
-        if user not in shard.users:
-            return False
-        others = np.delete(np.arange(len(shard.users)), shard.users.index(user))
+        others = np.flatnonzero([user not in users for user in shard.users])
         for job in ("guard", "lists"):
             self.clear_work(job)
         by_user = dict.fromkeys(self._factor_files("test").values(), "factors")
@@ -125,4 +132,3 @@ class ClientStore:
             if len((arrays := read_arrays(path))[name]) == len(shard.users):
                 write_arrays(path, {**arrays, name: arrays[name][others]}, OWNER_ONLY)
         self.write("ratings", shard.take(others).as_arrays())
-        return True

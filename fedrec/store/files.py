@@ -87,10 +87,10 @@ def read_json(path: Path) -> Stored:
         return content
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path, only: str | None = None) -> dict[str, Array]:
     with _reading(path) as stream, np.load(stream, allow_pickle=False) as archive:
         arrays = Stored(path, {})
-        for name in archive.files:
+        for name in [only] if only else archive.files:
             with PYTHON_PARSER:  # NumPy parses each array's header as Python
                 arrays[name] = archive[name]
         return arrays

@@ -1,8 +1,10 @@
 """The run folder: where its files are, who may write it, and which run is the latest."""
 
+import fcntl
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +14,7 @@ from typing import Any
 from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.download import cache_folder
-from fedrec.errors import FedrecError
+from fedrec.errors import FedrecError, WriteFailed
 from fedrec.settings import Settings
 from fedrec.store.files import (
     Stored,
@@ -25,7 +27,7 @@ from fedrec.store.files import (
     write_text,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUNS = Path("runs")
 LOCK = ".lock"
 # Above this many, simulated clients read the server's public files and keep no copies.
@@ -33,6 +35,7 @@ MOST_COPIES = 8
 DOCUMENTS = {
     "run": "run.json",
     "metrics": "metrics.json",
+    "attributes": "attributes.json",
     "sweep": "sweep.json",
     "report": "report.json",
     "guard": "guard/results.json",
@@ -94,15 +97,15 @@ class RunFolder:
         if (self.path / "studies").exists():
             shutil.rmtree(self.path / "studies")
 
-    def remove_mentions(self, user: str) -> None:
+    def remove_mentions(self, users: Collection[str]) -> None:
         """The report may show a user, and a note on the data may quote their id."""
         shown = self.report_shows_users
         for file in [*self.path.glob(".*.partial"), *([self.report_file] if shown else [])]:
             file.unlink(missing_ok=True)
         record = self.record()
-        if any(repr(user) in note for note in record.get("notes", [])):
+        notes = [n for n in record.get("notes", []) if not any(repr(user) in n for user in users)]
+        if notes != record.get("notes", []):
             self.report_file.unlink(missing_ok=True)
-            notes = [note for note in record["notes"] if repr(user) not in note]
             self.write("run", record | {"notes": notes}, 0o600 if "client" in record else 0o666)
 
     def record(self) -> Stored:
@@ -129,6 +132,8 @@ class RunFolder:
                 stored |= {"release_plan": 1} if stored.get("epsilon") else {}
                 stored |= {"partition": "even"} if stored.get("client_files") else {}
                 stored["prefix_users"] = stored["prefix_users"] and bool(stored["client_files"])
+            if record["format_version"] < 3:
+                stored = {"assortment": "shared"} | stored
             return Settings.of(stored)
         except (FedrecError, TypeError, KeyError) as error:
             raise damaged(self.path / DOCUMENTS["run"], error) from None
@@ -160,15 +165,14 @@ class RunFolder:
         return [self.client(index) for index in range(count)]
 
     @property
-    def live_file(self) -> Path:
-        """A simulation's clients share one, so that a batch of events is stored whole."""
-        whole = self.whole()
-        if "client" in whole.record():
-            return whole.live_file_of_client(deployed=True)
-        return whole.client(0).live_file_of_client(deployed=False)
+    def has_named_members(self) -> bool:
+        return bool(self.whole().record().get("client_names"))
 
-    def live_file_of_client(self, deployed: bool) -> Path:
-        return (self.path if deployed else self.path.parent) / "live.sqlite"
+    def member_names(self) -> list[str]:
+        """Of `clients()`. Where the data names no client, each goes by its number."""
+        record, names = self.record(), self.whole().record().get("client_names")
+        numbers = [record["client"]] if "client" in record else range(len(self.clients()))
+        return [names[number] if names else record.get("name", str(number)) for number in numbers]
 
     def stamp(self) -> tuple[object, ...]:
         """Changes when training or GUARD finishes here, a user is forgotten, or a link is moved."""
@@ -187,7 +191,7 @@ class RunFolder:
             ):
                 return "finished" + ", with a formula" * self.server.has("ranker")
         if self.server.has("lists.components"):
-            return "building the item graph"
+            return "building the lists"
         history = (
             self.server.read("checkpoint")["history"].item()
             if self.server.has("checkpoint")
@@ -218,6 +222,19 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def waiting_lock(self, name: str) -> Iterator[None]:
+        """For short work, which others wait for."""
+        try:
+            handle = os.open(self.path / name, os.O_RDONLY | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise WriteFailed(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(handle)
 
     def remember(self) -> None:
         with suppress(FedrecError):  # a read-only home must not fail a finished run
@@ -259,6 +276,10 @@ class PublicFiles:
         except OSError:
             with replacing(target, self.mode) as stream, source.file(name).open("rb") as old:
                 shutil.copyfileobj(old, stream, 2**20)
+
+    def read_all(self, names: Iterable[str]) -> dict[str, Arrays]:
+        """Those that exist."""
+        return {name: self.read(name) for name in names if self.has(name)}
 
     def catalogue(self) -> Catalogue:
         return Catalogue.from_json(read_json(self.path / "catalogue.json"))

@@ -13,22 +13,12 @@ from fedrec.strategies.fedavg import FedAvg
 from fedrec.strategies.private import Private
 
 BUILT_IN: dict[str, type[Strategy]] = {each.name: each for each in (FedAvg, Bayes, Private)}
-_added: dict[str, type[Strategy]] = {}
-
-
-def register_strategy(strategy: type[Strategy]) -> type[Strategy]:
-    """A decorator. Makes a strategy available as `--strategy NAME`, and its settings as flags."""
-    if strategy.name in BUILT_IN:
-        raise FedrecError(f"The strategy name {strategy.name!r} is taken.")
-    if taken := set(strategy.Settings.model_fields) & set(Settings.model_fields):
-        raise FedrecError(f"The strategy {strategy.name!r} cannot have its own {flag(min(taken))}.")
-    _added[strategy.name] = strategy
-    return strategy
+added: dict[str, type[Strategy]] = {}
 
 
 def all_strategies() -> dict[str, type[Strategy]]:
     load_plugins()
-    return BUILT_IN | _added
+    return BUILT_IN | added
 
 
 def strategy_named(name: str) -> type[Strategy]:

@@ -19,8 +19,7 @@ from fedrec.errors import FedrecError
 from fedrec.federation.noise import epsilon_of, noise_for, with_noise_share
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, SumTask, Total
-from fedrec.models.graph import noised
-from fedrec.models.graph.scorer import ItemGraph
+from fedrec.graph import noised
 from fedrec.models.svdpp import denoising
 from fedrec.models.svdpp.denoising import CLIP
 from fedrec.models.svdpp.solve import solved
@@ -151,7 +150,7 @@ def task_of(release: Release) -> SumTask:
     return PAIR_RELEASE if release.kind == "pairs" else RELEASE
 
 
-def released_graph(state: State) -> ItemGraph:
+def released_graph(state: State) -> Arrays:
     return noised.graph(state.model["counts"], state.memory)
 
 

@@ -16,17 +16,16 @@ from experiments.simulation.driver import simulate
 from fedrec import FedrecError, Recommender
 from fedrec.federation.noise import epsilon_of
 from fedrec.federation.protocol import Packet
+from fedrec.registry import tasks_of
 from fedrec.store.node import NodeFolder
 from fedrec.store.run import RunFolder
 from fedrec.strategies import BUILT_IN, private
 from server import enrolment
-from server.guard import GuardJob
+from server.guard.job import GuardJob
 from tests.support import cli, generated_frame, generated_items, metrics, train_with, unpacked
 
 PUBLIC = {"items": "items.csv", "scale": "0.5,5", "rounds": 1, "factors": 4}
-TASKS = {
-    task.name: task for task in (*dispatch.TASKS, *(t for s in BUILT_IN.values() for t in s.tasks))
-}
+TASKS = {name: task for strategy in BUILT_IN for name, task in tasks_of(strategy).items()}
 
 
 def config_of(number, **policy):
@@ -191,8 +190,8 @@ def test_a_nodes_next_run_takes_in_its_live_events_and_forgotten_users():
         client=nodes(no_item_pairs=True),
     )
     assert Recommender("node-0/runs/second").recommend("new", ranker="guard")["items"]
-    sampled = RunFolder(Path("second")).read("guard")["choices"]["hits"]["validation"]
-    assert sampled["recall"] > 0 and sampled["diversity"] is None
+    chosen = RunFolder(Path("second")).read("guard")["choices"]["hits"]["validation"]
+    assert chosen["recall"] > 0 and chosen["diversity"] > 0
     with pytest.raises(FedrecError, match="on its nodes"):
         guard("second")
 

@@ -7,19 +7,21 @@ import numpy as np
 import pytest
 
 from clients.context import Context
-from clients.dispatch import TASKS, answer
+from clients.dispatch import answer
 from clients.node import Node, Refusal
 from experiments import guard
 from experiments.simulation.driver import simulate
 from fedrec import FedrecError
 from fedrec.federation.protocol import Packet
-from fedrec.lists import build
+from fedrec.graph import build
+from fedrec.registry import tasks_of
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
-from server.guard import GuardJob
+from server.guard.job import GuardJob
 from tests.support import (
     generated_frame,
+    generated_orders,
     metrics,
     snapshot,
     tapped,
@@ -50,9 +52,14 @@ def test_no_message_holds_a_user_id_a_rating_or_a_user_factor(ratings_file, sett
     run = train_with(tapped(record), "run", ratings_file, rounds=2, factors=4, **settings)
     if not settings:
         simulate(
-            GuardJob(RunFolder(run), {"generations": 1, "relevant": 4}), 3, client=tapped(record)
+            GuardJob(RunFolder(run), {"generations": 1, "relevant": 4, "paper_baselines": True}),
+            3,
+            client=tapped(record),
         )
-        assert tasks >= {task.name for task in TASKS} - {"release", "release.pairs"}
+        generated_orders().to_csv("orders.csv", index=False)
+        train_with(tapped(record), "shop", "orders.csv", repeats="yes", rounds=2)
+        unused = {"release", "release.pairs", "deviation_products"}
+        assert tasks >= tasks_of("fedavg").keys() - unused
     secrets, private_sizes = [b"person-", "person-".encode("utf-32-le")], set()
     for folder in (run / "clients").iterdir():
         shard = ClientStore(RunFolder(folder)).shard

@@ -10,7 +10,7 @@ import click
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
 from experiments.simulation.export import BackgroundExport
-from fedrec.lists import build
+from fedrec.graph import build
 from tests.support import PROJECT, cli
 
 README = PROJECT / "README.md"

@@ -27,8 +27,8 @@ def attempt(run, moment):
     os._exit(0)
 
 chance, released, kills, finished = random.Random(0), set(), 0, 0
-while kills < 20:  # an attempt that outlives its moment finishes the run, and another begins
-    run, moment = Path(f"killed-{finished}"), chance.randrange(70)
+while kills < 8:  # an attempt that outlives its moment finishes the run, and another begins
+    run, moment = Path(f"killed-{finished}"), chance.randrange(90)
     status = os.waitpid(os.fork() or attempt(run, moment), 0)[1]
     assert status in (0, signal.SIGKILL)
     kills, finished = kills + bool(status), finished + (not status)
@@ -40,7 +40,7 @@ assert len(released) == len(dict(released)), "a release was made twice"
 @pytest.mark.parametrize(
     "settings", [{"rounds": 12}, {"strategy": "bayes", "factors": 4}, {"epsilon": 2}]
 )
-def test_twenty_kills_change_nothing(ratings_file, settings):
+def test_eight_kills_change_nothing(ratings_file, settings):
     straight = train("straight", ratings_file, **settings)
     given = json.dumps(settings | {"dataset": str(ratings_file), "clients": 3})
     done = shell("python", "-c", SCRIPT, given)

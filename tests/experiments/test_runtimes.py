@@ -2,9 +2,10 @@
 
 import pytest
 
-from experiments import flower_internals
+from clients.deployment import flower_internals as on_a_node
 from experiments.flower import flwr_run
 from fedrec import Recommender
+from server.deployment import flower_internals
 from tests.support import (
     PROJECT,
     assert_same_model,
@@ -17,9 +18,9 @@ from tests.support import (
 
 
 def test_flower_still_has_the_internals_that_are_used(monkeypatch):
-    assert flower_internals.check() == []
+    assert flower_internals.FLOWER.problems() == on_a_node.FLOWER.problems() == []
     monkeypatch.delattr("flwr.superlink.main.create_app")
-    assert flower_internals.check() == ["flwr.superlink.main:create_app is gone"]
+    assert flower_internals.FLOWER.problems() == ["flwr.superlink.main:create_app is gone"]
 
 
 @pytest.mark.flower_engine

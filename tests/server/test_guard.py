@@ -3,16 +3,28 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from experiments import guard
 from experiments.report.tables import mean_and_deviation
+from experiments.simulation.driver import simulate
 from experiments.studies.guard import run_guard
-from fedrec import FedrecError, Recommender, Strategy
-from fedrec.guard import list_terminals, terminals
+from fedrec import FedrecError, Recommender, Strategy, register_terminal
+from fedrec.guard import terminals
+from fedrec.guard.formulas.formula import parse
 from fedrec.store.run import RunFolder
-from tests.support import cli, generated_events, generated_frame, generated_items, snapshot, train
+from server.guard.job import GuardJob
+from tests.support import (
+    cli,
+    generated_events,
+    generated_frame,
+    generated_items,
+    snapshot,
+    tapped,
+    train,
+)
 
 QUICK = {"generations": 3, "population": 16, "relevant": 4}
 
@@ -44,42 +56,96 @@ def test_the_papers_protocol_on_the_sample_scores_its_own_formula_and_serves_it(
     assert "Pareto front" in Path("run/report.html").read_text()
 
 
-def test_where_order_matters_a_formula_wins_and_serves(events_run):
+def test_the_search_starts_from_the_blend_and_scores_what_is_served(events_run):
     results, served = RunFolder(events_run).read("guard"), Recommender(events_run)
     rows = results["lists"]["rows"]
-    assert list(rows) == ["default", "best_terminal", "best_start", "random_start", "guard"]
-    assert results["serves"] and rows["guard"]["ndcg"] > 1.3 * rows["default"]["ndcg"]
+    assert list(rows)[:5] == ["default", "best_terminal", "best_start", "random_start", "guard"]
     measured = served.evaluate()
-    assert measured["default"] == "guard" and 0 <= results["lists"]["missed"] < 0.2
-    for row, ranker in (("guard", "guard"), ("default", "graph")):
+    assert rows["default"]["formula"] == "blend"
+    assert rows["guard"]["ndcg"] > 1.3 * measured["rankers"]["graph"]["ndcg"]
+    assert (
+        measured["default"] == ("guard" if results["serves"] else "blend")
+        and 0 <= results["lists"]["missed"] < 0.2
+    )
+    for row, ranker in (("guard", "guard"), ("default", "blend")):
         assert rows[row]["ndcg"] == pytest.approx(measured["rankers"][ranker]["ndcg"], abs=1e-6)
     reasons = [
-        entry["reason"] for each in served.recommend_all(3, reasons=True) for entry in each["items"]
+        entry["reason"]
+        for each in served.recommend_all(3, "guard", reasons=True)
+        for entry in each["items"]
     ]
-    assert any(text.startswith("Often follows") or "latest" in text for text in reasons)
+    assert any(text.startswith("Often") or "latest" in text for text in reasons)
 
 
 def test_a_formula_that_does_not_win_leaves_the_default_in_place(own_run, monkeypatch):
-    monkeypatch.setattr(list_terminals, "available", lambda statistics: ["graph"])
+    monkeypatch.setattr("server.guard.served.served_terminals", lambda signals: ["popularity"])
     done = cli("fedrec", "guard", own_run, "--generations", 1, "--population", 6)
     assert (
         "the default stays" in done.out
-        and Recommender(own_run).recommend("person-1")["ranker"] == "graph"
+        and Recommender(own_run).recommend("person-1")["ranker"] == "blend"
     )
 
 
 def test_init_from_keeps_the_formula_with_fresh_tables(events_run):
-    later = train("later", generated_events(seed=1), items=generated_items(), init_from=events_run)
-    old, new = (RunFolder(run).server.read("ranker") for run in (events_run, later))
-    assert Recommender(later).recommend("person-1")["formula"] == str(old["formula"])
-    assert old["activity"].sum() != new["activity"].sum()
+    earlier, table = shutil.copytree(events_run, "earlier"), generated_events(seed=1)
+    later = train("later", table, items=generated_items(), init_from=earlier, split="random")
+    old, new = (RunFolder(run).server for run in (events_run, later))
+    formula = Recommender(later).recommend("person-1", ranker="guard")["formula"]
+    assert formula == str(old.read("ranker")["formula"])
+    assert (
+        old.read("signals")["trending/activity"].sum()
+        != new.read("ranker")["trending/activity"].sum()
+    )
 
 
-def test_the_second_training_starts_from_the_earlier_model_too(
-    small_run, ratings_file, monkeypatch
-):
+def test_a_formula_that_beats_the_blend_serves_and_is_short():
+    """Each user takes up items of their own parity, which only the plug-in's terminal knows."""
+
+    @register_terminal
+    def parity(block):
+        numbers = np.array([int(item) % 2 for item in block.catalogue.ids])
+        return 0.01 + ((block.stars.user_sums(numbers[block.stars.items]) > 0)[:, None] == numbers)
+
+    random = np.random.default_rng(0)
+    rows = [
+        (user, 2 * item + user % 2) for user in range(900) for item in random.choice(70, 2, False)
+    ]
+    run = train("run", pd.DataFrame(rows, columns=["user", "item"]), lists="low-rank", rank=1)
+    results = guard(run, generations=4, population=20)
+    assert "parity" in results["formula"] and results["serves"]
+    assert Recommender(run).recommend("1")["ranker"] == "guard"
+    assert len(parse(results["formula"], results["generations"][0]["terminals"])) <= 15
+
+
+def test_the_default_search_uploads_none_of_the_papers_tables_of_pairs(own_run):
+    asked = set()
+    job = GuardJob(RunFolder(own_run), QUICK)
+    simulate(job, 3, client=tapped(lambda _, request, __: asked.add(request["task"])))
+    test = RunFolder(own_run).read("guard")["test"]
+    assert "guard.products" not in asked and test["ease"]["recall"] is None
+    assert test["guard"]["recall"] > 0.2
+    assert guard(own_run, paper_baselines=True, **QUICK)["test"]["ease"]["recall"] > 0.2
+
+
+def test_a_point_of_the_front_is_served_and_drawn(own_run):
+    words = ("--choose", "novel", "--keep", 0.9, "--generations", 8, "--population", 16)
+    assert not cli("fedrec", "guard", own_run, *words).failed
+    results, measured = RunFolder(own_run).read("guard"), Recommender(own_run).evaluate()
+    front = np.array(
+        [[each["validation"][k] for k in ("ndcg", "novelty")] for each in results["front"]]
+    )
+    assert len(np.unique(front[:, 0])) > 3 and np.corrcoef(front.T)[0, 1] < 0
+    novel, blend = (measured["rankers"][name] for name in ("guard", "blend"))
+    assert measured["default"] == "guard" and novel["coverage"] > 1.1 * blend["coverage"]
+    assert (
+        novel["novelty"] > blend["novelty"]
+        and "Pareto front" in (own_run / "report.html").read_text()
+    )
+
+
+def test_the_second_training_starts_from_the_earlier_model_too(own_run, ratings_file, monkeypatch):
     run, starts, take_over = (
-        train("run", ratings_file, init_from=small_run, rounds=1),
+        train("run", ratings_file, init_from=own_run, rounds=1),
         [],
         Strategy.take_over,
     )
@@ -113,10 +179,14 @@ def test_no_terminal_sees_a_validation_case(own_run, monkeypatch, variant):
     seen = []
 
     def spy(block):
-        seen.append((block.users.model["counts"].sum(), block.statistics.counts.sum()))
-        return block.statistics.counts
+        if variant == "nsga2":
+            counts = block.users.model["counts"], block.statistics.counts
+        else:
+            counts = (block.terminals[name].signal.counts for name in ("svdpp", "graph"))
+        seen.append([each.sum() for each in counts])
+        return np.arange(len(block.catalogue))
 
-    monkeypatch.setitem(terminals._added, "spy", spy)
+    monkeypatch.setitem(terminals.added, "spy", spy)
     results = guard(own_run, variant=variant, **QUICK)
     trained_on = Recommender(own_run).metrics["train_ratings"]
     assert seen[0][0] == seen[0][1] <= trained_on - results["cases"]["validation"]
@@ -142,7 +212,9 @@ def test_it_resumes_to_the_same_result(own_run, stop_at, variant):
 def test_it_works_on_a_secure_bayesian_run_and_pooling_keeps_the_item_baselines(ratings_file):
     run = train("run", ratings_file, strategy="bayes", secure=True, rounds=3, factors=4)
     federated = guard(run, variant="lex3", terminals="paper", **QUICK)
-    assert not cli("fedrec", "guard", run, "--pooled", "--generations", 1, "--relevant", 4).failed
+    assert not cli(
+        "fedrec", "guard", run, "--pooled", "--generations", 1, "--relevant", 4, "--paper-baselines"
+    ).failed
     pooled = json.loads((run / "studies/pooled/guard/results.json").read_text())
     for name in ("ease", "popularity"):
         assert federated["test"][name] == pytest.approx(pooled["test"][name], abs=2e-3)

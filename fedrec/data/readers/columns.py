@@ -21,10 +21,12 @@ from fedrec.data.readers.table import Table
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 
-INTERACTIONS = Form(("user", "item"), ("rating", "time", "weight", "event", "title", "client"))
+INTERACTIONS = Form(
+    ("user", "item"), ("rating", "time", "weight", "event", "title", "client", "basket")
+)
 NEWCOMER = Form(("item",), ("rating", "time", "weight", "event", "user"))
 PAIRS = Form(("user", "item"))
-ITEMS = Form(("item",), ("title", "genres", "year"))
+ITEMS = Form(("item",), ("title", "genres", "year", "available"))
 ITEM_IDS = Form(("item",))
 TAGS = Form(("user", "item", "tag"))
 # Rows that must repeat an item before "the same for each item" is more than chance.
@@ -79,7 +81,9 @@ class _Search:
                 found[role] = self.names.index(plain_name(choice))
             elif (self.form, role) != (NEWCOMER, "user"):
                 raise self._refusal(f"it has no column {choice!r}", f"Correct --{role}-column")
-        exclusive = [place for role, place in found.items() if role not in ("title", "client")]
+        exclusive = [
+            place for role, place in found.items() if role not in ("title", "client", "basket")
+        ]
         if len(set(exclusive)) < len(exclusive):
             raise self._refusal("two flags name one column", "Correct one of them")
         return found

@@ -11,6 +11,7 @@ import numpy as np
 
 from fedrec import limits
 from fedrec.compute.arrays import Array
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.interactions import Interactions, in_order
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import INTERACTIONS, ITEM_IDS, NEWCOMER, PAIRS, find_roles
@@ -42,7 +43,9 @@ def read_interactions(source: Source, options: FileOptions) -> Interactions:
     return _interactions(_cells(source, INTERACTIONS, options))
 
 
-def read_newcomer(source: Source, options: FileOptions) -> Interactions:
+def read_newcomer(
+    source: Source, options: FileOptions, catalogue: Catalogue | None = None
+) -> Interactions:
     cells = _cells(source, NEWCOMER, options)
     found = _interactions(cells)
     if len(found.user_ids) > 1:
@@ -79,6 +82,10 @@ def _interactions(cells: Cells) -> Interactions:
     if "client" in roles:
         names, codes = cells.ids("client")
         raw = replace(raw, client_names=names, clients=codes)
+    if "basket" in roles:
+        if rated:
+            raise FedrecError(f"--basket-column needs events, and {source} holds ratings.")
+        raw = replace(raw, baskets=cells.ids("basket")[1])
     notes = []
     if "time" in roles:
         try:

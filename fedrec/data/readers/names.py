@@ -23,8 +23,10 @@ USUAL_NAMES = {
     "title": "title booktitle movietitle itemtitle name itemname productname",
     "genres": "genres genre categories category",
     "year": "year yearofpublication releaseyear",
+    "available": "available",
     "tag": "tag",
     "client": "",
+    "basket": "",
 }
 # A name that holds one of these words suggests a role; the values must still bear it out.
 HINTS = {

@@ -57,20 +57,20 @@ BUILT_IN = {
         Model("integrated", ("implicit",), _implicit, neighbours=True),
     )
 }
-_added: dict[str, Model] = {}
+added: dict[str, Model] = {}
 
 
 def register_model(model: Model) -> None:
     """Make a model available as `--model NAME`. It trains on the keras engine."""
-    if model.name in BUILT_IN:
-        raise FedrecError(f"The model name {model.name!r} is taken.")
-    _added[model.name] = model
+    if model.name in BUILT_IN | added:
+        raise FedrecError(f"The model name {model.name!r} is taken. Choose another.")
+    added[model.name] = model
 
 
 def model_named(name: str) -> Model:
     if name not in BUILT_IN:
         load_plugins()
-    known = BUILT_IN | _added
+    known = BUILT_IN | added
     if name not in known:
         raise FedrecError(
             f"--model {name}: there is no such model. Choose from {', '.join(known)}, "

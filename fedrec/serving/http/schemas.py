@@ -1,4 +1,4 @@
-"""The bodies of requests and replies, and the limits on them."""
+"""The bodies of requests, and the limits on them."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,12 +10,15 @@ BODY_BYTES = 2**21
 BATCH_EVENTS = 10_000
 LIST_ITEMS = 1000
 FILTER_IDS = 10_000
+BASKET_ITEMS = 200
 OFFSET = limits.CATALOGUE_ITEMS
 
-Id = Annotated[StrictStr, Field(min_length=1, max_length=limits.ID_CHARACTERS)] | StrictInt
+Text = Annotated[StrictStr, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
+Id = Text | StrictInt
 Ids = Annotated[list[Id], Field(max_length=FILTER_IDS)]
+Rules = Annotated[list[Annotated[str, Field(max_length=1400)]], Field(max_length=50)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Ranker = Literal["graph", "rating", "guard", "popularity"]
+Ranker = Annotated[str, Field(max_length=100, description="One of those that /v1/run lists.")]
 
 
 class Body(BaseModel):
@@ -31,99 +34,80 @@ class VisitorEvent(Body):
 
 class UserEvent(VisitorEvent):
     user: Id
-    id: Id | None = Field(None, description="An id that was seen before is not stored again.")
+    id: Id | None = Field(None, description="An event that was sent before is not stored again.")
+    client: Id | None = Field(None, description="In a whole simulation, a new user's member.")
+    list_id: Text | None = Field(None, description="The list that led to it.")
 
 
-class Page(Body):
+class PageQuery(Body):
+    """In an address, every value is text, and a parameter may repeat."""
+
     n: int = Field(10, ge=1, le=LIST_ITEMS)
     genre: list[str] = Field([], max_length=100, description="An item must have one of these.")
-    exclude: Ids = []
-    only: Ids | None = None
+    exclude: list[Text] = Field([], max_length=FILTER_IDS)
+    only: list[Text] = Field([], max_length=FILTER_IDS)
+    where: Rules = Field([], description="Conditions that must all hold, as price<20.")
+    boost: Rules = Field(
+        [], description="As brand=Acme:1.5, which divides those items' places by 1.5."
+    )
+    at_most: Rules = Field([], description="As genre:3.")
+    client: Text | None = None
+
+    def given(self) -> dict[str, Any]:
+        """An address cannot hold an empty list, so there an empty `only` was left out."""
+        return dict(self) | {"only": self.only or None}
 
 
-class ListQuery(Page):
+class ListQuery(PageQuery):
     offset: int = Field(0, ge=0, le=OFFSET)
     allow_seen: bool = False
+    repeats: Literal["yes", "no", "only"] | None = None
     ranker: Ranker | None = None
 
 
-class VisitorList(ListQuery):
+class Page(PageQuery):
+    exclude: Ids = []  # type: ignore[assignment]
+    only: Ids | None = None  # type: ignore[assignment]
+    client: Id | None = None  # type: ignore[assignment]
+
+    def given(self) -> dict[str, Any]:
+        return dict(self)
+
+
+class UserList(Page, ListQuery):
+    pass
+
+
+class VisitorList(UserList):
     events: list[VisitorEvent] = Field([], max_length=BATCH_EVENTS)
+    as_user: Id | None = Field(None, description="The user whose history these events replace.")
+
+
+class Basket(Page):
+    items: list[Id] = Field(min_length=1, max_length=BASKET_ITEMS)
+    user: Id | None = None
 
 
 class VisitorExplanation(Body):
     item: Id
     events: list[VisitorEvent] = Field([], max_length=BATCH_EVENTS)
     ranker: Ranker | None = None
+    client: Id | None = None
+    as_user: Id | None = None
 
 
 class ItemChange(Body):
     title: str | None = Field(None, min_length=1, max_length=limits.TITLE_CHARACTERS)
     genres: list[str] | None = Field(None, max_length=100)
     available: StrictBool | None = None
+    attributes: dict[str, StrictStr | StrictInt | Number | None] | None = Field(
+        None, max_length=100, description="null removes one."
+    )
+
+
+class NamedItemChange(ItemChange):
+    item: Id
 
 
 class Problem(BaseModel):
     detail: str = Field(description="The cause.")
-
-
-class Item(BaseModel):
-    item: str
-    title: str
-
-
-class DescribedItem(Item):
-    genres: list[str]
-    available: bool
-
-
-class ScoredItem(Item):
-    score: float
-
-
-class ListedItem(ScoredItem):
-    prediction: float | None = Field(None, description="The predicted rating; absent for events.")
-    reason: str
-
-
-class RecommendedList(BaseModel):
-    ranker: Ranker
-    formula: str | None = None
-    fallback: Literal["user"] | None = Field(None, description="Nothing is known of this user.")
-    items: list[ListedItem]
-
-
-class SimilarItems(BaseModel):
-    items: list[ScoredItem]
-
-
-class FoundItems(BaseModel):
-    items: list[DescribedItem]
-
-
-class Share(Item):
-    share: float
-    rating: float | None = None
-    weight: float | None = None
-
-
-class Ranking(BaseModel):
-    score: float
-    reason: str
-    baseline: float
-    together: float
-    contributions: list[Share]
-
-
-class Explanation(Item):
-    ranker: Ranker
-    ranking: Ranking
-    opinion: dict[str, Any]
-    prediction: float | None = None
-    contributions: list[Share] | None = None
-
-
-class Stored(BaseModel):
-    stored: int
-    duplicates: int
-    unknown_items: int = Field(description="Their events count from the next training on.")

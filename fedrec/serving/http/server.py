@@ -11,12 +11,14 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
 from fedrec.errors import FedrecError
+from fedrec.serving.arms import Arms
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.gate import is_loopback
 from fedrec.serving.http.service import Service
 
 log = logging.getLogger("fedrec")
 RUN_VARIABLE, KEY_VARIABLE = "FEDREC_SERVE_RUN", "FEDREC_SERVE_KEY_FILE"
+ARMS_VARIABLE = "FEDREC_SERVE_ARMS"
 STOP_SECONDS = 10
 
 
@@ -29,18 +31,26 @@ def _key(file: Path | str | None) -> str | None:
     return key
 
 
-def _app(run: Path, key: str | None) -> FastAPI:
-    service = Service(run)
+def _app(run: Path, key: str | None, arms: str | None) -> FastAPI:
+    service = Service(run, Arms(arms) if arms else None)
     threadpool_limits(1)  # one list is too little work to share out; --workers uses more cores
     return create_app(service, key)
 
 
 def worker_app() -> FastAPI:
-    return _app(Path(os.environ[RUN_VARIABLE]), _key(os.environ[KEY_VARIABLE]))
+    return _app(
+        Path(os.environ[RUN_VARIABLE]), _key(os.environ[KEY_VARIABLE]), os.environ[ARMS_VARIABLE]
+    )
 
 
 def serve(
-    run: Path, host: str, port: int, api_key_file: Path | None, workers: int, access_log: bool
+    run: Path,
+    host: str,
+    port: int,
+    api_key_file: Path | None,
+    workers: int,
+    access_log: bool,
+    arms: str | None = None,
 ) -> None:
     key = _key(api_key_file)
     if key is None and not is_loopback(host):
@@ -54,7 +64,7 @@ def serve(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port "
             "or --host."
         ) from None
-    app: FastAPI | str = _app(run, key)
+    app: FastAPI | str = _app(run, key, arms)
     log.info(
         "Serving %s at http://%s:%d/. Ctrl-C stops it.",
         run,
@@ -65,6 +75,7 @@ def serve(
         if workers > 1:
             app = f"{__name__}:worker_app"
             os.environ.update({RUN_VARIABLE: str(run), KEY_VARIABLE: str(api_key_file or "")})
+            os.environ[ARMS_VARIABLE] = arms or ""
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = figures
         uvicorn.run(
             app, host=host, port=port, workers=workers, factory=workers > 1, access_log=access_log,

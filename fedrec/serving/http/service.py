@@ -1,36 +1,51 @@
 """The model that is being served, and the move to a newly trained one."""
 
 import logging
+import os
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 from fedrec.errors import FedrecError
+from fedrec.serving import live
+from fedrec.serving.arms import Arms, Counts
 from fedrec.serving.recommender import Recommender
+from fedrec.store import lineage
 from fedrec.store.run import RunFolder
 
 log = logging.getLogger("fedrec")
 POLL_SECONDS = 0.5
 
 
-def _loaded(path: Path) -> Recommender:
+def loaded(path: Path, arms: Arms | None = None) -> Recommender:
     """With every file read and every kernel compiled, so that no request waits for either."""
     recommender = Recommender(path)
-    recommender._require_clients()
-    recommender._snapshot.load()
-    for user in recommender.users(n=1):
-        for ranker in recommender._snapshot.ranker_names:
-            for each in recommender.recommend(user, n=1, ranker=ranker)["items"]:
-                recommender.explain(user, each["item"], ranker=ranker, end_user=True)
+    trained, members = recommender.trained, recommender.members
+    for member in members.require_any():
+        rankers = member.rankers
+        _ = (
+            member.items(),
+            member.taken,
+            [rankers[rankers.chosen(n)] for n in arms.names] if arms else (),
+        )
+        for user in member.users.shard.users[:1]:
+            for ranker in rankers.names if member is members.largest else [rankers.default]:
+                for each in recommender.recommend(user, n=1, ranker=ranker)["items"]:
+                    if member is members.largest:
+                        recommender.explain(user, each["item"], ranker=ranker, end_user=True)
+    if trained.run.stamp() != trained.stamp:
+        raise FedrecError(f"{path} changed while it was read. Try again.")
+    live.clear_forgotten(trained.run.whole(), members)
     return recommender
 
 
 class Service:
     """A request takes `current` once and keeps to it, so it never mixes two models."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.current, self.loads = path, _loaded(path), 1
+    def __init__(self, path: Path, arms: Arms | None = None) -> None:
+        self.path, self.arms, self.counts = path, arms, Counts()
+        self.current, self.loads = loaded(path, arms), 1
         self._stopping, self._complaint = threading.Event(), ""
-        self._earlier: Recommender | None = None
         self._watcher = threading.Thread(target=self._watch, name="reload", daemon=True)
 
     def __enter__(self) -> "Service":
@@ -40,10 +55,12 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._watcher.join()
+        self.counts.flush(self.current.members)
 
     def _watch(self) -> None:
         while not self._stopping.wait(POLL_SECONDS):
             try:
+                self.counts.flush(self.current.members)
                 self.refresh()
             except (FedrecError, OSError) as error:
                 if str(error) != self._complaint:
@@ -51,14 +68,17 @@ class Service:
                 self._complaint = str(error)
 
     def refresh(self) -> None:
-        if self._earlier:  # writes that were under way during the last move
-            self.current._take_over(self._earlier)
-            self._earlier = None
-        if RunFolder(self.path).stamp() == self.current._snapshot.stamp:
+        earlier, later = self.current.trained, RunFolder(self.path.resolve())
+        if later.stamp() == earlier.stamp:
             return
-        earlier, newer = self.current, _loaded(self.path)
-        if newer._live.path.resolve() != earlier._live.path.resolve():
-            newer._take_over(earlier)
-            self._earlier = earlier
-        self.current, self.loads = newer, self.loads + 1
+        later.read("metrics")  # it has finished
+        if earlier.run.has("run") and later.settings().feedback == earlier.settings.feedback:
+            # A run that was trained with --init-from or --live-from shares the live data already.
+            with (
+                later.waiting_lock(".following")
+                if os.access(later.path, os.W_OK)
+                else nullcontext()
+            ):
+                lineage.follow(earlier.run, later)
+        self.current, self.loads = loaded(self.path, self.arms), self.loads + 1
         log.info("Moved to the newly trained model.")

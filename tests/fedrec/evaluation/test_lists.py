@@ -7,9 +7,10 @@ import pytest
 
 from experiments.simulation.frames import data_of
 from fedrec.compute.arrays import Rows
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.shard import Shard
-from fedrec.evaluation.lists import list_figures, list_sums
-from fedrec.models.popularity import Popularity
+from fedrec.evaluation.lists import list_figures, measured
+from fedrec.signals import signals_from
 from fedrec.store.run import RunFolder
 from tests.support import cli, metrics
 
@@ -18,12 +19,19 @@ def rows(*lists):
     return Rows.stacked([Rows.single(np.array(items), np.ones(len(items))) for items in lists])
 
 
+def list_sums(counts, shard, at):
+    popular = signals_from(Catalogue.empty(), {"signals": {"popularity/counts": counts}})[
+        "popularity"
+    ]
+    return measured({0: (popular, None, at)}, shard)[0].sums(counts)
+
+
 def test_the_measures_on_a_case_worked_by_hand():
     """a's list is 1, 2 and b's is 0, 2. a wants 2, an unknown item and 4; b wants 0; c nothing
     new.
     """
     shard = Shard(list("abc"), rows([0], [1], [3]), rows([2, -1, 4], [0], [3]), None)
-    found = list_figures(list_sums(Popularity(np.array([9, 8, 7, 2, 1])), shard, 2), 10)
+    found = list_figures(list_sums(np.array([9, 8, 7, 2, 1]), shard, 2), 10)
     second = 1 / np.log2(3)
     assert found == pytest.approx(
         {
@@ -35,7 +43,7 @@ def test_the_measures_on_a_case_worked_by_hand():
 
 def test_a_tie_never_favours_the_held_out_item():
     shard = Shard(["a"], rows([4]), rows([0]), None)
-    assert list_figures(list_sums(Popularity(np.full(5, 3)), shard, 3), 9)["hit_rate"] == 0
+    assert list_figures(list_sums(np.full(5, 3), shard, 3), 9)["hit_rate"] == 0
 
 
 @pytest.mark.parametrize("fixture", ["titled_run", "events_run"])
@@ -49,7 +57,7 @@ def test_evaluate_equals_a_score_of_recommend_all_made_outside(request, fixture)
         (test[test.rating >= 3.875] if "rating" in test else test).groupby("user").item.agg(set)
     )
     gains = 1 / np.log2(np.arange(10) + 2)
-    for ranker in set(found["rankers"]) - {"popularity"}:
+    for ranker in set(found["rankers"]) - {"popularity", "best_sellers"}:
         printed = cli(
             "fedrec", "recommend", run.path, "--all", "--with-held-out", "--ranker", ranker
         ).out
@@ -61,5 +69,5 @@ def test_evaluate_equals_a_score_of_recommend_all_made_outside(request, fixture)
         lost_to_ties = 5e-4 if ranker == "guard" else 1e-6  # which go against a held-out item
         assert ndcg - lost_to_ties < found["rankers"][ranker]["ndcg"] < ndcg + 1e-6, ranker
     assert metrics(run.path)["lists"]["ndcg"] == pytest.approx(
-        found["rankers"]["graph"]["ndcg"], abs=1e-6
+        found["rankers"]["blend"]["ndcg"], abs=1e-6
     )

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from experiments.benchmarks.guard import numpy_scores
 from fedrec import FedrecError
-from fedrec.guard.evolution import Evolution
-from fedrec.guard.formula import ARITY, apply, for_ranking, parse, subtree_end, text
-from fedrec.guard.program import scores_of
-from fedrec.guard.search import Search
-from fedrec.guard.selection import Lexicographic, Pareto, crowded_order, front
-from fedrec.guard.variation import Variation
+from fedrec.guard.formulas.formula import ARITY, apply, for_ranking, parse, subtree_end, text
+from fedrec.guard.formulas.program import scores_of
+from fedrec.guard.formulas.selection import Lexicographic, Pareto, crowded_order, front
+from fedrec.guard.formulas.variation import Variation
+from fedrec.guard.paper.evolution import Evolution
+from fedrec.guard.served.search import Search
 from fedrec.settings import GuardSettings
 from fedrec.store.files import read_arrays, write_arrays
 

@@ -1,125 +1,105 @@
-"""The default search's terminals and fitness."""
+"""The default search's fitness, its measures, its plainer formulas and its reasons."""
 
 from random import Random
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from experiments.simulation.direct import Direct
 from fedrec import Recommender
-from fedrec.compute.arrays import Rows
 from fedrec.evaluation.lists import relevant_items, user_measures
-from fedrec.guard import list_terminals, time_tables
-from fedrec.guard.candidates import Candidates
-from fedrec.guard.context import Block, Peers, Statistics
-from fedrec.guard.terminals import terminal
-from fedrec.guard.variation import Variation
-from fedrec.lists import build
-from fedrec.serving.snapshot import Snapshot
-from fedrec.store.run import RunFolder
-from tests.support import generated_events, generated_items, listed
+from fedrec.guard.formulas.formula import parse, text
+from fedrec.guard.formulas.rewriting import algebraic
+from fedrec.guard.formulas.variation import Variation
+from fedrec.guard.served import measures
+from fedrec.guard.served.candidates import gather
+from fedrec.guard.served.ranker import ServedRanker
+from fedrec.guard.served.search import Search
+from fedrec.settings import GuardSettings
+from tests.support import listed
 
 
 @pytest.mark.parametrize("fixture", ["events_run", "titled_run"])
 def test_fitness_scores_the_lists_that_recommend_gives(request, fixture):
-    run = request.getfixturevalue(fixture)
-    snapshot, served = Snapshot(RunFolder(run)), Recommender(run)
-    client = snapshot.clients[0]
-    ranker, relevant = snapshot.scorer("guard", client), relevant_items(client.shard)
-    users, names = np.flatnonzero(relevant.lengths), list_terminals.available(ranker.statistics)
-    relevant = relevant.take(users)
-    candidates = Candidates.of(ranker.fold_in(client.shard.histories.take(users)), names).marking(
-        relevant
-    )
-    lists = np.full((len(users), 10), -1)
+    served = Recommender(request.getfixturevalue(fixture))
+    ranker, shard = served.members.all[0].rankers["guard"], served.members.all[0].users.shard
+    users, names = np.flatnonzero(relevant_items(shard).lengths), list(ranker.pool.terminals)
+    relevant, lists = relevant_items(shard).take(users), np.full((len(users), 10), -1)
+    candidates = gather(ranker.pool, shard.histories.take(users), names).marking(relevant)
     for n, user in enumerate(users):
-        given = served.recommend(client.shard.users[user], n=40, ranker="guard", with_held_out=True)
-        rows = np.array([snapshot.catalogue.rows[item] for item in listed(given)])
+        given = served.recommend(shard.users[user], n=40, ranker="guard", with_held_out=True)
+        rows = np.array([served.trained.catalogue.rows[item] for item in listed(given)])
         # The one difference: in fitness, a tie goes against the held-out item.
         scores, wanted = [-e["score"] for e in given["items"]], np.isin(rows, relevant.of(n)[0])
         lists[n, : len(rows)] = rows[np.lexsort((wanted, scores))][:10]
-    formulas = [ranker.formula, *Variation(names, 9, Random(0)).ramped_half_and_half(20)]
-    fitness = candidates.ndcg(formulas, np.arange(len(users)), relevant.lengths, 10)
+    formulas, everyone = (
+        [ranker.tree, *Variation(names, 9, Random(0)).ramped_half_and_half(20)],
+        np.arange(len(users)),
+    )
+    fitness = candidates.ndcg(formulas, everyone, relevant.lengths, 10)
     np.testing.assert_allclose(fitness[:, 0], user_measures(lists, relevant, 10)[:, 1], atol=1e-6)
-    for column, formula in zip(fitness.T, formulas, strict=True):  # many of these are full of ties
-        np.testing.assert_allclose(
-            column, user_measures(candidates.ranked(formula, 10)[0], relevant, 10)[:, 1], atol=1e-6
-        )
     assert fitness[:, 0].mean() > 0.05
-
-
-def validation_terminals(table, **settings):
-    table.to_csv("events.csv", index=False)
-    generated_items(150).to_csv("items.csv", index=False)
-    pooled = Direct.load(dataset="events.csv", items="items.csv", **settings).holding_out(
-        "validation"
-    )
-    graph = build.final_graph(
-        pooled,
-        150,
-        {
-            "mix": np.ones(1),
-            "mix_names": np.array(["one step" if build.CORE_ITEMS < 9 else "ease"]),
-        },
-    )
-    pooled.publish("graph", graph.arrays)
-    statistics = Statistics(
-        None, graph, time_tables.build_time_tables(pooled, graph, "graph"), pooled.catalogue
-    )
-    block = Block(Peers(pooled.shard.stars, statistics), pooled.shard.histories)
-    return (
-        {name: terminal(block, name) for name in list_terminals.available(statistics)},
-        pooled,
-        statistics,
-    )
-
-
-@pytest.mark.parametrize("core", [4096, 5])
-def test_moving_or_changing_a_later_event_changes_no_terminal(monkeypatch, core):
-    monkeypatch.setattr(build, "CORE_ITEMS", core)
-    table = generated_events()
-    later = table.groupby("user").time.rank(ascending=False) <= 2
-    later &= table.groupby("user").time.transform("size") > 2
-    changed = table.assign(
-        time=table.time + later * 86_400 * 500, item=table.item.where(~later, "7")
-    )
-    (one, *_), (other, *_) = (validation_terminals(each, split="last") for each in (table, changed))
-    assert len(one) >= 13
-    for name in one:
-        np.testing.assert_array_equal(one[name], other[name], err_msg=name)
-    earlier = table.assign(time=table.time - (table.index % 7 == 0) * 86_400 * 30)
-    moved = validation_terminals(earlier, split="last")[0]
-    assert not any(
-        np.allclose(one[name], moved[name]) for name in ("follows", "graph_recent", "trending")
-    )
-
-
-@pytest.mark.parametrize("core", [4096, 5])
-def test_what_follows_what_equals_a_direct_count(monkeypatch, core):
-    monkeypatch.setattr(build, "CORE_ITEMS", core)
-    _, pooled, statistics = validation_terminals(generated_events(), split="last")
-    histories, follows, damped, nexts = pooled.shard.histories, np.zeros((150, 150)), [], []
-    table = pd.DataFrame(
-        {"user": histories.rows.owners, "item": histories.rows.items, "time": histories.times}
-    )
-    for items in table.sort_values("time").groupby("user").item.agg(list):
-        for place in range(1, len(items)):
-            damped.append(np.zeros(150))
-            damped[-1][items[:place][::-1][:16]] = 0.8 ** np.arange(min(place, 16))
-            nexts.append(np.eye(150)[items[place]])
-    follows, everything = np.transpose(damped) @ nexts, np.arange(150)
-    np.testing.assert_allclose(
-        statistics.follows.cells(everything, everything),
-        follows / (statistics.counts[:, None] + 10),
-        atol=1e-4,
-    )
-    if core > 150:
-        gram = np.transpose(damped) @ damped
-        penalty = (
-            time_tables.NEXT_PENALTY * (gram.diagonal() @ gram.diagonal() + 1) / (gram.trace() + 1)
+    traits = measures.ItemTraits.of(shard, ranker.pool.signals)
+    sums = {
+        k: np.zeros(shape)
+        for k, shape in measures.shapes(len(formulas), len(traits.novelty)).items()
+    }
+    measures.add_measures(sums, candidates, formulas, everyone, relevant.lengths, traits, 10)
+    for n, formula in enumerate(formulas):  # many of these are full of ties
+        lists = candidates.ranked(formula, 10)[0]
+        recall, ndcg, hit = user_measures(lists, relevant, 10).T
+        np.testing.assert_allclose(fitness[:, n], ndcg, atol=1e-6)
+        cosines = np.einsum("uad,ubd->uab", *[traits.directions[lists]] * 2)[
+            :, ~np.eye(10, dtype=bool)
+        ]
+        novelty = np.average(traits.novelty[lists], 1, 0.85 ** np.arange(10))
+        expected = np.sum(
+            [ndcg, novelty, 1 - cosines.mean(1), recall, recall * relevant.lengths / 10, hit], 1
         )
-        expected = np.linalg.solve(gram + penalty * np.eye(150), follows)
-        np.testing.assert_allclose(
-            statistics.next_item.apply(Rows.of_table(everything[:, None])), expected, atol=1e-4
+        np.testing.assert_allclose(sums["sums"][n], expected, rtol=1e-4, atol=1e-5)
+        assert (
+            sums["listed"][n].tolist()
+            == np.bincount(lists.ravel(), minlength=len(traits.novelty)).tolist()
         )
+
+
+def test_powers_are_folded_and_a_part_that_costs_nothing_is_dropped():
+    folded = algebraic(parse("a * (a * (a * a) * b + b)", "ab"))
+    assert len(folded) <= 9 and "pow(a, " in text(folded)
+    search = Search(GuardSettings(), ["a", "b", "c"])
+    search.populations = {"seeded": [winner := parse("a * pow(b, 0.4321) + c * 0.0123", "abc")]}
+    search.fitness = {winner: 1.0}
+
+    def score(formulas, _):
+        return np.array([1.0 if {"a", "b", "pow"} <= set(each) else 0.9 for each in formulas])
+
+    assert text(search.plainest(score)).count(" ") <= 3 and "c" not in search.plainest(score)
+
+
+@pytest.mark.parametrize(
+    "formula", ["graph_by_date * rising + follows", "(content + graph) * trending"]
+)
+def test_removing_the_signal_that_a_reason_names_lowers_the_item_most(shop_run, formula):
+    member = Recommender(shop_run).members.all[0]
+    ranker, titles, named = (
+        ServedRanker(formula, member.rankers["guard"].pool),
+        member.trained.catalogue.titles,
+        set(),
+    )
+    for user in range(20):
+        history = member.users.shard.histories.take(np.array([user]))
+        candidates = gather(ranker.pool, history, ranker.names)
+        items, table = candidates.rows.items, candidates.table(0)
+        best, places = np.argsort(-ranker.apply(table))[:5], {}
+        for row, name in enumerate(ranker.names):
+            without = table.copy()
+            without[row] = np.median(table[row])
+            scores = ranker.apply(without)
+            places[name] = (scores >= scores[best, None]).sum(1)
+        for n, reason in enumerate(ranker.reasons(history, items[best], titles)):
+            block, worst = ranker.block(history), max(each[n] for each in places.values())
+            causes = [name for name, each in places.items() if each[n] == worst]
+            assert reason in [
+                block.terminals[c].reasons(block, items[best[[n]]], titles)[0] for c in causes
+            ]
+            named |= set(causes)
+    assert len(named) > 1

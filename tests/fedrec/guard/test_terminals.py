@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
-from experiments.simulation.direct import Direct
 from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.histories import Histories
 from fedrec.data.shard import Shard
-from fedrec.guard import context, tables, terminals
-from fedrec.guard.cases import Negatives
-from fedrec.guard.context import Block, Peers, Statistics
-from fedrec.guard.evaluator import Cases
+from fedrec.federation.local import Local
+from fedrec.guard import terminals
+from fedrec.guard.paper import context, tables
+from fedrec.guard.paper.cases import Negatives
+from fedrec.guard.paper.context import PeerBlock, Peers, Statistics
+from fedrec.guard.paper.evaluator import Cases
+from fedrec.guard.paper.terminals import BUILT_IN, paper_terminals
 from fedrec.settings import GuardSettings, Settings
 from tests.support import random_problem
 
@@ -33,13 +35,14 @@ def peers(monkeypatch):
     )
     shard = Shard(names[:USERS], stars, stars, Scale(1, 5))
     built = tables.build_tables(
-        Direct(Settings(), shard, catalogue), ITEMS, GuardSettings(ease_penalty=5)
+        Local(Settings(), shard, catalogue), ITEMS, GuardSettings(ease_penalty=5)
     )
-    return Peers(shard.stars, Statistics(model, None, built, catalogue))
+    return Peers(shard.stars, Statistics(model, built, catalogue))
 
 
 def block_of(peers, users):
-    return Block(peers, Histories(peers.stars.take(users), None, Scale(1, 5), users))
+    histories = Histories(peers.stars.take(users), None, Scale(1, 5), users)
+    return PeerBlock(histories, peers.statistics.catalogue, paper_terminals(), peers)
 
 
 def cosine(a, b):
@@ -94,7 +97,7 @@ def direct_terminals(peers, a):
 
 
 def test_every_terminal(peers):
-    users, names = np.array([2, 7]), [*terminals.PAPER, *terminals.EXTENDED, "memory"]
+    users, names = np.array([2, 7]), list(BUILT_IN)
     wanted = Rows.group(
         np.repeat([0, 1], ITEMS), np.tile(np.arange(ITEMS), 2), np.zeros(2 * ITEMS), 2
     )
@@ -136,7 +139,7 @@ def test_hits_novelty_and_diversity(peers, negatives, levels):
 
 
 def test_constant_and_nan_formulas_never_hit(peers, monkeypatch):
-    monkeypatch.setitem(terminals._added, "broken", lambda block: np.nan)
+    monkeypatch.setitem(terminals.added, "broken", lambda block: np.nan)
     candidates = Negatives(np.array([0, 200]), np.arange(200, dtype=np.int32), np.array([150]))
     block = block_of(peers, np.array([0]))
     cases = Cases(

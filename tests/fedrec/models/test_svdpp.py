@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 
 from fedrec import Model, Recommender, register_model
 from fedrec.compute.arrays import Rows, aligned_copy
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Histories
 from fedrec.models.svdpp import native_engine
 from fedrec.models.svdpp.objective import Objective
-from fedrec.models.svdpp.scorer import PredictedRating
 from fedrec.models.svdpp.solve import solved
 from fedrec.models.svdpp.variants import BUILT_IN
+from fedrec.signals import signals_from
 from fedrec.strategies import fedavg
 from tests.support import generated_frame, metrics, random_problem, train, weights
 
@@ -66,8 +67,11 @@ def test_the_solve_and_both_forms_of_the_score_are_the_formula(name, seed):
 @given(seed=st.integers(0, 10**6))
 def test_a_share_is_what_removing_that_rating_does(name, seed):
     model, stars = random_problem(seed, name)
-    (items, ratings), scorer = stars.of(0), PredictedRating(model)
-    user = scorer.fold_in(Histories(Rows.single(items, ratings), None, model.scale))
+    (items, ratings), scorer = (
+        stars.of(0),
+        signals_from(Catalogue.empty(), {"model": model.arrays})["rating"],
+    )
+    user = Histories(Rows.single(items, ratings), None, model.scale)
     whole, parts = direct_scores(model, items, ratings), scorer.split(user, np.arange(12))
     for place, shares in enumerate(parts.shares):
         without = direct_scores(model, np.delete(items, place), np.delete(ratings, place))

@@ -66,7 +66,7 @@ def test_the_end_user_form_names_nobody(small_run):
     assert "person-" not in str(Recommender(small_run).explain("person-1", "5", end_user=True))
 
 
-@pytest.mark.parametrize("ranker", ["graph", "rating", "guard"])
+@pytest.mark.parametrize("ranker", ["blend", "alone", "graph", "rating", "guard"])
 def test_a_reason_cites_no_dislike_and_is_what_explain_shows_first(titled_run, ranker):
     served, table, cited = Recommender(titled_run), generated_frame(), 0
     for user in ("person-2", "person-3", "person-4"):

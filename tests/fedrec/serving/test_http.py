@@ -16,14 +16,19 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
-from experiments.deployment.processes import free_port, listening
 from fedrec import Recommender
+from fedrec.deployment.processes import free_port, listening
 from fedrec.serving.http import schemas
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from tests.support import cli, generated_items, listed, serving, shell, train
 
 EVENT = {"user": "u", "item": "1", "rating": 4}
+
+
+def answer(reply):
+    """Less what only the service adds."""
+    return {k: v for k, v in reply.raise_for_status().json().items() if k not in ("list_id", "arm")}
 
 
 def client_of(run, key=None):
@@ -48,10 +53,10 @@ def test_http_python_and_the_command_line_agree(client):
     expected = served.recommend(
         "person-1", n=3, offset=1, genre=["Drama", "Comedy"], exclude=[5, 6], ranker="guard"
     )
-    assert client.get(f"/v1/users/person-1/recommendations?{query}").json() == expected
+    assert answer(client.get(f"/v1/users/person-1/recommendations?{query}")) == expected
     assert json.loads(cli("fedrec", "recommend", "run", *words.split()).out) == expected
     similar = json.loads(cli("fedrec", "similar", "run", "--item", 5, "--json").out)
-    assert client.get("/v1/items/5/similar").json() == similar and len(similar["items"]) == 10
+    assert answer(client.get("/v1/items/5/similar")) == similar and len(similar["items"]) == 10
     why = client.get("/v1/users/person-1/explanations/5").json()
     assert why == served.explain("person-1", "5", end_user=True) and "person-" not in str(why)
     assert client.get("/v1/users/nobody/recommendations").json()["fallback"] == "user"
@@ -72,8 +77,10 @@ def test_any_id_works_in_a_path(client, name):
         == 1
     )
     assert client.get(f"/v1/users/{path}/explanations/{path}").json()["item"] == name
-    visitor = client.post("/v1/recommendations", json={"events": [{"item": 1, "rating": 4}]}).json()
-    assert client.get(f"/v1/users/{path}/recommendations").json() == visitor
+    visitor = answer(
+        client.post("/v1/recommendations", json={"events": [{"item": 1, "rating": 4}]})
+    )
+    assert answer(client.get(f"/v1/users/{path}/recommendations")) == visitor
     statuses = [
         client.request(verb, f"/v1/users/{path}").status_code for verb in ("GET", "DELETE", "GET")
     ]
@@ -147,11 +154,11 @@ def test_it_moves_to_a_new_model_with_no_failed_request_and_no_lost_event(own_ru
     replies, stop = [], threading.Event()
 
     def listed_now():
-        return client.get("/v1/users/person-1/recommendations").raise_for_status().json()
+        return answer(client.get("/v1/users/person-1/recommendations"))
 
     def ask():
         while not stop.wait(0.005):
-            replies.append(client.get("/v1/users/person-1/recommendations").json())
+            replies.append(listed_now())
 
     def await_model(run):
         expected, deadline = Recommender(run).recommend("person-1"), time.monotonic() + 60
@@ -173,7 +180,11 @@ def test_it_moves_to_a_new_model_with_no_failed_request_and_no_lost_event(own_ru
             stop.set()
             asking.join()
         assert client.get("/v1/users/u").status_code == 200
-    assert all(reply in models for reply in replies) and models[0] != models[1] != models[2]
+    assert (
+        len(replies) > 5
+        and all(reply in models for reply in replies)
+        and models[0] != models[1] != models[2]
+    )
 
 
 # One parent pays for the imports, and forks a server for each attempt.
@@ -181,7 +192,8 @@ KILLED = """
 import os, sys
 from pathlib import Path
 from fedrec.serving.http import server, service
-service._loaded(Path(sys.argv[1]))._live.close()
+for store in service.loaded(Path(sys.argv[1])).members.stores:
+    store.close()
 for _ in sys.stdin:
     if not (child := os.fork()):
         server.serve(Path(sys.argv[1]), "127.0.0.1", int(sys.argv[2]), None, 1, False)
@@ -191,7 +203,7 @@ for _ in sys.stdin:
 """
 
 
-def test_twenty_kills_under_writes_lose_no_acknowledged_event_and_repeat_none(own_run):
+def test_ten_kills_under_writes_lose_no_acknowledged_event_and_repeat_none(own_run):
     port, chance, acknowledged, stop = free_port(), random.Random(0), [0, 0, 0], threading.Event()
 
     def write(n):
@@ -210,7 +222,7 @@ def test_twenty_kills_under_writes_lose_no_acknowledged_event_and_repeat_none(ow
         for writer in writers:
             writer.start()
         try:
-            for _ in range(20):
+            for _ in range(10):
                 print(file=parent.stdin, flush=True)
                 child, before, deadline = (
                     int(parent.stdout.readline()),

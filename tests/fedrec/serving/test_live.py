@@ -1,10 +1,7 @@
 """Filters, live events, new items and forgetting, in the library and on the command line."""
 
-import io
 import json
 import shutil
-import zipfile
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,9 +9,11 @@ import pytest
 from experiments.report.page import write_report
 from fedrec import FedrecError, Recommender
 from fedrec.store.run import RunFolder
-from tests.support import cli, generated_frame, generated_items, listed, train
+from tests.support import cli, generated_frame, generated_items, holds, listed, train
 
-every_ranker = pytest.mark.parametrize("ranker", ["graph", "rating", "guard", "popularity"])
+every_ranker = pytest.mark.parametrize(
+    "ranker", ["blend", "alone", "graph", "rating", "guard", "popularity"]
+)
 HISTORY = [
     {"item": str(item), "rating": rating} for item, rating in ((3, 5), (9, 4.5), (20, 1), (41, 4))
 ]
@@ -76,7 +75,12 @@ def test_a_bad_batch_stores_nothing_and_a_repeat_is_stored_once(served):
 def test_an_item_with_no_history_can_be_listed_explained_and_compared(served, ranker):
     served.put_item("new/1", title="Harbour Meadow (2001)", genres=["Comedy"])
     [entry] = served.recommend("person-1", ranker=ranker, only=["new/1"])["items"]
-    assert entry["reason"].startswith("New, and similar to") and 0.5 <= entry["prediction"] <= 5
+    assert entry["reason"].startswith("New, and similar to")
+    alike = pd.DataFrame({"user": "person-1", "item": ["55", "130"]})  # comedies of that title
+    assert entry["prediction"] == pytest.approx(served.predict(alike).prediction.mean(), abs=0.5)
+    assert entry["prediction"] == pytest.approx(
+        served.explain("person-1", "new/1")["prediction"], abs=1e-4
+    )
     assert (
         served.explain("person-1", "new/1", ranker=ranker)["ranking"]["reason"] == entry["reason"]
     )
@@ -100,20 +104,6 @@ def test_a_new_item_is_ranked_by_what_its_content_says():
         "Comedy",
         "Drama",
     ]
-
-
-def all_bytes(folder):
-    for path in Path(folder).rglob("*"):
-        if path.is_file():
-            yield (content := path.read_bytes())
-            if zipfile.is_zipfile(io.BytesIO(content)):
-                with zipfile.ZipFile(path) as archive:
-                    yield from map(archive.read, archive.namelist())
-
-
-def holds(folder, user):
-    spellings = [user.encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-32-le")]
-    return any(spelling in content for content in all_bytes(folder) for spelling in spellings)
 
 
 def test_a_forgotten_user_is_in_no_byte_and_stays_gone():
@@ -142,6 +132,6 @@ def test_a_forgotten_user_is_in_no_byte_and_stays_gone():
     assert cli("fedrec", "forget", run, "--user", "nobody").failed
 
 
-def test_training_on_todays_rows_alone_says_so(small_run):
-    run = train("run", generated_frame()[:600], init_from=small_run, rounds=1)
+def test_training_on_todays_rows_alone_says_so(own_run):
+    run = train("run", generated_frame()[:600], init_from=own_run, rounds=1)
     assert "are not in this data" in RunFolder(run).record()["notes"][-1]

@@ -7,7 +7,7 @@ import pytest
 
 from experiments.simulation.frames import data_of
 from fedrec import FedrecError, Recommender
-from fedrec.models import scorer
+from fedrec.signals import scorer
 from fedrec.store.run import RunFolder
 from tests.support import PROJECT, generated_frame, listed, metrics, snapshot, train, weights
 
@@ -28,12 +28,8 @@ def test_metrics_equal_those_of_predictions_and_lists(ratings_file, strategy):
     ids = run.server.catalogue().ids
     seen = data_of(run, run.clients())["dataset"].groupby("user").item.agg(set)
     for user, liked in test[test.rating >= 3.875].groupby("user").item.agg(set).items():
-        scores = (
-            served._snapshot.rankers.scorers["rating"]
-            .fold_in(served._user(user, None, served._items()).history)
-            .score_all()[0]
-            + 100 * model.well_rated
-        )
+        vectors = served.members.home_of(user).users
+        scores = vectors.vectors.score_all()[vectors.rows[user]] + 100 * model.well_rated
         top = [ids[i] for i in np.argsort(-scores) if ids[i] not in seen[user]][:10]
         gains = 1 / np.log2(np.arange(10) + 2)
         ndcg.append(gains[[item in liked for item in top]].sum() / gains[: len(liked)].sum())
@@ -44,7 +40,13 @@ def test_unknown_ids_get_a_marked_fallback(small_run):
     pairs = pd.DataFrame({"user": ["person-1", "?", "person-1", "?"], "item": ["1", "1", "?", "?"]})
     predicted = Recommender(small_run).predict(pairs)
     assert predicted.fallback.tolist() == ["", "user", "item", "both"]
-    assert predicted.prediction.between(0.5, 5).all()
+    model, table = weights(small_run), generated_frame()
+    first = model.scale.from_stars(model.mean + model["item_bias"][0, 0])
+    assert predicted.prediction[[1, 3]].tolist() == pytest.approx(
+        [float(first), float(table.rating.mean())], abs=0.02
+    )
+    generous = table[table.user == "person-1"].rating.mean() > table.rating.mean()
+    assert (predicted.prediction[2] > predicted.prediction[3] + 0.01) == generous
 
 
 def test_ids_are_text():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from experiments.simulation.direct import Direct
+from experiments.simulation.pooled import pooled_data
 from fedrec.compute.arrays import Rows
 from fedrec.compute.sparse import weighted_sums
 from fedrec.models.svdpp.gaussians import invert, padded, unpacking
@@ -180,7 +180,7 @@ def test_a_client_that_misses_the_last_round_is_not_forgotten(ratings_file):
 
 def test_a_direct_sum_has_a_row_for_an_item_that_nobody_rated(ratings_file):
     generated_items(170).to_csv("items.csv", index=False)
-    pooled = Direct.load(dataset=str(ratings_file), items="items.csv")
+    pooled = pooled_data(dataset=str(ratings_file), items="items.csv")
     model = bayes.with_first_priors(random_problem(0, items=len(pooled.catalogue))[0])
     stars, total = pooled.shard.stars, pooled.sum(bayes.MOMENTS, model.arrays)
     by_item = stars.by_item(model.item_count)

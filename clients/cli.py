@@ -1,0 +1,120 @@
+"""The `fedrec federation` commands of a node's owner."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedrec.cli.common import json_option, progress
+from fedrec.cli.deployment import (
+    keep_running,
+    node_argument,
+    stock_option,
+)
+from fedrec.errors import FedrecError
+
+
+@click.command()
+@node_argument
+@click.option("--replace", is_flag=True, help="Replace the key that the folder has.")
+def keygen(folder: Path, replace: bool) -> None:
+    """On a node: make its key. Only node.pub goes to the server's owner."""
+    from fedrec.deployment.credentials import write_node_key
+
+    if (folder / "node.key").exists() and not replace:
+        raise FedrecError(f"{folder} has a key already. Give --replace to make a new one.")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    write_node_key(folder)
+    print(f"Send {folder / 'node.pub'} to the server's owner, who runs `fedrec federation add`.")
+
+
+@click.command()
+@node_argument
+@stock_option
+def node(folder: Path, stock: bool) -> None:
+    """Run one node from its own folder. It runs only the fedrec that is installed here."""
+    from clients.deployment.launch import start_node
+    from clients.deployment.node import Unreachable, check_server
+    from clients.node import Node
+    from clients.policy import Policy
+    from fedrec.store.files import read_json
+
+    record = read_json(folder / "node.json")
+    Policy.of_node(Node(record["config"]))
+    try:
+        check_server(record["superlink"], folder / "ca.crt")
+    except Unreachable as error:
+        progress(f"{error} The node keeps trying.")
+    keep_running(lambda processes: start_node(processes, folder, stock))
+
+
+@click.command()
+@node_argument
+@json_option
+def uploads(folder: Path, as_json: bool) -> None:
+    """On a node: all that it has uploaded. --json lists every upload on its own."""
+    from clients.deployment.launch import node_runs
+    from fedrec.cli.display import show
+    from fedrec.cli.tables import Table
+
+    entries = node_runs(folder).uploads()
+    if as_json:
+        print(json.dumps({"uploads": entries}, indent=2))
+        return
+    sizes: dict[tuple[str, ...], list[int]] = {}
+    for each in entries:
+        sizes.setdefault(
+            (each["run"], each["task"], each["protection"], each["reveals"]), []
+        ).append(each["bytes"])
+    rows = [[*kind[:2], str(len(own)), f"{sum(own):,}", *kind[2:]] for kind, own in sizes.items()]
+    show(
+        Table(
+            f"{len(entries)} upload(s)",
+            ["Run", "Task", "Uploads", "Bytes", "Protection", "Unprotected, it reveals"],
+            rows,
+        )
+    )
+
+
+@click.command()
+@node_argument
+@json_option
+def ledger(folder: Path, as_json: bool) -> None:
+    """On a node: the privacy budget that it has spent, over all its runs."""
+    from clients.deployment.launch import node_runs
+    from clients.node import Node
+    from clients.policy import Policy
+    from fedrec.federation.noise import epsilon_of
+    from fedrec.store.files import read_json
+
+    policy, runs = (
+        Policy.of_node(Node(read_json(folder / "node.json")["config"])),
+        node_runs(folder),
+    )
+    entries = runs.ledger().values()
+    names = dict.fromkeys(each["run"] for each in entries)
+    found: dict[str, Any] = {
+        "epsilon": epsilon_of((each["noise"] for each in entries), policy.max_delta),
+        "delta": policy.max_delta,
+        "max_epsilon": policy.max_epsilon,
+        "runs": {
+            n: epsilon_of((e["noise"] for e in entries if e["run"] == n), policy.max_delta)
+            for n in names
+        },
+        "uploads_without_noise": sum("noised" not in each["protection"] for each in runs.uploads()),
+    }
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    for name, epsilon in found["runs"].items():
+        print(f"Run {name}: epsilon {epsilon:.3g}")
+    limit = "no limit" if policy.max_epsilon is None else f"a limit of {policy.max_epsilon:g}"
+    print(f"Together: epsilon {found['epsilon']:.3g} at delta {policy.max_delta:g}, with {limit}.")
+    if found["uploads_without_noise"]:
+        print(
+            f"{found['uploads_without_noise']} upload(s) had no noise, and no epsilon covers those."
+        )
+
+
+COMMANDS = [keygen, node, uploads, ledger]

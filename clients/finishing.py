@@ -1,0 +1,72 @@
+"""What a member does at home with the total: weigh its signals, and measure. Nothing is sent."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from clients.context import Context
+from fedrec.compute.arrays import Arrays
+from fedrec.data.shard import Shard
+from fedrec.evaluation import results
+from fedrec.evaluation.lists import Measured, measured
+from fedrec.federation.protocol import Packet
+from fedrec.models.svdpp.solve import solved
+from fedrec.ranking.home import home_arrays
+from fedrec.ranking.weighing import own_weights
+from fedrec.serving.evaluation import GAINS_AT, gain_in, gain_rankers
+from fedrec.serving.rankers import Rankers
+from fedrec.signals import published_signals
+
+
+def weigh(context: Context) -> dict[str, Any]:
+    context.store.write("lists.weights", own_weights(context, context.request))
+    return {}
+
+
+def _write_blend(context: Context) -> None:
+    store, request = context.store, context.request
+    if not store.has("lists.weights") and request["blend"] and not store.has("blend"):
+        # It was away when the others weighed, so it has nothing but its own signals to go by.
+        alone = {"held_out": "validation", "terms": request["blend"], "sources": {}}
+        weigh(Context(context.node, Packet(request.config | alone)))
+    if store.has("lists.weights"):
+        signals = published_signals(context, request["sources"])
+        store.write("blend", home_arrays(context, signals, store.read("lists.weights")))
+
+
+def _lists(
+    rankers: Rankers, wanted: dict[str, tuple[str, int]], shard: Shard
+) -> dict[str, Measured]:
+    found = measured(
+        {(n, at): (rankers[n], rankers.assortment(n), at) for n, at in wanted.values()}, shard
+    )
+    return {key: found[which] for key, which in wanted.items()}
+
+
+def finish(context: Context) -> dict[str, Any]:
+    """Solve for every user, make the blend, and measure the final model."""
+    store, shard, at = context.store, context.shard, context.settings.at
+    _write_blend(context)
+    signals = published_signals(context, context.request["sources"])
+    rankers = Rankers(context.settings, signals, context.kept, shard)
+    model = signals["rating"].model if signals.has("rating") else None
+    names = list(dict.fromkeys([rankers.default, *rankers.names]))
+    for_gain = {f"gain {name}": (name, GAINS_AT) for name in gain_rankers(rankers) if rankers.home}
+    wanted = results.lists_to_measure(names, at) | for_gain
+    if shard.users:  # so that compiling is not timed
+        _lists(rankers, wanted, shard.take(np.argsort(-shard.test.lengths)[:1]))
+    started, stamp = time.perf_counter(), np.array(context.request["round"])
+    users, lists = solved(model, shard.stars) if model else None, _lists(rankers, wanted, shard)
+    compared = {key: lists.pop(key) for key in for_gain}
+    sums: Arrays = results.result_sums(lists, users, shard, signals.counts)
+    own = results.figures(sums, names, model, at, signals.users)
+    own |= {"test_seconds": time.perf_counter() - started, "clients": [], "rounds": []}
+    if compared:
+        own["gain"] = gain_in(store.folder.member_names()[0], compared)
+    if users is not None:
+        store.write("users", {"vectors": users.vectors, "round": stamp})
+    store.write("evaluation", sums | {"round": stamp})
+    store.clear_work("lists")
+    store.write_document("metrics", own)
+    return {}

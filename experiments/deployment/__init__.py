@@ -1,1 +1,0 @@
-"""A federation of one SuperLink and several SuperNodes, with TLS and node authentication."""

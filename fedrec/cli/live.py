@@ -1,0 +1,115 @@
+"""The `fedrec` commands for a run that is in use: serve, add, item, items, export and forget."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedrec.cli.common import READS, printable, progress, run_argument
+from fedrec.cli.lists import client_option, opened, run_and_file
+from fedrec.errors import FedrecError
+
+user_option = click.option("--user", required=True, help="A user id.")
+
+
+@click.command()
+@run_argument
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="The port to listen on.")
+@click.option(
+    "--api-key-file", type=click.Path(path_type=Path),
+    help="A file with the key that /v1 requests must send as X-API-Key. Needed beyond loopback.",
+)  # fmt: skip
+@click.option("--workers", type=click.IntRange(1, 64), default=1, help="Processes that serve.")
+@click.option("--arms", help="Share the users out among rankers, as 'blend=50,alone=50'.")
+@click.option("--access-log", is_flag=True, help="Log each request. Paths hold user ids.")
+def serve(run: str | None, **flags: Any) -> None:
+    """Serve lists over HTTP, with a page to look through at /."""
+    from fedrec.serving.http import server
+    from fedrec.store.run import find_run
+
+    server.serve(find_run(run).path, **flags)
+
+
+@click.command(**READS)
+@click.argument("paths", nargs=-1, required=True, metavar="[RUN] FILE")
+@client_option
+def add(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
+    """Store new ratings or events. Lists change at once; --init-from trains on them."""
+    run, file = run_and_file(paths)
+    result = opened(run, flags).add(file, client=client)
+    print(f"Stored {result['stored']:,} row(s); {result['duplicates']:,} were there already.")
+    if result["unknown_items"]:
+        progress("Rows of items outside the catalogue count from the next training on.")
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--item",
+    "ids",
+    multiple=True,
+    required=True,
+    help="An item id, new or known; repeat for several.",
+)
+@click.option("--title", help="Its title.")
+@click.option("--genre", multiple=True, help="One of its genres; repeat for several.")
+@click.option(
+    "--attribute", multiple=True, metavar="NAME=VALUE", help="An attribute; repeat for several."
+)
+@click.option("--available/--unavailable", default=None, help="Whether lists may hold it.")
+@client_option
+def item(
+    run: str | None,
+    ids: tuple[str, ...],
+    genre: tuple[str, ...],
+    attribute: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Add an item that has no history yet, or change one."""
+    if not all("=" in each for each in attribute):
+        raise FedrecError("--attribute needs a name and a value, as price=12.50.")
+    recommender, attributes = opened(run, {}), dict(each.split("=", 1) for each in attribute)
+    for each in ids:
+        changed = recommender.put_item(each, genres=genre or None, attributes=attributes, **flags)
+        print(json.dumps(changed, indent=2 if len(ids) == 1 else None))
+
+
+@click.command(**READS)
+@click.argument("paths", nargs=-1, required=True, metavar="[RUN] FILE")
+@client_option
+def items(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
+    """Add or change many items, all or none. A column `available` sets the stock."""
+    run, file = run_and_file(paths)
+    print(f"Stored {opened(run, flags).put_items(file, client=client)['stored']:,} item(s).")
+
+
+@click.command()
+@run_argument
+@user_option
+def export(run: str | None, user: str) -> None:
+    """Print all that is held about a user, as JSON."""
+    print(json.dumps(opened(run, {}).export(user), indent=2))
+
+
+@click.command()
+@run_argument
+@user_option
+@click.pass_obj
+def forget(training: Any, run: str | None, user: str) -> None:
+    """Remove a user from every file of the run, and from later training."""
+    recommender = opened(run, {})
+    whole = recommender.trained.run.whole()
+    had_report = whole.report_file.exists()
+    recommender.forget(user)
+    if had_report:
+        training.redraw_report(whole)
+    print(
+        printable(f"User {user!r} is gone from {whole.path}.")
+        + " Runs that share its live data serve them no more, and clear their files when next served. Your own exports are unchanged.\nTheir trace in the shared "
+        "weights lasts until a training from scratch; give that one --live-from with this run."
+    )
+
+
+COMMANDS = [serve, add, item, items, export, forget]

@@ -1,0 +1,121 @@
+"""The `fedrec` commands that measure a run: evaluate, gains, results and promote."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedrec.cli import tables
+from fedrec.cli.common import json_option, progress, run_argument
+from fedrec.cli.lists import opened
+from fedrec.cli.tables import Table
+
+
+@click.command()
+@run_argument
+@click.option("--at", type=click.IntRange(1, 1000), help="Length of a list. Default: the run's.")
+@click.option(
+    "--relevant", type=float, help="Lowest rating that counts. Default: four stars of five."
+)
+@json_option
+def evaluate(run: str | None, at: int | None, relevant: float | None, as_json: bool) -> None:
+    """Measure every ranker's lists on the held-out rows, over the whole catalogue."""
+    from fedrec.cli.display import say, show
+
+    recommender = opened(run, {})
+    result = recommender.evaluate(at, relevant)
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    show(tables.list_quality(result["rankers"], result["at"]))
+    if "new" in result:
+        show(tables.list_quality(result["new"], result["at"], "lists of new items alone"))
+        show(tables.list_quality(result["repeats"], result["at"], "lists of repeats alone"))
+    if "baskets" in result:
+        show(tables.basket_quality(result["baskets"], result["at"]))
+    if result["repeats_left_out"]:
+        counted = sum(len(member.users.shard.held_out.rows.items) for member in recommender.members)
+        say(tables.repeats_sentence(result["repeats_left_out"], counted))
+
+
+@click.command()
+@run_argument
+@click.option("--partners", is_flag=True, help="In a simulation: train again without each member.")
+@json_option
+@click.pass_obj
+def gains(training: Any, run: str | None, partners: bool, as_json: bool) -> None:
+    """Show what each member gains by joining, against the best lists that it makes alone."""
+    from fedrec.cli.display import show
+
+    recommender = opened(run, {})
+    result = recommender.gains()
+    if partners:
+        changes = training.changes_without_each(recommender.trained.run, progress)
+        for client, own in zip(result["clients"], changes, strict=True):
+            client["partners"] = own
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    show(tables.gains(result["clients"]))
+    if partners:
+        show(tables.partners(result["clients"]))
+
+
+@click.command()
+@run_argument
+@json_option
+def results(run: str | None, as_json: bool) -> None:
+    """Show how often each arm's served lists led to an event."""
+    from fedrec.cli.display import say, show
+
+    found = opened(run, {}).results()
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    if not found["arms"]:
+        say("No list has been counted yet. `fedrec serve` counts those that ask for no ranker.")
+        return
+    rows = [
+        [
+            a["arm"],
+            *(f"{a[k]:,}" for k in ("users", "lists", "clicks")),
+            f"{a['rate']:.2%}",  # type: ignore[literal-required]
+            "{:.2%} to {:.2%}".format(*a["interval"]),
+        ]
+        for a in found["arms"]
+    ]
+    show(
+        Table(
+            "Lists that led to an event",
+            ["Arm", "Users", "Lists", "Clicks", "Rate", "95% interval"],
+            rows,
+        )
+    )
+    for each in found["differences"]:
+        (first, second), (low, high) = each["arms"], each["interval"]
+        verdict = (
+            f"{first} does better than {second}"
+            if low > 0
+            else f"No difference is shown between {first} and {second}"
+        )
+        say(f"{verdict}: {each['difference']:+.2%} ({low:+.2%} to {high:+.2%}).")
+
+
+@click.command()
+@click.argument("new", type=click.Path(path_type=Path))
+@click.argument("link", type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Move the link whatever the comparison says.")
+@json_option
+def promote(new: Path, link: Path, force: bool, as_json: bool) -> None:
+    """Move LINK to the run NEW, unless that is worse than the run behind it. If not, exit with 1."""
+    from fedrec.cli.display import say
+    from fedrec.serving.promotion import promote
+
+    result = promote(new, link, force)
+    print(json.dumps(result, indent=2)) if as_json else say(result["verdict"])
+    if not result["promoted"]:
+        raise SystemExit(1)
+
+
+COMMANDS = [evaluate, gains, results, promote]

@@ -1,0 +1,141 @@
+"""Results as plain tables, for the terminal, the report and Markdown alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+LIST_MEASURES = {
+    "ndcg": "NDCG",
+    "recall": "Recall",
+    "hit_rate": "Hit rate",
+    "coverage": "Coverage",
+    "novelty": "Novelty",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        lines = [self.columns, ["---"] * len(self.columns), *self.rows]
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def latex(self) -> str:
+        """Needs the booktabs package."""
+        special = {"\\": r"\textbackslash{}", "±": r"$\pm$", "<": "$<$", "~": r"\~{}", "^": r"\^{}"}
+        escapes = str.maketrans(special | {mark: "\\" + mark for mark in "&%$#_{}"})
+        head, *body = (
+            " & ".join(cell.translate(escapes) for cell in row) + r" \\"
+            for row in [self.columns, *self.rows]
+        )
+        opening = rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}"
+        return "\n".join(
+            [opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
+        )
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
+
+
+def ranker_title(name: str) -> str:
+    from fedrec.registry import ranker_titles
+
+    return ranker_titles().get(name, name)
+
+
+def list_quality(
+    rankers: Mapping[str, Any], at: int, kind: str = "lists from the whole catalogue"
+) -> Table:
+    rows = [
+        [ranker_title(name).removeprefix("the "), *(number(each[key]) for key in LIST_MEASURES)]
+        for name, each in rankers.items()
+    ]
+    users = max(each["users"] for each in rankers.values())
+    title = f"Top-{at} {kind}, for {users:,} users with held-out items"
+    return Table(title, ["Ranked by", *LIST_MEASURES.values()], rows)
+
+
+def basket_quality(baskets: Mapping[str, Any], at: int) -> Table:
+    names = {"basket": "fedrec basket", "similar": "similar items, summed"}
+    rows = [
+        [names[name], number(each["hit_rate"]), number(each["ndcg"])]
+        for name, each in baskets.items()
+    ]
+    title = f"One item hidden in each of {baskets['basket']['users']:,} held-out baskets, sought in the top {at}"
+    return Table(title, ["Ranked by", "Found", "NDCG"], rows)
+
+
+def repeats_sentence(left_out: int, counted: int) -> str:
+    return (
+        f"{left_out:,} held-out item(s), {left_out / (left_out + counted):.0%} of all, are ones that "
+        "their user already had. They are left out of these measures and of the lists. To list "
+        "and measure re-orders, train with --repeats yes."
+    )
+
+
+def _verdict(gain: Mapping[str, Any]) -> str:
+    low, high = gain["interval"] or (0, 0)
+    if gain["joined"] is not None and gain["joined"] == gain["alone"]:
+        return "no gain shown: it serves its own lists"
+    return "gains" if low > 0 else "loses" if high < 0 else "no gain shown"
+
+
+def gains(clients: Sequence[Mapping[str, Any]]) -> Table:
+    def percent(value: float | None) -> str:
+        return "-" if value is None else f"{value:+.1%}"
+
+    rows = [
+        [
+            each["client"],
+            f"{each['users']:,}",
+            *(number(each[key], 3) for key in ("popularity", "alone", "joined")),
+            percent(each["gain"]),
+            " to ".join(map(percent, each["interval"] or [None])),
+            _verdict(each),
+        ]
+        for each in clients
+    ]
+    columns = [
+        "Member",
+        "Users",
+        "Own best sellers",
+        "Alone",
+        "Joined",
+        "Gain",
+        "95% interval",
+        "Result",
+    ]
+    return Table("What each member gains by joining: NDCG@10 on its held-out rows", columns, rows)
+
+
+def partners(clients: Sequence[Mapping[str, Any]]) -> Table:
+    names = [each["client"] for each in clients]
+    rows = [
+        [
+            each["client"],
+            *("-" if (v := each["partners"].get(n)) is None else f"{v:+.1%}" for n in names),
+        ]
+        for each in clients
+    ]
+    return Table(
+        "Each member's change in NDCG@10 when one partner leaves", ["Member", *names], rows
+    )
+
+
+def listed(title: str, items: Sequence[Mapping[str, Any]], first: int = 1) -> Table:
+    rated = "prediction" in items[0]
+    rows = [
+        [
+            str(rank),
+            each["item"],
+            each["title"],
+            *([f"{each['prediction']:.2f}"] if rated else []),
+            each["reason"],
+        ]
+        for rank, each in enumerate(items, first)
+    ]
+    return Table(title, ["#", "Item", "Title", *["Predicted"] * rated, "Why"], rows)

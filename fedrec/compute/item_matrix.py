@@ -1,0 +1,91 @@
+"""A matrix of items by items, too large to hold whole.
+
+It is the sum of up to three parts: a dense table of the most popular items, a sparse table of
+each item's partners, and a low-rank product.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.pair_tables import core_places
+from fedrec.compute.parallel import kernel
+from fedrec.compute.sparse import add_sparse_product, weighted_sums
+
+
+@kernel
+def _add_columns(block: Array, columns: Array, scores: Array) -> None:
+    for user in range(len(scores)):
+        for place in range(len(columns)):
+            scores[user, np.uint32(columns[place])] += block[user, place]
+
+
+@kernel
+def sparse_cells(table: Rows, rows: Array, columns: Array) -> Array:
+    """[rows, columns] of a sparse table."""
+    found = np.zeros((len(rows), len(columns)), np.float32)
+    places = np.full(len(table.starts) - 1, -1, np.int32)
+    for place, column in enumerate(columns):
+        places[column] = place
+    for n, row in enumerate(rows):
+        for cell in range(table.starts[row], table.starts[row + 1]):
+            place = places[table.items[cell]]
+            if place >= 0:
+                found[n, place] += table.values[cell]
+        for place, column in enumerate(columns):  # a column may be asked for twice
+            found[n, place] = found[n, places[column]]
+    return found
+
+
+def sparse_arrays(table: Rows) -> Arrays:
+    return {"starts": table.starts, "partners": table.items, "table": table.values}
+
+
+class ItemMatrix:
+    """W. docs/run-folder.md names the arrays."""
+
+    def __init__(self, arrays: Arrays, item_count: int) -> None:
+        self.arrays, self.item_count = arrays, item_count
+
+    @cached_property
+    def _places(self) -> Array:
+        return core_places(self.arrays["core"], self.item_count)
+
+    @cached_property
+    def table(self) -> Rows:
+        return Rows(self.arrays["starts"], self.arrays["partners"], self.arrays["table"])
+
+    def projected(self, rows: Rows) -> Array:
+        weighted = rows.with_values(rows.values * self.arrays["inward"][rows.items])
+        return weighted_sums(weighted, self.arrays["basis"])
+
+    def apply(self, rows: Rows) -> Array:
+        """[users, items]: each row times W."""
+        arrays = self.arrays
+        if "basis" in arrays:
+            scores: Array = (self.projected(rows) * arrays["spectrum"]) @ arrays["basis"].T
+        else:
+            scores = np.zeros((rows.user_count, self.item_count), np.float32)
+        if "dense" in arrays:
+            places = self._places[rows.items]
+            inside = Rows(rows.starts, np.maximum(places, 0), rows.values * (places >= 0))
+            _add_columns(weighted_sums(inside, arrays["dense"]), arrays["core"], scores)
+        if "table" in arrays:
+            add_sparse_product(rows, self.table, scores)
+        return scores
+
+    def cells(self, sources: Array, targets: Array) -> Array:
+        """W[sources, targets]."""
+        arrays, found = self.arrays, np.zeros((len(sources), len(targets)), np.float32)
+        if "basis" in arrays:
+            basis = arrays["basis"]
+            found += arrays["inward"][sources, None] * (
+                basis[sources] @ (basis[targets] * arrays["spectrum"]).T
+            )
+        if "dense" in arrays:
+            rows, columns = self._places[sources, None], self._places[targets]
+            found += arrays["dense"][rows, columns] * ((rows >= 0) & (columns >= 0))
+        if "table" in arrays:
+            found += sparse_cells(self.table, sources, targets)
+        return found

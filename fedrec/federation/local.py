@@ -1,0 +1,70 @@
+"""A federation of one client, called directly: the function that sums over one's own rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.shard import Shard
+from fedrec.federation.protocol import Packet, with_empty_rows
+from fedrec.federation.tasks import SumTask, Total
+from fedrec.settings import Settings
+
+
+@dataclass
+class Local:
+    """Both the `Federation` and its `Client`, with no messages and no files."""
+
+    settings: Settings
+    shard: Shard
+    catalogue: Catalogue
+    index: int = 0
+    assortment: Array | None = None
+    files: dict[str, Arrays] = field(default_factory=dict)
+    memory: dict[object, Any] = field(default_factory=dict)
+
+    def sum(
+        self, task: SumTask, arrays: Arrays | None = None, *, everyone: bool = False,
+        sample: Callable[[int], list[int]] | None = None, **config: Any,
+    ) -> Total:  # fmt: skip
+        request = Packet(config, arrays or {})
+        return Total(with_empty_rows(task.compute(self, request), task.shapes(request)), [0])
+
+    def publish(self, name: str, arrays: Arrays) -> None:
+        self.files[name] = arrays
+        self.memory.clear()
+
+    def holding_out(self, rows: str) -> "Local":
+        cut = self.shard.for_validation if rows == "validation" else self.shard.for_sampled_cases
+        return Local(
+            self.settings,
+            cut(self.settings.data_seed),
+            self.catalogue,
+            self.index,
+            self.assortment,
+            self.files,
+        )
+
+    def cached(self, key: str, make: Callable[[], Any]) -> Any:
+        if key not in self.memory:
+            self.memory[key] = make()
+        return self.memory[key]
+
+    def shared(self, key: str, make: Callable[[], Any]) -> Any:
+        return self.cached(key, make)
+
+    def stored(self, key: str, make: Callable[[], Arrays]) -> Any:
+        return self.cached(key, make)
+
+    def published(self, name: str, load: Callable[[Arrays], Any]) -> Any:
+        return self.cached(f"{name} {load}", lambda: load(self.files[name]))
+
+    def kept(self, name: str) -> Arrays:
+        return self.files.get(name, {})
+
+    def factors_before(self, round_number: int) -> Array | None:
+        return self.memory.get("factors")
+
+    def save_factors(self, round_number: int, factors: Array) -> None:
+        self.memory["factors"] = factors

@@ -1,0 +1,189 @@
+"""The server's side of the item graph: which sums it asks for, and in what order."""
+
+from typing import TypedDict
+
+import numpy as np
+
+from fedrec.compute import pair_tables
+from fedrec.compute.arrays import Array, Arrays, Rows, blocks
+from fedrec.compute.sparse import product_on
+from fedrec.compute.top_n import top_items
+from fedrec.federation.tasks import Federation, SumTask
+from fedrec.graph import filters, tasks, tuning
+from fedrec.graph.components import DENSE, SPARSE, Components
+from fedrec.settings import Settings
+
+CORE_ITEMS = 4096  # the largest table of items by items
+CORE_SHARE = 0.5  # of all rows; a core with fewer is not worth its table
+# The eigenvectors' weights make up for a penalty that is too light or too heavy.
+EASE_PENALTY = 2.0
+RANK = 256
+PARTNERS = 256
+NEAR = 30
+FRESH_ITERATIONS, WARM_ITERATIONS = 5, 3
+UPLOAD_CELLS = 2**24
+TARGET_EXPONENT = 0.2  # P alone favours rare items more than users do
+
+
+def rank_of(settings: Settings, items: int) -> int:
+    """A large catalogue needs more directions.
+
+    A very large one would not fit in memory with them.
+    """
+    return min(settings.rank or RANK * (2 if 16_000 < items <= 80_000 else 1), items)
+
+
+def graph_bytes(settings: Settings, items: int) -> float:
+    """The peak memory of building the graph, roughly."""
+    steps = [6 * min(UPLOAD_CELLS, items * RANK)]  # in cells; no two run at a time
+    if settings.lists == "graph":
+        steps += [7 * min(items, CORE_ITEMS) ** 2, 9 * items * PARTNERS]
+    return 4 * (5 * items * rank_of(settings, items) + max(steps))
+
+
+def bounded(settings: Settings, usual: int) -> int:
+    """Events train nothing else, so there --rounds bounds the graph's own loops."""
+    return min(usual, settings.rounds) if settings.feedback == "events" else usual
+
+
+def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -> Array:
+    """P's leading eigenvectors, by subspace iteration."""
+    settings, items = federation.settings, len(degrees)
+    if start is None:
+        random = np.random.default_rng(settings.seed)
+        start = random.standard_normal((items, rank_of(settings, items)), np.float32)
+        iterations = bounded(settings, FRESH_ITERATIONS)
+    else:
+        iterations = bounded(settings, WARM_ITERATIONS)
+    basis = filters.orthonormal(start * (degrees > 0)[:, None])
+    del start
+    product = np.empty_like(basis)
+    for iteration in range(iterations):
+        for span in blocks(basis.shape[1], max(32, UPLOAD_CELLS // items // 32 * 32)):
+            request = {"basis": basis[:, span], "degrees": degrees}
+            product[:, span] = federation.sum(tasks.TIMES_BASIS, request)["product"]
+        values, rotation = np.linalg.eigh((basis.T @ product).astype(np.float64))
+        if iteration == iterations - 1:
+            break
+        # Shifting the unwanted eigenvalues to both sides of zero speeds the iteration up.
+        product -= np.float32(0.45 * max(values[0], 0)) * basis
+        basis = filters.orthonormal(product)
+    np.matmul(product, rotation[:, ::-1].astype(np.float32), out=basis)
+    del product
+    lengths = np.linalg.norm(basis, axis=0)
+    basis *= np.where(lengths > 1e-3, 1 / np.maximum(lengths, 1e-3), 0)
+    return basis
+
+
+def _sparse_components(federation: Federation, basis: Array, degrees: Array) -> Arrays:
+    partners = filters.nearest(basis, degrees, PARTNERS)
+    values = np.empty(partners.shape, np.float32)
+    for span in blocks(len(partners), UPLOAD_CELLS // PARTNERS):
+        request = {"partners": partners[span], "degrees": degrees}
+        values[span] = federation.sum(tasks.PARTNER_CELLS, request, first=span.start)["cells"]
+    table = filters.symmetric(partners, values)
+    del partners, values
+    steps = table.values, product_on(table, table, table, len(degrees))
+    favour = ((degrees / degrees.mean()) ** TARGET_EXPONENT).astype(np.float32)[table.items]
+    arrays = {name: cells * favour for name, cells in zip(SPARSE, steps, strict=True)}
+    return arrays | {"starts": table.starts, "partners": table.items}
+
+
+def ease_on(
+    federation: Federation, task: SumTask, core: Array, items: int, penalty: float
+) -> Array:
+    """EASE on the summed co-occurrences of these items."""
+    gram = pair_tables.unpack(federation.sum(task, {"core": core}, items=items)["products"])
+    return pair_tables.ease(pair_tables.ridge_inverse(gram, filters.ease_penalties(gram, penalty)))
+
+
+def _components(federation: Federation, items: int, earlier: Arrays | None = None) -> Components:
+    """With `earlier`, the same parts as it has, starting from its `start`, which is used up."""
+    sums = federation.sum(tasks.DEGREES, items=items).sums
+    counts, degrees = sums["counts"].round().astype(np.float32), sums["degrees"].round(3)
+    arrays = {"counts": counts, "degrees": degrees, "users": sums["users"].round()}
+    arrays["basis"] = _eigenvectors(
+        federation, degrees, earlier.pop("start", None) if earlier else None
+    )
+    if federation.settings.lists == "low-rank":
+        return Components(arrays)
+    core = np.sort(pair_tables.core_items(counts, CORE_ITEMS))
+    dense = bool(counts[core].sum() > CORE_SHARE * counts.sum())
+    beyond_core = sparse = bool(np.count_nonzero(counts) > len(core))
+    if earlier:
+        dense, sparse = (name in earlier["mix_names"] for name in (DENSE, SPARSE[0]))
+        sparse = sparse or (dense and beyond_core)
+    if dense:
+        arrays |= {"core": core, DENSE: ease_on(federation, tasks.GRAM, core, items, EASE_PENALTY)}
+    if sparse:
+        arrays |= _sparse_components(federation, arrays["basis"], degrees)
+    return Components(arrays)
+
+
+def tuned_graph(validating: Federation, items: int) -> Arrays:
+    """The graph without the validation rows, at its best mix on those. `start` is its basis."""
+    components, settings = _components(validating, items), validating.settings
+    mix = tuning.tuned_mix(validating, components, bounded(settings, tuning.GENERATIONS))
+    # An item that only validation rows have must not start at zero in every direction.
+    basis, random = components.arrays["basis"], np.random.default_rng(settings.seed)
+    start = basis + 1e-3 * random.standard_normal(basis.shape, np.float32) / np.float32(items**0.5)
+    return _folded(_mixed(components, mix)) | {"start": start}
+
+
+def final_graph(federation: Federation, items: int, earlier: Arrays | None) -> Arrays:
+    """With the parts and the mix of an `earlier` graph, if there is one."""
+    components = _components(federation, items, earlier)
+    known = dict(zip(earlier["mix_names"].tolist(), earlier["mix"], strict=True)) if earlier else {}
+    pairs = zip(components.names, components.first_mix(), strict=True)
+    arrays = _mixed(components, np.array([known.get(*pair) for pair in pairs]))
+    if federation.settings.feedback == "ratings":
+        arrays["near"] = _near(components, arrays)
+    return _folded(arrays)
+
+
+def _mixed(components: Components, mix: Array) -> Arrays:
+    arrays = components.mixed(mix) | {name: components.arrays[name] for name in ("counts", "users")}
+    return arrays | {"mix": mix, "mix_names": np.array(components.names)}
+
+
+def _folded(arrays: Arrays) -> Arrays:
+    """If it can, the low-rank part joins the dense table, so that a list needs only the table."""
+    if _all_in_core(arrays):
+        basis, inward = (arrays.pop(name)[arrays["core"]] for name in ("basis", "inward"))
+        arrays["dense"] += (basis * inward[:, None] * arrays["spectrum"]) @ basis.T
+    return arrays
+
+
+class Description(TypedDict):
+    dense_items: int
+    sparse_cells: int
+    rank: int
+    mix: dict[str, float]
+
+
+def description(graph: Arrays) -> Description:
+    return {
+        "dense_items": len(graph.get("core", ())),
+        "sparse_cells": len(graph.get("table", ())),
+        "rank": len(graph.get("spectrum", ())),
+        "mix": dict(zip(graph["mix_names"].tolist(), graph["mix"].tolist(), strict=True)),
+    }
+
+
+def _all_in_core(mixed: Arrays) -> bool:
+    return "dense" in mixed and len(mixed["core"]) == np.count_nonzero(mixed["counts"])
+
+
+def _near(components: Components, mixed: Arrays) -> Array:
+    """Each item's closest others, which a dislike of it pushes down."""
+    parts = components.arrays
+    if _all_in_core(mixed):
+        near = np.full((components.item_count, NEAR), -1, np.int32)
+    else:
+        near = filters.nearest(parts["basis"], parts["degrees"], NEAR)
+    if "dense" in mixed:
+        core = mixed["core"]
+        best = top_items(mixed["dense"], Rows.of_table(np.arange(len(core))[:, None]), None, NEAR)
+        linked = (best >= 0) & (np.take_along_axis(mixed["dense"], best, 1) > 0)
+        near[core, : best.shape[1]] = np.where(linked, core[best], -1)
+    return near

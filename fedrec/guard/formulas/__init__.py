@@ -1,0 +1,1 @@
+"""Formulas as trees: parsing, variation, selection and running them. Nothing here knows a user."""

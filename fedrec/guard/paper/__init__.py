@@ -1,0 +1,1 @@
+"""The paper's terminals, sampled cases, measures and variants."""

@@ -1,0 +1,38 @@
+"""The signals that a formula may use for one member, and the ranker that it must beat."""
+
+from fedrec.compute.arrays import Array
+from fedrec.data.histories import Histories
+from fedrec.federation.protocol import Packet
+from fedrec.federation.tasks import Client
+from fedrec.guard.terminals import Block, served_terminals
+from fedrec.ranking.home import Home, home_arrays, weights_in
+from fedrec.signals import published_signals
+from fedrec.signals.base import Signal, Signals
+
+
+class Pool:
+    def __init__(
+        self, signals: Signals, home: Home | None, sold: Array | None, repeats: bool
+    ) -> None:
+        self.signals = signals.with_signal(home.blend) if home else signals
+        self.terminals, self.sold, self.repeats = served_terminals(self.signals), sold, repeats
+        offered = [self.signals[name] for name in self.signals.names]
+        self.default: Signal = offered[0]
+        self.sources = {each.name: each.candidates for each in offered if each.candidates}
+
+    def block(self, histories: Histories) -> Block:
+        return Block(histories, self.signals.catalogue, self.terminals)
+
+
+def pool_of(client: Client, request: Packet) -> Pool:
+    """The shared signals, with the member's blend of the rows that the request leaves it."""
+
+    def make() -> Pool:
+        signals, home = published_signals(client, request["sources"]), None
+        if (arrays := client.kept("blend")) and "graph" in request["sources"]:
+            if request["held_out"] != "test":
+                arrays = home_arrays(client, signals, weights_in(arrays))
+            home = Home(arrays, signals, client.assortment)
+        return Pool(signals, home, client.assortment, client.shard.repeats)
+
+    return client.cached(f"pool of {request['sources']}", make)

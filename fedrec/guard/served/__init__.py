@@ -1,0 +1,1 @@
+"""Evolving a ranker over the signals, on lists from the whole catalogue."""

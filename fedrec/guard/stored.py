@@ -1,0 +1,60 @@
+"""The file "ranker": a formula, and those of its tables that the run does not have anyway."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.shard import Shard
+from fedrec.guard.formulas.formula import Formula, text
+from fedrec.guard.paper.context import Peers, Statistics
+from fedrec.guard.paper.ranker import PaperRanker
+from fedrec.guard.pool import Pool
+from fedrec.guard.served.ranker import ServedRanker
+from fedrec.models.svdpp.weights import Weights
+from fedrec.ranking.home import Home
+from fedrec.signals import by_signal, in_one_file
+from fedrec.signals.base import Signals
+from fedrec.signals.scorer import Scorer
+
+FORMAT_2_NAMES = {
+    "activity": "trending/activity",
+    "period": "trending/period",
+    "next_item/core": "follows/ridge/core",
+    "next_item/dense": "follows/ridge/dense",
+}
+
+
+def served_arrays(formula: Formula, tables: Mapping[str, Arrays], serves: bool) -> Arrays:
+    marks = {"formula": text(formula), "candidates": True, "serves": serves}
+    return in_one_file(tables) | {name: np.array(value) for name, value in marks.items()}
+
+
+def paper_arrays(formula: Formula, tables: Arrays) -> Arrays:
+    kept = {name: table for name, table in tables.items() if name != "distances"}
+    return kept | {"formula": np.array(text(formula))}
+
+
+class StoredFormula:
+    def __init__(self, arrays: Arrays, signals: Signals) -> None:
+        self.arrays, self.signals, self.text = arrays, signals, str(arrays["formula"])
+        self.serves, self.of_paper = bool(arrays.get("serves", True)), "candidates" not in arrays
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        model = Weights(self.signals.tables["rating"])
+        return Statistics(model, self.arrays, self.signals.catalogue)
+
+    @cached_property
+    def signals_with_tables(self) -> Signals:
+        renamed = {FORMAT_2_NAMES.get(name, name): array for name, array in self.arrays.items()}
+        return self.signals.including(by_signal(renamed))
+
+    def ranker(
+        self, shard: Shard, home: Home | None, sold: Array | None, default: Scorer
+    ) -> Scorer:
+        """For the member that has this shard. The paper's terminals look for neighbours in it."""
+        if self.of_paper:
+            return PaperRanker(self.text, Peers(shard.stars, self._statistics), default)
+        return ServedRanker(self.text, Pool(self.signals_with_tables, home, sold, shard.repeats))

@@ -1,1 +1,0 @@
-"""Building and tuning the item graph, from sums over the clients."""

@@ -1,0 +1,175 @@
+"""The blend: a member's own signals and the federation's, weighed at home.
+
+    score = (the weighted sum of the signals' scores) * (powers of popularity and the like)
+            + a trace of the member's best sellers
+
+The sum is linear in the history, so shares are exact. On ratings, a blend that uses the federation
+is also multiplied by the graph's power of the predicted rating, and heeds dislikes as it does.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.data.histories import DISLIKED_STARS, Histories
+from fedrec.errors import FedrecError
+from fedrec.plugins import VARIABLE
+from fedrec.settings import Settings
+from fedrec.signals import all_signals
+from fedrec.signals.base import FLOOR, Signal, Signals
+from fedrec.signals.graph import rating_factor
+from fedrec.signals.scorer import POPULAR, Contributions, Reason, largest_shares
+
+BORROWED_ROWS = 200  # the federation's best sellers count as this many of the member's own rows
+
+
+class Term(NamedTuple):
+    side: str  # "own" or "shared"
+    signal: str
+    view: str  # of the history; "power" for a factor
+
+    @classmethod
+    def parse(cls, text: str) -> "Term":
+        return cls(*text.split("/"))
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @property
+    def is_power(self) -> bool:
+        return self.view == "power"
+
+
+def blend_terms(settings: Settings) -> list[Term]:
+    """The same on every client, with the powers last. Order and time count only where the split
+    can show their worth."""
+    timed = settings.split in ("time", "last")
+    terms = [
+        Term(side, name, view)
+        for name, kind in all_signals().items()
+        for side in kind.sums_of
+        for view in kind.blend_terms(timed)
+    ]
+    return sorted(terms, key=lambda term: term.is_power)
+
+
+def weight_arrays(terms: Sequence[Term], weights: Array) -> Arrays:
+    used = np.flatnonzero(weights[: len(terms)])
+    return {
+        "terms": np.array([str(terms[n]) for n in used.tolist()], str),
+        "weights": weights[used],
+    }
+
+
+class Blend(Signal):
+    name = "blend"
+
+    def __init__(self, shared: Signals, own: Signals, fitted: Arrays, sold: Array | None) -> None:
+        super().__init__(shared)
+        terms = list(map(Term.parse, fitted["terms"].tolist()))
+        self.sides, self.joined = (
+            {"own": own, "shared": shared},
+            any(t.side == "shared" for t in terms),
+        )
+        self.rating = shared["rating"] if self.joined and shared.has("rating") else None
+        self._views: dict[Any, list[tuple[str, np.float32]]] = {}
+        self._powers: list[tuple[Any, np.float32]] = []
+        for term, weight in zip(terms, fitted["weights"].astype(np.float32), strict=True):
+            if term.signal not in shared.kinds:
+                raise FedrecError(
+                    f"The blend uses the signal {term.signal!r}. Name its plug-in in {VARIABLE}."
+                )
+            if self.sides[term.side].has(term.signal):
+                signal = self.sides[term.side][term.signal]
+                if term.is_power:
+                    self._powers.append((signal, weight))
+                else:
+                    self._views.setdefault(signal, []).append((term.view, weight))
+        borrowed = shared.counts * (1 if sold is None else sold) * self.joined
+        best_sellers = own.counts + BORROWED_ROWS * borrowed / max(borrowed.sum(), 1)
+        self._baseline = (FLOOR * best_sellers / max(best_sellers.max(), 1)).astype(np.float32)
+
+    @cached_property
+    def preferred(self) -> Array:  # type: ignore[override]
+        return np.asarray(self.sides["shared" if self.joined else "own"].counts > 0)
+
+    def _weighted(self, histories: Histories) -> Iterator[tuple[Any, Any]]:
+        """Each signal with the weight of each history entry, over all of its views."""
+        for signal, views in self._views.items():
+            yield signal, sum(weight * signal.view(view, histories) for view, weight in views)
+
+    def _factor(self, histories: Histories) -> Array:
+        """It broadcasts to [users, items]."""
+
+        def multiply() -> Array:
+            factor = np.ones((1, len(self.counts)), np.float32)
+            for signal, power in self._powers:
+                factor = factor * np.asarray(signal.values(histories), np.float32) ** power
+            return factor
+
+        return histories.once((self, "factor"), multiply)
+
+    def _sum(self, histories: Histories) -> Array:
+        parts = (
+            signal.product(histories, weights) for signal, weights in self._weighted(histories)
+        )
+        scores = next(parts, None)
+        scores = (
+            np.zeros((len(histories), len(self.counts)), np.float32) if scores is None else scores
+        )
+        for part in parts:
+            scores += part
+        if self._powers:
+            scores *= self._factor(histories)
+        return scores
+
+    def score(self, histories: Histories) -> Array:
+        scores = self._sum(histories)
+        scores += self._baseline
+        if self.rating:
+            scores, stars = (
+                self.signals["graph"].penalties(histories, scores),
+                self.rating.scores(histories),
+            )
+            scores *= rating_factor(stars)
+            scores[stars < DISLIKED_STARS] = -np.inf
+        return scores
+
+    def _by_signal(self, history: Histories, items: Array) -> Array:
+        """[signals, entries, items], before the rating's factor."""
+        parts = [
+            s.product_shares(history, weights, items) for s, weights in self._weighted(history)
+        ]
+        shape = len(parts), len(history.rows.items), len(items)
+        return np.asarray(
+            np.array(parts, np.float32).reshape(shape) * self._factor(history)[0, items]
+        )
+
+    def split(self, history: Histories, items: Array) -> Contributions:
+        """The factors, and the weights of the other entries, stay as they are."""
+        shares, baseline = self._by_signal(history, items).sum(0), self._baseline[items]
+        if self.rating:
+            factor = rating_factor(self.rating.scores(history)[0, items])
+            shares = (shares + self.signals["graph"].penalty_shares(history, items)) * factor
+            baseline = baseline * factor
+        return Contributions(baseline, shares, np.zeros(len(items)))
+
+    def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
+        """The entry with the largest share, in the words of the signal that gave most of that."""
+        parts, signals = self._by_signal(history, items), list(self._views)
+        return [
+            signals[parts[:, entry, n].argmax()].words(history, entry, titles)
+            if entry >= 0
+            else Reason(POPULAR)
+            for n, entry in enumerate(largest_shares(parts.sum(0), history, self._baseline[items]))
+        ]
+
+    def similar(self, item: int) -> Array:
+        """By the graph, unless this member does better without the federation."""
+        if self.joined:
+            return np.asarray(self.signals["graph"].similar(item))
+        rows = Rows.single(np.array([item]), np.ones(1))
+        return np.asarray(self._sum(Histories(rows, None, None))[0])

@@ -1,0 +1,128 @@
+"""A member's own signals, and the validation cases on which it weighs them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, Rows, prefixed, unprefixed
+from fedrec.compute.parallel import kernel
+from fedrec.compute.top_n import tiers, top_items
+from fedrec.data.histories import DISLIKED_STARS, Histories
+from fedrec.data.split import user_draws
+from fedrec.evaluation.lists import hits_in, relevant_items, seen
+from fedrec.federation.local import Local
+from fedrec.federation.tasks import Client
+from fedrec.ranking.blend import Term
+from fedrec.ranking.likelihood import Cases
+from fedrec.signals import build_signals, signals_from
+from fedrec.signals.base import Signals
+from fedrec.signals.graph import rating_factor
+from fedrec.signals.scorer import user_blocks
+
+MOST_USERS = 2000
+CANDIDATES = 150
+STRANGERS = 30  # random items beside those, so that no weight lifts what the fit never saw
+
+
+def own_signals(client: Client, terms: Sequence[Term], more: Sequence[str] = ()) -> Signals:
+    """Built by the same code as the federation's. They never leave, so pairs are allowed."""
+    home = Local(
+        client.settings.model_copy(update={"lists": "graph"}), client.shard, client.catalogue
+    )
+    signals = signals_from(client.catalogue, {})
+    build_signals(
+        home, signals, ["popularity", *more, *(t.signal for t in terms if t.side == "own")]
+    )
+    return signals
+
+
+def _values(term: Term, sides: Mapping[str, Signals], histories: Histories) -> Array | None:
+    """It broadcasts to [users, items]. None if this member lacks the signal."""
+    signals = sides.get(term.side)
+    if not (
+        signals and signals.has(term.signal) and (signals.has("times") or term.view != "by date")
+    ):
+        return None
+    signal = signals[term.signal]
+    if term.is_power:
+        return np.asarray(np.log(signal.values(histories), dtype=np.float32))
+    weights = signal.view(term.view, histories)  # two views may weigh these users alike
+    return histories.once((signal, weights.tobytes()), lambda: signal.product(histories, weights))
+
+
+@kernel
+def _add_relative(scores: Array, own: Rows, total: Array) -> None:
+    """Add each user's scores, divided by the best outside `own`."""
+    for user in range(len(scores)):
+        line, places = scores[user], own.items[own.starts[user] : own.starts[user + 1]]
+        kept, best = line[places], np.float32(1e-9)
+        line[places] = 0
+        for value in line:
+            best = value if value > best else best
+        line[places] = kept
+        for item in range(len(line)):
+            total[user, item] += line[item] / best
+
+
+def validation_cases(
+    client: Client, sides: Mapping[str, Signals], terms: Sequence[Term], sold: Array | None
+) -> Arrays:
+    """The `Cases` of "joined" and of "alone", each with its users' places in the sample.
+
+    Those of "alone" owe nothing to the federation, not even their candidates.
+    """
+    shard, seed, items = client.shard, client.settings.data_seed, len(client.catalogue)
+    relevant, strengths = relevant_items(shard), shard.histories.strengths
+    users = np.flatnonzero((relevant.lengths > 0) & (strengths.user_sums(strengths.values) > 0))
+    draws = user_draws((shard.users[user] for user in users), seed, "blend")
+    users, random = users[np.argsort(draws)[:MOST_USERS]], np.random.default_rng(seed)
+    own, shared = sides["own"], sides.get("shared")
+    pool = np.flatnonzero((own.counts > 0) & (True if sold is None else sold))
+    parts: dict[str, list[tuple[Array, ...]]] = {"alone": [], "joined": []}
+    for block in user_blocks(len(users), len(terms) * items) or [np.zeros(0, int)]:
+        histories, wanted = shard.histories.take(users[block]), relevant.take(users[block])
+        values, left_out = (
+            [_values(t, sides, histories) for t in terms],
+            seen(histories, shard.repeats),
+        )
+        strangers = random.choice(pool if len(pool) else 1, (len(block), STRANGERS)).astype(
+            np.int32
+        )
+        guess, rows = (
+            np.tile(own.popularity * np.float32(1e-3), (len(block), 1)),
+            np.arange(len(block))[:, None],
+        )
+        for name, side in (("alone", "own"), ("joined", "shared")):
+            for term, each in zip(terms, values, strict=True):
+                if term.side == side and each is not None and not term.is_power:
+                    _add_relative(each, left_out, guess)
+            known = (shared if shared and name == "joined" else own).counts > 0
+            best = top_items(
+                guess, left_out, tiers(known, sold), max(CANDIDATES, 3 * client.settings.at)
+            )
+            taken = [hits_in(strangers, each) for each in (Rows.of_table(best), left_out, wanted)]
+            found = np.hstack([best, np.where(np.any(taken, axis=0), -1, strangers)])
+            factors, hits = (found >= 0).astype(np.float32), hits_in(found, wanted)
+            if name == "joined" and shared and shared.has("rating") and len(block):
+                stars = shared["rating"].scores(histories)[rows, found]
+                factors *= rating_factor(stars) * (stars >= DISLIKED_STARS)
+            useful = np.flatnonzero((hits := hits & (factors > 0)).any(1))
+            table = np.zeros((len(useful), found.shape[1], len(terms)), np.float32)
+            for column, (term, each) in enumerate(zip(terms, values, strict=True)):
+                if each is not None and (name == "joined" or term.side == "own"):
+                    table[..., column] = np.broadcast_to(each, guess.shape)[
+                        rows[useful], found[useful]
+                    ]
+            parts[name].append(
+                (table, factors[useful], hits[useful], wanted.lengths[useful], block[useful])
+            )
+    arrays = {"users": np.array(len(users))}
+    for name, pieces in parts.items():
+        columns = map(np.concatenate, zip(*pieces, strict=True))
+        arrays |= prefixed(name, dict(zip((*Cases._fields, "places"), columns, strict=True)))
+    return arrays
+
+
+def cases_in(arrays: Arrays, name: str) -> tuple[Cases, Array]:
+    found = unprefixed(name, arrays)
+    return Cases(*(found[field] for field in Cases._fields)), found["places"]

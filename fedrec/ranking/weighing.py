@@ -1,0 +1,165 @@
+"""Weighing the signals: once for the whole federation, from sums, and then by each member at home.
+
+What a member uploads is measured at the server's trial weights. Its own weights stay with it.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, prefixed
+from fedrec.errors import FedrecError
+from fedrec.federation.protocol import Packet, Shapes
+from fedrec.federation.tasks import Client, Federation, SumTask
+from fedrec.ranking import likelihood
+from fedrec.ranking.blend import Term, blend_terms, weight_arrays
+from fedrec.ranking.cases import cases_in, own_signals, validation_cases
+from fedrec.ranking.likelihood import Cases, Measures, Prior
+from fedrec.signals import published_signals
+
+COMMON_STEPS, OWN_STEPS = 8, 10
+BORROWED_CASES = 50  # the federation's weights count as this many of a member's own cases
+FEWEST_CASES = 10  # with fewer, a member cannot tell any two blends apart
+
+
+def _terms(client: Client, request: Packet) -> list[Term]:
+    terms = list(map(Term.parse, request["terms"]))
+    if terms != blend_terms(client.settings):
+        raise FedrecError("Its signals are not the server's. Load the same plug-ins on both.")
+    return terms
+
+
+def _summed(terms: list[Term]) -> int:
+    return sum(not term.is_power for term in terms)
+
+
+def _cases(client: Client, request: Packet) -> Arrays:
+    def make() -> Arrays:
+        terms = _terms(client, request)
+        sides = {"own": own_signals(client, terms)}
+        if request["sources"]:
+            sides["shared"] = published_signals(client, request["sources"])
+        return validation_cases(client, sides, terms, client.assortment)
+
+    return client.stored("lists.blend", make)
+
+
+def _squares(cases: Cases) -> Array:
+    return (
+        np.einsum("uct,uct->ut", cases.terms, cases.terms).sum(0, np.float64) / cases.terms.shape[1]
+    )
+
+
+def _sizes(client: Client, request: Packet) -> Arrays:
+    cases = cases_in(_cases(client, request), "joined")[0]
+    return {"squares": _squares(cases), "cases": np.array([float(len(cases.hits))])}
+
+
+def _measures(client: Client, request: Packet) -> Arrays:
+    cases, at = cases_in(_cases(client, request), "joined")[0], client.settings.at
+    trials, summed = request.arrays["trials"], _summed(_terms(client, request))
+    found = likelihood.measures(cases, trials, summed, at)._asdict()
+    everyone = (*trials, _graph_alone(_terms(client, request)))
+    return found | {
+        "ndcg": np.array([likelihood.ndcg(cases, t, summed, at).sum() for t in everyone])
+    }
+
+
+def _measure_shapes(request: Packet) -> Shapes:
+    count, size = request.arrays["trials"].shape
+    shapes: Shapes = {"likelihood": (count,), "gradient": (count, size), "ndcg": (count + 1,)}
+    return shapes | {"curvature": (count, size, size)}
+
+
+SIZES = SumTask(
+    "blend.sizes",
+    lambda request: {"squares": (len(request["terms"]),), "cases": (1,)},
+    _sizes,
+    reveals="its number of validation cases, and the size of each signal on them",
+)
+MEASURES = SumTask(
+    "blend.measures",
+    _measure_shapes,
+    _measures,
+    reveals="how well the server's trial weights fit its validation rows, and the slope of that",
+)
+TASKS = (SIZES, MEASURES)
+
+
+def _graph_alone(terms: list[Term]) -> Array:
+    return np.array([*(term == ("shared", "graph", "whole") for term in terms), 0], float)
+
+
+def common_weights(validating: Federation, sources: dict[str, str], most_steps: int) -> Arrays:
+    """The prior of each member's own fit, and the `usual` weights, which serve a member that cannot
+    show better ones. Empty where there is too little to fit."""
+    terms = blend_terms(validating.settings)
+    config: dict[str, Any] = {"terms": list(map(str, terms)), "sources": sources}
+    summed = _summed(terms)
+    total, tried = validating.sum(SIZES, None, **config), dict[bytes, float]()
+    if (cases := float(total["cases"][0])) < FEWEST_CASES:
+        return {}
+
+    def measure(trials: Array) -> Measures:
+        total = validating.sum(MEASURES, {"trials": trials}, **config)
+        names = (each.tobytes() for each in (*trials, _graph_alone(terms)))
+        tried.update(zip(names, total["ndcg"].tolist(), strict=True))
+        return Measures(*(total[name] for name in Measures._fields))
+
+    vague = Prior.vague(np.sqrt(np.maximum(total["squares"], 0) / cases), summed)
+    mean, curvature = likelihood.fit(measure, vague, summed, cases, min(most_steps, COMMON_STEPS))
+    usual = max((_graph_alone(terms), mean), key=lambda each: round(tried[each.tobytes()], 3))
+    precision = BORROWED_CASES / cases * curvature + 0.1 * vague.precision
+    return {"mean": mean, "precision": precision, "usual": usual}
+
+
+class Option(NamedTuple):
+    """Weights, with each sampled user's NDCG under weights that were fitted without that user."""
+
+    weights: Array
+    ndcg: Array
+
+    def clearly_beats(self, other: "Option") -> bool:
+        gains = self.ndcg - other.ndcg
+        return len(gains) >= FEWEST_CASES and bool(gains.mean() > gains.std() / len(gains) ** 0.5)
+
+
+def own_weights(client: Client, request: Packet) -> Arrays:
+    """The weights of "alone" and of "blend". The second are the first unless joining helps."""
+    terms, stored, at = _terms(client, request), _cases(client, request), client.settings.at
+    summed, common = _summed(terms), request.arrays
+
+    def option(name: str, given: Array | None = None, prior: Prior | None = None) -> Option:
+        (cases, places), found = cases_in(stored, name), np.zeros(int(stored["users"]))
+        if given is not None:
+            found[places] = likelihood.ndcg(cases, given, summed, at)
+            return Option(given, found)
+        belief = prior or Prior.vague(np.sqrt(_squares(cases) / max(len(places), 1)), summed)
+
+        def fitted(part: Cases) -> Array:
+            measure = partial(likelihood.measures, part, summed=summed, at=at)
+            return likelihood.fit(measure, belief, summed, len(part.hits), OWN_STEPS)[0]
+
+        for half in (places % 2 == 0, places % 2 == 1):
+            found[places[half]] = likelihood.ndcg(
+                cases.take(half), fitted(cases.take(~half)), summed, at
+            )
+        return Option(fitted(cases), found)
+
+    alone = best = option("alone")
+    if not alone.weights[:summed].any():  # it has no case, so each of its signals counts alike
+        weights = np.array([*(t.side == "own" and t.view == "whole" for t in terms), 0], float)
+        alone = best = Option(weights, alone.ndcg)
+    if request["sources"]:
+        usual = option("joined", common.get("usual", _graph_alone(terms)))
+        own = option("joined", prior=Prior(common["mean"], common["precision"]) if common else None)
+        joined = own if own.clearly_beats(usual) else usual
+        if len(alone.ndcg) < FEWEST_CASES or joined.ndcg.sum() > alone.ndcg.sum():
+            best = joined
+    chosen = {"alone": alone, "blend": best}
+    return {
+        key: array
+        for name, each in chosen.items()
+        for key, array in prefixed(name, weight_arrays(terms, each.weights)).items()
+    }

@@ -1,0 +1,123 @@
+"""Every name that a plug-in could take: of rankers, terminals, strategies, models and tasks."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
+
+from fedrec import signals, strategies
+from fedrec.errors import FedrecError
+from fedrec.evaluation.task import EVALUATE
+from fedrec.federation.tasks import SumTask
+from fedrec.guard import terminals
+from fedrec.guard.formulas.formula import ARITY
+from fedrec.guard.paper import tasks as paper_tasks
+from fedrec.guard.paper import terminals as paper_terminals
+from fedrec.guard.requests import CENSUS
+from fedrec.guard.served import tasks as served_tasks
+from fedrec.plugins import load_plugins
+from fedrec.ranking import weighing
+from fedrec.ranking.home import Home
+from fedrec.settings import Settings, flag
+from fedrec.signals.base import Signal
+from fedrec.signals.scorer import Scorer
+from fedrec.strategies import baseline, private
+from fedrec.strategies.base import Strategy
+
+# The rankers that combine signals, with their titles. They go before the signals themselves.
+COMBINED = {
+    "guard": "GUARD's formula",
+    "blend": "the blend",
+    "alone": "the member alone",
+    "best_sellers": "its own best sellers",
+}
+FROM_HOME: dict[str, Callable[[Home], Scorer]] = {
+    "blend": lambda home: home.blend,
+    "alone": lambda home: home.alone,
+    "best_sellers": lambda home: home.own["popularity"],
+}
+# Requests that are no sums, and the words that a signal's `needs` may hold.
+RESERVED = (
+    "hello",
+    "describe",
+    "join",
+    "receive",
+    "weigh",
+    "finish",
+    "match",
+    "follow",
+    "clear",
+    "times",
+    "ratings",
+    "titles",
+)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def ranker_titles() -> dict[str, str]:
+    """By the names that `--ranker` takes. The first that a run has is its default."""
+    kinds = signals.all_signals().values()
+    return COMBINED | {each.name: each.title or each.name for each in kinds if each.ranks}
+
+
+def _tasks(chosen: Iterable[type[Strategy]]) -> list[SumTask]:
+    owners: tuple[Any, ...] = (*(signals.BUILT_IN | signals.added).values(), *chosen)
+    general = (*baseline.TASKS, *private.RELEASES, *weighing.TASKS, EVALUATE)
+    guard = (CENSUS, *served_tasks.TASKS, *paper_tasks.TASKS)
+    return [*general, *guard, *(task for each in owners for task in each.tasks)]
+
+
+def tasks_of(strategy: str) -> dict[str, SumTask]:
+    """All that a client may be asked for in a run of this strategy."""
+    load_plugins()
+    return {task.name: task for task in _tasks([strategies.strategy_named(strategy)])}
+
+
+def _require_free(kind: str, name: str, taken: Collection[str]) -> None:
+    if name in taken:
+        raise FedrecError(f"The {kind} name {name!r} is taken. Choose another.")
+
+
+def _require_free_tasks(tasks: Iterable[SumTask], beside: Iterable[type[Strategy]]) -> None:
+    """A task that is in use already may be used again."""
+    known = _tasks(beside)
+    for task in tasks:
+        if task not in known:
+            _require_free("task", task.name, [*RESERVED, *(each.name for each in known)])
+            known.append(task)
+
+
+def _require_free_terminal(kind: str, name: str) -> None:
+    if not (name.isidentifier() and name.isascii()):
+        raise FedrecError(f"A {kind} cannot be named {name!r}. Use letters, digits and _.")
+    kinds = signals.BUILT_IN | signals.added
+    taken = {*kinds, *(each.terminal for each in kinds.values()), *COMBINED, *RESERVED}
+    _require_free(kind, name, taken | {*ARITY, *paper_terminals.BUILT_IN, *terminals.added})
+
+
+def register_signal(signal: type[Signal]) -> type[Signal]:
+    """A decorator. Makes a signal a ranker, and a terminal of GUARD."""
+    _require_free_terminal("signal", signal.name)
+    everyone = (strategies.BUILT_IN | strategies.added).values()
+    _require_free("signal", signal.name, [task.name for task in _tasks(everyone)])
+    _require_free_tasks(signal.tasks, everyone)
+    known = {"times", "ratings", "titles", *signals.BUILT_IN, *signals.added}
+    if unknown := set(signal.needs) - known:
+        raise FedrecError(f"The signal {signal.name!r} needs {min(unknown)!r}, which is unknown.")
+    signals.added[signal.name] = signal
+    return signal
+
+
+def register_terminal(function: Function) -> Function:
+    """A decorator. The function's name becomes a terminal of `--terminals extended`."""
+    _require_free_terminal("terminal", function.__name__)
+    terminals.added[function.__name__] = function
+    return function
+
+
+def register_strategy(strategy: type[Strategy]) -> type[Strategy]:
+    """A decorator. Makes a strategy available as `--strategy NAME`, and its settings as flags."""
+    _require_free("strategy", strategy.name, strategies.BUILT_IN | strategies.added)
+    if taken := set(strategy.Settings.model_fields) & set(Settings.model_fields):
+        raise FedrecError(f"The strategy {strategy.name!r} cannot have its own {flag(min(taken))}.")
+    _require_free_tasks(strategy.tasks, ())  # a run has one strategy, so two may share a name
+    strategies.added[strategy.name] = strategy
+    return strategy

@@ -1,0 +1,139 @@
+"""Checking the events and item changes that arrive after training."""
+
+import math
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedrec import limits
+from fedrec.data.catalogue import Scale
+from fedrec.data.interactions import Interactions
+from fedrec.data.moments import parse_time
+from fedrec.data.shard import check_scale
+from fedrec.errors import FedrecError
+from fedrec.serving.items import ATTRIBUTE
+from fedrec.store.live import Event, ItemChanges
+
+if TYPE_CHECKING:
+    from fedrec.data.readers.items import ItemTable
+
+FIELDS = {"user", "item", "rating", "weight", "time", "id", "client", "list_id"}
+HEAVIEST = 1e9
+
+
+def as_events(
+    given: Iterable[Mapping[str, Any]], scale: Scale | None, with_users: bool
+) -> list[Event]:
+    """Checked events. The time defaults to now, and the id to a random one."""
+    events, now = [], time.time()
+    for number, each in enumerate(given, 1):
+        try:
+            events.append(
+                _event({k: v for k, v in each.items() if v is not None}, scale, with_users, now)
+            )
+        except FedrecError as error:
+            raise FedrecError(f"Event {number}: {error}") from None
+    return events
+
+
+def _event(fields: dict[str, Any], scale: Scale | None, with_user: bool, now: float) -> Event:
+    if unknown := fields.keys() - FIELDS:
+        raise FedrecError(
+            f"it has no field {min(unknown)!r}; the fields are {', '.join(sorted(FIELDS))}."
+        )
+    if scale and ("rating" not in fields or "weight" in fields):
+        raise FedrecError("this run was trained on ratings, so it needs a rating and no weight.")
+    if not scale and "rating" in fields:
+        raise FedrecError("this run was trained on events, so it takes a weight and no rating.")
+    try:
+        value = float(fields.get("rating", fields.get("weight", 1)))
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if not abs(value) <= HEAVIEST:
+        raise FedrecError(
+            f"its {'rating' if scale else 'weight'} must be a number within ±{HEAVIEST:g}."
+        )
+    if scale:
+        check_scale(np.array([value], np.float32), scale)
+
+    def text(name: str, default: str = "") -> str:
+        return require_text(str(fields.get(name, default)), f"its {name}", limits.ID_CHARACTERS)
+
+    moment = parse_time(str(fields["time"])) if "time" in fields else now
+    return Event(
+        text("id", secrets.token_hex(16)),
+        text("user") if with_user else "",
+        text("item"),
+        value,
+        moment,
+        text("list_id") if "list_id" in fields else None,
+    )
+
+
+def from_interactions(data: Interactions, scale: Scale | None) -> list[Event]:
+    """In the file's order. An id is made of the file's content, so that adding the same file twice
+    stores it once."""
+    if scale:
+        check_scale(data.values, scale)
+    digest, now, order = data.fingerprint()[:24], time.time(), np.argsort(data.file_order)
+    times = np.full(len(data), now) if data.times is None else data.times
+    columns = (order, *(each[order] for each in (data.users, data.items, data.values, times)))
+    return [
+        Event(
+            f"{digest}/{n}/{'' if data.times is None else moment}",
+            data.user_ids[user],
+            data.item_ids[item],
+            value,
+            moment,
+        )
+        for n, user, item, value, moment in zip(*(each.tolist() for each in columns), strict=True)
+    ]
+
+
+def item_change(
+    title: str | None = None,
+    genres: Iterable[str] | None = None,
+    available: bool | None = None,
+    attributes: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """An attribute whose value is None or empty is removed."""
+    change: dict[str, Any] = {} if available is None else {"available": bool(available)}
+    if title is not None:
+        change["title"] = require_text(title, "A title", limits.TITLE_CHARACTERS)
+    if genres is not None:
+        named = [genres] if isinstance(genres, str) else genres
+        change["genres"] = [require_text(genre, "A genre", limits.ID_CHARACTERS) for genre in named]
+    for name, value in (attributes or {}).items():
+        field = ATTRIBUTE + require_text(name, "An attribute's name", limits.ID_CHARACTERS)
+        text = "" if value is None else str(value)
+        change[field] = text and require_text(text, "An attribute's value", limits.TITLE_CHARACTERS)
+    return change
+
+
+def from_item_table(table: "ItemTable") -> ItemChanges:
+    """An empty cell changes nothing."""
+    columns: dict[str, list[Any]] = {
+        "title": table.titles,
+        "genres": table.genres,
+        "available": table.available,
+    }
+    columns |= {ATTRIBUTE + name: values for name, values in table.attributes.items()}
+    changes: ItemChanges = {item: {} for item in table.ids}
+    for field, values in columns.items():
+        for item, value in zip(table.ids, values, strict=False):
+            if value or value is False:
+                changes[item][field] = value
+    return changes
+
+
+def require_text(text: str, what: str, longest: int) -> str:
+    if (
+        not 0 < len(text) <= longest
+        or "\0" in text
+        or text.encode(errors="ignore").decode() != text
+    ):
+        raise FedrecError(f"{what} must be 1 to {longest} characters of valid text.")
+    return text

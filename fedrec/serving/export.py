@@ -1,0 +1,61 @@
+"""All that a member holds about one user, or about one item."""
+
+from typing import Any
+
+import numpy as np
+
+from fedrec.data.catalogue import plain
+from fedrec.serving.items import ATTRIBUTE, Items
+from fedrec.serving.members import Member
+from fedrec.serving.results import DescribedItem, Export
+from fedrec.serving.users import User
+
+
+def exported(name: str, user: User, items: Items) -> Export:
+    own, vectors, kind = (
+        user.history,
+        user.peers.vectors,
+        "rating" if user.history.scale else "weight",
+    )
+
+    def entry(row: int, value: float, time: float | None) -> Any:
+        named = items.entry(row) if row >= 0 else {"item": None, "title": None}
+        return {**named, kind: plain(value), "time": time or None}
+
+    history = list(map(entry, own.rows.items, own.rows.values, np.asarray(own.times).tolist()))
+    added: dict[int, tuple[float, float]] = {}  # the items that training has not seen
+    for event in sorted(user.events, key=lambda event: event.time):
+        if (row := items.catalogue.rows.get(event.item, -1)) >= items.trained:
+            added[row] = event.value + (0 if own.scale else added.get(row, (0, 0))[0]), event.time
+    held = zip(*user.peers.shard.test.of(user.row), strict=True) if user.row >= 0 else ()
+    events: Any = [
+        {"id": e.id, "item": e.item, kind: e.value, "time": e.time}
+        | ({"list_id": e.list_id} if e.list_id else {})
+        for e in user.events
+    ]
+    return {
+        "user": name,
+        "client": user.member.name,
+        "history": history + [entry(row, *latest) for row, latest in added.items()],
+        "held_out": [entry(row, value, None) for row, value in held],
+        "live_events": events,
+        "lists_served": user.member.live.lists_served(name) if user.member.store else {},
+        "vector": vectors.vectors[user.row].tolist()
+        if vectors is not None and user.row >= 0
+        else None,
+    }
+
+
+def one_item(member: Member, item: str) -> DescribedItem:
+    """From the store, so that the time does not grow with the number of changed items."""
+    catalogue, change = member.trained.catalogue, member.live.items(item=item).get(item, {})
+    row = catalogue.rows.get(item)
+    given = {name: values[item] for name, values in member.attributes.items() if item in values}
+    given |= {k.removeprefix(ATTRIBUTE): v for k, v in change.items() if k.startswith(ATTRIBUTE)}
+    return {
+        "item": item,
+        "title": change.get("title", item if row is None else catalogue.titles[row]),
+        "genres": change.get("genres", [] if row is None else catalogue.genres[row]),
+        "available": change.get("available", True),
+        "attributes": {name: value for name, value in given.items() if value},
+    }

@@ -1,0 +1,143 @@
+"""The routes under /v1."""
+
+import json
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Body, Query, Response
+
+from fedrec.errors import FedrecError
+from fedrec.serving import results
+from fedrec.serving.arms import list_id
+from fedrec.serving.http import schemas
+from fedrec.serving.http.service import Service
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"model": schemas.Problem} for status in (400, 401, 403, 404, 409, 413, 415, 422, 503)
+}
+Count = Annotated[int, Query(ge=1, le=schemas.LIST_ITEMS)]
+Search = Annotated[str, Query(max_length=200)]
+Client = Annotated[schemas.Text | None, Query()]
+
+
+def as_json(content: Any, status: int = 200) -> Response:
+    """The library's own results, without a second validation on the way out."""
+    return Response(json.dumps(content), status, media_type="application/json")
+
+
+def _id(encoded: str) -> str:
+    try:
+        return unquote(encoded, errors="strict")
+    except UnicodeError:
+        raise FedrecError("An id in the path is not percent-encoded UTF-8.") from None
+
+
+def _list(result: Any, arm: str | None = None) -> Response:
+    return as_json(result | {"list_id": list_id(arm), "arm": arm})
+
+
+def routes(service: Service) -> APIRouter:
+    """A user's list takes a millisecond or two, and runs on the event loop. All else runs in threads."""
+    router = APIRouter(prefix="/v1", responses=PROBLEMS)
+
+    def users_list(user: str, options: dict[str, Any]) -> Response:
+        """A list that asks for its ranker is in no arm, and is not counted."""
+        if options.get("ranker") is not None:
+            return _list(service.current.recommend(user, **options))
+        options["ranker"] = service.arms.of(user) if service.arms else None
+        result = service.current.recommend(user, **options)
+        service.counts.add(user, result["ranker"])
+        return _list(result, result["ranker"])
+
+    @router.get("/users/{user}/recommendations", response_model=results.RecommendedList)
+    async def recommend(user: str, query: Annotated[schemas.ListQuery, Query()]) -> Response:
+        """A user's list. An unknown user gets best sellers."""
+        return users_list(_id(user), query.given())
+
+    @router.post("/users/{user}/recommendations", response_model=results.RecommendedList)
+    def recommend_by_post(user: str, body: schemas.UserList) -> Response:
+        """The same with its options in the body, for long filters."""
+        return users_list(_id(user), body.given())
+
+    @router.post("/recommendations", response_model=results.RecommendedList)
+    def recommend_to_a_visitor(body: schemas.VisitorList) -> Response:
+        """A list for the events in the body. Nothing is stored."""
+        given = body.model_dump()
+        return _list(service.current.recommend(ratings=given.pop("events"), **given))
+
+    @router.post("/baskets", response_model=results.SimilarItems)
+    def basket(body: schemas.Basket) -> Response:
+        """What goes with these items."""
+        return _list(service.current.basket(**body.given()))
+
+    @router.get("/items/{item}/similar", response_model=results.SimilarItems)
+    def similar(item: str, query: Annotated[schemas.PageQuery, Query()]) -> Response:
+        return _list(service.current.similar(_id(item), **query.given()))
+
+    @router.put("/items/{item}", response_model=results.DescribedItem)
+    def put_item(item: str, body: schemas.ItemChange, client: Client = None) -> Response:
+        """Add an item, or change the fields that are given."""
+        return as_json(service.current.put_item(_id(item), client=client, **dict(body)))
+
+    @router.post("/items")
+    def put_items(
+        items: Annotated[list[schemas.NamedItemChange], Body(max_length=schemas.BATCH_EVENTS)],
+        client: Client = None,
+    ) -> Response:
+        """The same for many. All are stored or none."""
+        return as_json(service.current.put_items([dict(item) for item in items], client=client))
+
+    @router.get("/items", response_model=results.FoundItems)
+    def search_items(q: Search = "", n: Count = 10, client: Client = None) -> Response:
+        """Items whose title holds every word of `q`, the most popular first."""
+        return as_json(service.current.search(q, n, client=client))
+
+    @router.get("/users/{user}/explanations/{item}", response_model=results.Explanation)
+    def explain(user: str, item: str, ranker: schemas.Ranker | None = None) -> Response:
+        """Why an item scores as it does, in a form that names no other user."""
+        return as_json(service.current.explain(_id(user), _id(item), ranker=ranker, end_user=True))
+
+    @router.post("/explanations", response_model=results.Explanation)
+    def explain_to_a_visitor(body: schemas.VisitorExplanation) -> Response:
+        given = body.model_dump()
+        return as_json(service.current.explain(ratings=given.pop("events"), end_user=True, **given))
+
+    @router.post("/events", response_model=results.Stored)
+    def add_events(
+        events: Annotated[list[schemas.UserEvent], Body(max_length=schemas.BATCH_EVENTS)],
+    ) -> Response:
+        """All are stored or none, and they are on disk before the reply."""
+        return as_json(service.current.add([dict(event) for event in events]))
+
+    @router.get("/users")
+    def search_users(q: Search = "", n: Count = 20) -> Response:
+        """The first user ids that begin with `q`."""
+        return as_json({"users": service.current.users(q, n)})
+
+    @router.get("/users/{user}")
+    def export_user(user: str) -> Response:
+        """All that is held about a user."""
+        return as_json(service.current.export(_id(user)))
+
+    @router.delete("/users/{user}")
+    def forget_user(user: str) -> Response:
+        service.current.forget(_id(user))
+        return as_json(
+            {
+                "forgotten": True,
+                "note": "Their trace in the shared weights lasts until a training from scratch.",
+            }
+        )
+
+    @router.get("/results")
+    def count_results() -> Response:
+        """How often each arm's lists led to an event."""
+        service.counts.flush(service.current.members)
+        return as_json(service.current.results())
+
+    @router.get("/run", response_model=results.RunDescription)
+    def describe_run() -> Response:
+        """What the page needs to know of the run."""
+        return as_json(service.current.describe())
+
+    return router

@@ -1,0 +1,141 @@
+"""What serving answers. These are the keys of `--json`, of the Python API and of HTTP."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+
+class Item(TypedDict):
+    item: str
+    title: str
+
+
+class DescribedItem(Item):
+    genres: list[str]
+    available: bool
+    attributes: dict[str, str]
+
+
+class ScoredItem(Item):
+    score: float
+    reason: NotRequired[str]
+
+
+class ListedItem(ScoredItem):
+    prediction: NotRequired[float]  # the predicted rating; absent for events
+
+
+class Heading(TypedDict):
+    ranker: str
+    formula: NotRequired[str]
+
+
+class RecommendedList(Heading):
+    user: NotRequired[str]
+    fallback: NotRequired[Literal["user"]]  # nothing is known of this user
+    unknown_items: NotRequired[list[str]]  # the ids of a filter that matched nothing
+    list_id: NotRequired[str]
+    arm: NotRequired[str | None]
+    items: list[ListedItem]
+
+
+class SimilarItems(TypedDict):
+    unknown_items: NotRequired[list[str]]
+    list_id: NotRequired[str]
+    arm: NotRequired[str | None]
+    items: list[ScoredItem]
+
+
+class FoundItems(TypedDict):
+    items: list[DescribedItem]
+
+
+class Share(Item):
+    share: float
+    rating: NotRequired[float]
+    weight: NotRequired[float]
+
+
+class Ranking(TypedDict):
+    score: float
+    reason: str
+    baseline: float
+    together: float
+    contributions: list[Share]
+
+
+class Neighbour(TypedDict):
+    user: str
+    distance: float
+    influence: str
+
+
+class Bar(TypedDict("Bar", {"from": float})):  # type: ignore[misc]
+    to: float
+    people: int
+
+
+class Opinion(TypedDict, total=False):
+    asked: int | None
+    rated: int | None
+    had: int | None
+    mean_rating: float | None
+    histogram: list[Bar]
+    mean_predicted: float | None
+
+
+class Explanation(TypedDict, total=False):
+    ranker: str
+    formula: str
+    neighbors_from: str
+    neighbors: list[Neighbour]
+    opinion: Opinion
+    item: str
+    title: str
+    score: float
+    prediction: float
+    baseline: float
+    item_baseline: float
+    together: float
+    contributions: list[Share]
+    ranking: Ranking
+    formula_score: float
+    terminals: dict[str, float]
+
+
+class Stored(TypedDict):
+    stored: int
+    duplicates: int
+    unknown_items: int  # their events count from the next training on
+
+
+class Row(TypedDict, total=False):
+    id: str
+    item: str | None
+    title: str | None
+    rating: float
+    weight: float
+    time: float | None
+    list_id: str
+
+
+class Export(TypedDict):
+    user: str
+    client: str
+    history: list[Row]
+    held_out: list[Row]
+    live_events: list[Row]
+    lists_served: dict[str, int]
+    vector: list[float] | None
+
+
+class RunDescription(TypedDict):
+    feedback: str
+    scale: tuple[float, float] | None
+    rankers: list[str]
+    titles: dict[str, str]
+    default: str
+    genres: list[str]
+    attributes: list[str]
+    clients: list[str]
+    repeats: bool

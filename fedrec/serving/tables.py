@@ -1,0 +1,96 @@
+"""The tables that a caller hands to a `Recommender`: as a path, a DataFrame or a list of dicts."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from fedrec import limits
+from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.ids import report_join
+from fedrec.errors import FedrecError
+from fedrec.serving import checks
+from fedrec.settings import FileOptions
+from fedrec.store.live import Event, ItemChanges
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedrec.data.interactions import Interactions
+
+    Table: TypeAlias = pd.DataFrame | str | Path
+    Rows: TypeAlias = Table | Sequence[Mapping[str, Any]]
+
+log = logging.getLogger("fedrec")
+
+
+class Tables:
+    """The readers are imported on first use: a service may never need them."""
+
+    def __init__(self, options: FileOptions, scale: Scale | None) -> None:
+        self.options, self.scale = options, scale
+
+    def _source(self, table: Table) -> Any:
+        from fedrec.data.readers.files import table_files
+
+        return table_files(table) if isinstance(table, str | Path) else table
+
+    @staticmethod
+    def _warn(what: str, ids: list[str], catalogue: Catalogue) -> None:
+        for note in report_join(what, ids, catalogue.ids, "the catalogue", 1):
+            log.warning(note)
+
+    def interactions(
+        self, table: Table, catalogue: Catalogue, newcomer: bool = False
+    ) -> Interactions:
+        from fedrec.data.readers.interactions import read_interactions, read_newcomer
+
+        options = self.options.changed(feedback="ratings" if self.scale else "events")
+        source = self._source(table)
+        data = (
+            read_newcomer(source, options, catalogue)
+            if newcomer
+            else read_interactions(source, options)
+        )
+        for note in data.notes:
+            log.warning(note)
+        self._warn("item(s)", data.item_ids, catalogue)
+        return data
+
+    def history(self, rows: Rows, catalogue: Catalogue) -> list[Event]:
+        """A newcomer's."""
+        if isinstance(rows, list | tuple):
+            return checks.as_events(rows, self.scale, with_users=False)
+        return checks.from_interactions(self.interactions(rows, catalogue, True), self.scale)
+
+    def item_ids(self, file: str | Path, catalogue: Catalogue) -> list[str]:
+        from fedrec.data.readers.interactions import read_item_ids
+
+        ids = read_item_ids(self._source(file), self.options)
+        self._warn(f"item(s) of {file}", ids, catalogue)
+        return ids
+
+    def pairs(self, table: Table) -> tuple[list[str], list[str]]:
+        from fedrec.data.readers.interactions import read_pairs
+
+        return read_pairs(self._source(table), self.options)
+
+    def item_changes(self, rows: Rows) -> ItemChanges:
+        if not isinstance(rows, list | tuple):
+            from fedrec.data.readers.files import only_file
+            from fedrec.data.readers.items import read_item_table
+
+            source = only_file(str(rows)) if isinstance(rows, str | Path) else rows
+            return checks.from_item_table(read_item_table(source, self.options))
+        changes = ItemChanges()
+        for number, each in enumerate(rows, 1):
+            if unknown := each.keys() - {"item", "title", "genres", "available", "attributes"}:
+                raise FedrecError(f"Item {number}: it has no field {min(unknown)!r}.")
+            fields = dict(each)
+            item = checks.require_text(
+                str(fields.pop("item", "")), "An item id", limits.ID_CHARACTERS
+            )
+            changes[item] = changes.get(item, {}) | checks.item_change(**fields)
+        return changes

@@ -1,0 +1,261 @@
+"""A signal is one way of scoring items for a history. This is what each one provides."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.item_matrix import ItemMatrix
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.histories import Histories
+from fedrec.federation.tasks import Federation, SumTask
+from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer, citing, largest_shares
+from fedrec.signals.views import BY_STEPS, TIMELESS, by_date
+
+FLOOR = 1e-3  # times popularity: it orders the items of which a history says nothing
+
+
+class Signal(Scorer):
+    """A subclass gives its `name`, the `tasks` that `build` asks for, and `score`."""
+
+    name: ClassVar[str]
+    title: ClassVar[str] = ""  # in tables; by default its name
+    # Any of "times", "ratings" and "titles", and the signals that it reads.
+    needs: ClassVar[Collection[str]] = ()
+    tasks: ClassVar[tuple[SumTask, ...]] = ()
+    ranks: ClassVar[bool] = True  # whether `--ranker` offers it
+    reason: ClassVar[str] = ""  # {} stands for the title of the history's strongest item
+    general_reason: ClassVar[str] = POPULAR  # where no item of the history speaks for it
+    terminal: ClassVar[str] = ""  # its name in a formula; by default `name`
+    in_formulas: ClassVar[bool] = True
+    candidates = 0  # how many of its best items a formula gets to rank
+
+    # Whose sums it is built from for the blend: all clients', the member's own, or each in turn.
+    sums_of: ClassVar[Collection[str]] = ("shared",)
+    carried: ClassVar[Collection[str]] = ()  # the tables of `tune` that are meant for `build`
+
+    def __init__(self, signals: Signals) -> None:
+        self.signals, self.counts = signals, signals.counts
+        self.tables = signals.tables.get(self.name, {})
+
+    @classmethod
+    def build(cls, federation: Federation, signals: Signals) -> Arrays:
+        """Its tables, from sums over all clients or over one. `signals` are those built so far."""
+        return {}
+
+    @classmethod
+    def tune(cls, validating: Federation, signals: Signals) -> Arrays:
+        """Its tables without the validation rows, on which it may choose settings of its own.
+
+        `build` then finds the `carried` ones in `signals.earlier`.
+        """
+        return cls.build(validating, signals)
+
+    @classmethod
+    def can_build(cls, signals: Signals, pairs: bool) -> bool:
+        """Without `pairs`, no table of item pairs may be summed."""
+        allowed = pairs or not any(task.item_pairs for task in cls.tasks)
+        return allowed and all(map(signals.has, cls.needs))
+
+    @classmethod
+    def is_ready(cls, signals: Signals) -> bool:
+        built = bool(signals.tables.get(cls.name)) or not cls.tasks
+        return built and all(map(signals.has, cls.needs))
+
+    @classmethod
+    def blend_terms(cls, timed: bool) -> list[str]:
+        """What the blend weighs of it."""
+        return []
+
+    def split(self, history: Histories, items: Array) -> Contributions:
+        """Scores the history again without each entry."""
+        count, parts = len(history.rows.items), []
+        for block in self.blocks(count + 2):  # after the entries come all of them, and none
+            copies = history.take(np.zeros(len(block), int))
+            kept = (np.arange(count) != block[:, None]) & (block[:, None] <= count)
+            parts.append(self.score(copies.where(kept.ravel()))[:, items])
+        *_, whole, baseline = scores = np.concatenate(parts)
+        shares = whole - scores[:count]
+        return Contributions(baseline, shares, whole - baseline - shares.sum(0))
+
+    def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
+        return [self.words(history, entry, titles) for entry in self.cited(history, items)]
+
+    def cited(self, history: Histories, items: Array) -> list[int]:
+        return largest_shares(self.split(history, items).shares, history)
+
+    def words(self, history: Histories, entry: int, titles: Sequence[str]) -> Reason:
+        if entry < 0:
+            return Reason(self.general_reason)
+        return citing(history, entry, titles, self.reason)
+
+    def scores(self, histories: Histories) -> Array:
+        """`score`, computed once for these histories. The caller must not change it."""
+        return histories.once((self, "scores"), lambda: np.asarray(self.score(histories)))
+
+    def _largest_unseen(self, histories: Histories) -> Array:
+        def find() -> Array:
+            scores, cells = self.scores(histories), (histories.rows.owners, histories.rows.items)
+            kept, scores[cells] = scores[cells], 0
+            largest = np.maximum(scores.max(1, keepdims=True), 1e-9)
+            scores[cells] = kept
+            return np.asarray(largest)
+
+        return histories.once((self, "largest"), find)
+
+    def values(self, histories: Histories) -> Array:
+        """As a formula sees it: 1 for a user's best unseen item, so that one formula suits long
+        and short histories. It need only broadcast to [users, items]."""
+        scaled: Array = np.maximum(self.scores(histories), 0, dtype=np.float32)
+        scaled /= self._largest_unseen(histories)
+        scaled += FLOOR * self.signals.popularity
+        return scaled
+
+    def value_shares(self, history: Histories, items: Array) -> Array | None:
+        return np.asarray(self.split(history, items).shares / self._largest_unseen(history))
+
+
+class LinearSignal(Signal):
+    """A weight for each history entry, times a matrix of items by items. Its shares are exact."""
+
+    views: ClassVar[Collection[str]] = ()  # of the history, each with a weight in the blend
+
+    @classmethod
+    def blend_terms(cls, timed: bool) -> list[str]:
+        if "times" in cls.needs and not timed:
+            return []
+        return [name for name in cls.views if timed or name in TIMELESS]
+
+    def view(self, name: str, histories: Histories) -> Array:
+        def weigh() -> Array:
+            if name == "by date":
+                return by_date(histories, self.signals["trending"].calendar.span)
+            return (TIMELESS | BY_STEPS)[name](histories)
+
+        return histories.once((self.signals if name == "by date" else None, name), weigh)
+
+    @cached_property
+    def matrix(self) -> Any:
+        return ItemMatrix(self.tables, len(self.counts))
+
+    def weights(self, histories: Histories) -> Array:
+        return histories.strengths.values
+
+    def product(self, histories: Histories, weights: Array) -> Array:
+        rows = histories.rows.with_values(weights)
+        return np.asarray(self.matrix.apply(rows if weights.all() else rows.where(weights != 0)))
+
+    def product_shares(self, history: Histories, weights: Array, items: Array) -> Array:
+        return np.asarray(weights[:, None] * self.matrix.cells(history.rows.items, items))
+
+    def score(self, histories: Histories) -> Array:
+        return self.product(histories, self.weights(histories))
+
+    def split(self, history: Histories, items: Array) -> Contributions:
+        shares = self.product_shares(history, self.weights(history), items)
+        return Contributions(np.zeros(len(items)), shares, np.zeros(len(items)))
+
+
+class GeneralSignal(Signal):
+    """One that no single entry of a history moves, such as popularity."""
+
+    ranks = is_personal = False
+    scales_blend: ClassVar[bool] = False  # whether the blend is multiplied by a power of it
+
+    @classmethod
+    def blend_terms(cls, timed: bool) -> list[str]:
+        return ["power"] * (cls.scales_blend and timed)
+
+    @abstractmethod
+    def values(self, histories: Histories) -> Array: ...
+
+    def score(self, histories: Histories) -> Array:
+        shape = (len(histories), len(self.counts))
+        return np.broadcast_to(self.values(histories), shape).astype(np.float32, order="C")
+
+    def split(self, history: Histories, items: Array) -> Contributions:
+        shares = np.zeros((len(history.rows.items), len(items)))
+        return Contributions(self.score(history)[0, items], shares, np.zeros(len(items)))
+
+    def cited(self, history: Histories, items: Array) -> list[int]:
+        return [-1] * len(items)
+
+    def value_shares(self, history: Histories, items: Array) -> None:
+        return None
+
+
+class Signals:
+    """The signals that one set of sums gives. `tables` are by the name of the signal."""
+
+    def __init__(
+        self,
+        kinds: Mapping[str, type[Signal]],
+        catalogue: Catalogue,
+        tables: Mapping[str, Arrays],
+    ) -> None:
+        self.kinds, self.catalogue, self.tables = kinds, catalogue, dict(tables)
+        self.earlier: Mapping[str, Arrays] = {}
+        self._made: dict[str, Any] = {}
+
+    def including(self, tables: Mapping[str, Arrays]) -> Signals:
+        """With further tables. The signals that were made of the present ones are shared."""
+        more = Signals(self.kinds, self.catalogue, self.tables | dict(tables))
+        more._made = {name: each for name, each in self._made.items() if name not in tables}
+        return more
+
+    def with_signal(self, signal: Signal) -> Signals:
+        more = self.including({})
+        more.kinds, more._made[signal.name] = {signal.name: type(signal), **self.kinds}, signal
+        return more
+
+    def has(self, need: str) -> bool:
+        if need == "titles":
+            return self._described
+        need = {"times": "trending", "ratings": "rating"}.get(need, need)
+        return need in self._made or (need in self.kinds and self.kinds[need].is_ready(self))
+
+    @cached_property
+    def _described(self) -> bool:
+        return self.catalogue.titles != self.catalogue.ids or any(self.catalogue.genres)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.kinds if self.has(name)]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._made:
+            self._made[name] = self.kinds[name](self)
+        return self._made[name]
+
+    @cached_property
+    def counts(self) -> Array:
+        """How many users have each item."""
+        counted = (self.tables.get(name, {}) for name in ("popularity", "graph", "rating"))
+        return next(each["counts"] for each in counted if "counts" in each)
+
+    @cached_property
+    def users(self) -> float:
+        """How many users were counted; 0 where that is not known."""
+        counted = (self.tables.get(name, {}) for name in ("popularity", "graph"))
+        return next((float(each["users"][0]) for each in counted if "users" in each), 0.0)
+
+    @cached_property
+    def popularity(self) -> Array:
+        return np.asarray((self.counts + 1) / (self.counts.max() + 1), np.float32)
+
+    @property
+    def core(self) -> Array | None:
+        """The items that a dense table of item pairs covers, if there is to be one."""
+        dense = (self.tables.get(name, {}) for name in ("ease", "graph"))
+        return next((each["core"] for each in dense if "core" in each), None)
+
+    @property
+    def partners(self) -> Rows | None:
+        """The cells that a sparse table of item pairs has, if there is to be one."""
+        sparse = (self.tables.get(name, {}) for name in ("cosine", "graph"))
+        return next((ItemMatrix(each, 0).table for each in sparse if "table" in each), None)

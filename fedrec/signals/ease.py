@@ -1,0 +1,29 @@
+"""EASE on a member's own rows: each item as a ridge regression on the others."""
+
+import numpy as np
+
+from fedrec.compute.arrays import Arrays
+from fedrec.compute.pair_tables import core_items
+from fedrec.federation.tasks import Federation
+from fedrec.graph import build, tasks
+from fedrec.signals.base import LinearSignal, Signals
+
+PENALTY = 1.0
+FEWEST_ITEMS = 1024  # past this, its table has at most two items for each user
+
+
+class Ease(LinearSignal):
+    name, ranks, tasks = "ease_at_home", False, (tasks.GRAM,)
+    in_formulas = False
+    sums_of, views = ("own",), ("whole", "unweighted", "latest", "recent", "by date")
+
+    @classmethod
+    def build(cls, federation: Federation, signals: Signals) -> Arrays:
+        counts, size = signals.counts, max(FEWEST_ITEMS, 2 * int(signals.users))
+        core = np.sort(core_items(counts, min(size, build.CORE_ITEMS)))
+        if counts[core].sum() <= build.CORE_SHARE * counts.sum():
+            return {}
+        return {
+            "core": core,
+            "dense": build.ease_on(federation, tasks.GRAM, core, len(counts), PENALTY),
+        }

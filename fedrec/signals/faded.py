@@ -1,0 +1,41 @@
+"""The item graph on a faded history, in which older entries weigh less. Nothing is uploaded."""
+
+from functools import cached_property
+from typing import Any
+
+from fedrec.compute.arrays import Array
+from fedrec.data.histories import Histories
+from fedrec.signals.base import LinearSignal, Signals
+from fedrec.signals.views import by_steps
+
+
+class GraphRecent(LinearSignal):
+    name, needs, ranks = "graph_recent", ("graph", "times"), False
+    reason = "Goes with {}, one of your latest"
+    decay = 0.9
+
+    def __init__(self, signals: Signals) -> None:
+        super().__init__(signals)
+        if self.name == GraphRecent.name and "follows" not in signals.tables:
+            self.candidates = 100  # the nearest thing to what comes next
+
+    @cached_property
+    def matrix(self) -> Any:
+        return self.signals["graph"].matrix
+
+    def weights(self, histories: Histories) -> Array:
+        return by_steps(histories, self.decay)
+
+
+class GraphLast(GraphRecent):
+    name, decay = "graph_last", 0.5
+
+
+class GraphByDate(GraphRecent):
+    name, reason, candidates = "graph_by_date", "", 80
+
+    def weights(self, histories: Histories) -> Array:
+        return self.view("by date", histories)
+
+
+SIGNALS = (GraphRecent, GraphLast, GraphByDate)

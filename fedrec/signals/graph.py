@@ -1,0 +1,110 @@
+"""The item graph. With x the strengths of a user's history and W the graph's matrix,
+
+    score = x W + a trace of popularity - a small penalty beside each disliked item
+
+On ratings that is multiplied by a power of the predicted rating: what people with this history
+take up, and will also like. A predicted dislike is left out.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.item_matrix import sparse_cells
+from fedrec.compute.sparse import add_sparse_product
+from fedrec.data.histories import DISLIKED_STARS, Histories
+from fedrec.federation.tasks import Federation
+from fedrec.graph import build, tasks
+from fedrec.signals.base import LinearSignal, Signals
+from fedrec.signals.scorer import Contributions, largest_shares
+from fedrec.signals.views import EVERY_VIEW
+
+# A good item scores about 1. Popularity orders the items of which a history says nothing, and the
+# penalty keeps a disliked item's neighbours below those.
+POPULARITY = 1e-3
+DISLIKE = 1e-2
+RATING_POWER = 2
+
+
+def rating_factor(stars: Array) -> Array:
+    factor: Array = np.maximum(stars, 1)
+    np.minimum(factor, 5, out=factor)  # a block of scores is too large to copy lightly
+    factor /= 5
+    factor **= RATING_POWER
+    return factor
+
+
+class Graph(LinearSignal):
+    name, title, tasks = "graph", "the item graph", tasks.TASKS
+    views, carried = EVERY_VIEW, ("mix", "mix_names", "start")
+
+    def __init__(self, signals: Signals) -> None:
+        super().__init__(signals)
+        self.rating = signals["rating"] if signals.has("rating") else None
+        self._baseline = (POPULARITY * self.counts / max(self.counts.max(), 1)).astype(np.float32)
+
+    @classmethod
+    def can_build(cls, signals: Signals, pairs: bool) -> bool:
+        return True  # without pairs it is low-rank
+
+    @classmethod
+    def tune(cls, validating: Federation, signals: Signals) -> Arrays:
+        return build.tuned_graph(validating, len(signals.catalogue))
+
+    @classmethod
+    def build(cls, federation: Federation, signals: Signals) -> Arrays:
+        return build.final_graph(federation, len(signals.catalogue), signals.earlier.get(cls.name))
+
+    @cached_property
+    def _near(self) -> Rows | None:
+        if "near" not in self.tables:
+            return None
+        near = Rows.of_table(self.tables["near"], np.full(self.tables["near"].shape, -DISLIKE))
+        return near.where(near.items >= 0)
+
+    def penalties(self, histories: Histories, scores: Array | None = None) -> Array:
+        """What dislikes take from their neighbours, added to `scores` if those are given."""
+        if scores is None:
+            scores = np.zeros((len(histories), len(self.counts)), np.float32)
+        if self._near and histories.disliked.any():
+            add_sparse_product(histories.rows.with_values(histories.disliked), self._near, scores)
+        return scores
+
+    def score(self, histories: Histories) -> Array:
+        scores = self.matrix.apply(histories.strengths)
+        scores += self._baseline
+        scores = self.penalties(histories, scores)
+        if self.rating:
+            stars = self.rating.scores(histories)
+            scores *= rating_factor(stars)
+            scores[stars < DISLIKED_STARS] = -np.inf
+        return scores
+
+    def penalty_shares(self, history: Histories, items: Array) -> Array:
+        shares = np.zeros((len(history.rows.items), len(items)), np.float32)
+        if self._near and len(disliked := history.disliked.nonzero()[0]):
+            shares[disliked] = sparse_cells(self._near, history.rows.items[disliked], items)
+        return shares
+
+    def split(self, history: Histories, items: Array) -> Contributions:
+        shares, baseline = (
+            self.product_shares(history, self.weights(history), items),
+            self._baseline[items],
+        )
+        shares += self.penalty_shares(history, items)
+        if not self.rating:
+            return Contributions(baseline, shares, np.zeros(len(items)))
+        graph = baseline + shares.sum(0)
+        stars, without, offsets = self.rating.with_and_without(history, items)
+        scores = graph * rating_factor(stars)
+        shares = scores - (graph - shares) * rating_factor(without)
+        baseline = baseline * rating_factor(offsets)
+        return Contributions(baseline, shares, scores - baseline - shares.sum(0))
+
+    def cited(self, history: Histories, items: Array) -> list[int]:
+        parts = self.split(history, items)
+        return largest_shares(parts.shares, history, parts.baseline)
+
+    def similar(self, item: int) -> Array:
+        return np.asarray(self.matrix.apply(Rows.single(np.array([item]), np.ones(1)))[0])

@@ -1,0 +1,104 @@
+"""Each item's nearest items among a member's own users.
+
+Which cells these tables have depends on the data, so they are never summed across clients.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays, Rows, blocks
+from fedrec.compute.item_matrix import ItemMatrix, sparse_arrays
+from fedrec.compute.parallel import in_parallel, kernel
+from fedrec.federation.local import Local
+from fedrec.federation.tasks import Federation
+from fedrec.signals.base import LinearSignal, Signals
+
+NEIGHBOURS = 100
+
+
+@kernel
+def _nearest(
+    by_item: Rows, by_user: Rows, first: int, roots: Array, steps: Array, found: tuple[Array, Array]
+) -> None:
+    """For each item from `first` on: its partners, and [cosine, two-step walk] to each."""
+    partners, values = found
+    sums, met = np.zeros((len(roots), 2), np.float32), np.empty(len(roots) + 1, np.int32)
+    for row in range(len(partners)):
+        item, count = first + row, 0
+        for place in range(by_item.starts[item], by_item.starts[item + 1]):
+            user, value = by_item.items[place], by_item.values[place]
+            step = value * steps[user]
+            for cell in range(np.uint64(by_user.starts[user]), np.uint64(by_user.starts[user + 1])):
+                other = np.uint32(by_user.items[cell])
+                met[count] = other
+                count += sums[other, 0] == 0
+                sums[other, 0] += value * by_user.values[cell]
+                sums[other, 1] += step * by_user.values[cell]
+        others = met[:count]
+        cosines = sums[others, 0] / (roots[others] * roots[item]) * (others != item)
+        kept = min(partners.shape[1], count)
+        bar = np.partition(cosines, count - kept)[count - kept] if kept else 0
+        chosen = np.concatenate((others[cosines > bar], others[(cosines == bar) & (cosines > 0)]))
+        for column, other in enumerate(np.sort(chosen[:kept])):
+            partners[row, column] = other
+            values[row, column, 0] = sums[other, 0] / (roots[other] * roots[item])
+            values[row, column, 1] = sums[other, 1] / roots[item] ** 2
+        sums[others] = 0
+
+
+class Cosine(LinearSignal):
+    name, ranks, sums_of, views = "cosine", False, ("own",), ("whole", "latest")
+    in_formulas = False
+
+    @classmethod
+    def build(cls, federation: Federation, signals: Signals) -> Arrays:
+        assert isinstance(federation, Local)
+        rows, items = federation.shard.histories.strengths, len(signals.catalogue)
+        rows = rows.where(rows.values > 1e-6)
+        by_item, roots = rows.by_item(items), np.sqrt(rows.item_sums(rows.values**2, items) + 1)
+        steps = (1 / np.maximum(rows.user_sums(rows.values), 1)).astype(np.float32)
+
+        def search(span: slice) -> tuple[Rows, Array]:
+            shape = span.stop - span.start, NEIGHBOURS
+            partners, values = np.full(shape, -1, np.int32), np.zeros((*shape, 2), np.float32)
+            _nearest(by_item, rows, span.start, roots, steps, (partners, values))
+            used = partners >= 0
+            return Rows.of_table(partners, values[..., 0]).where(used.ravel()), values[used, 1]
+
+        tables, walks = zip(*in_parallel(search, blocks(items, 2048)), strict=True)
+        return sparse_arrays(Rows.stacked(tables)) | {"walk": np.concatenate(walks)}
+
+    @classmethod
+    def is_ready(cls, signals: Signals) -> bool:
+        return Cosine.name in signals.tables
+
+    def _with_values(self, values: Array) -> ItemMatrix:
+        return ItemMatrix(self.signals.tables[Cosine.name] | {"table": values}, len(self.counts))
+
+
+class Twins(Cosine):
+    """The cube of the cosine, which singles out items that nearly always go together."""
+
+    name, needs = "twins", (Cosine.name,)
+
+    @classmethod
+    def build(cls, federation: Federation, signals: Signals) -> Arrays:
+        return {}
+
+    @cached_property
+    def matrix(self) -> ItemMatrix:
+        return self._with_values(self.signals.tables[Cosine.name]["table"] ** 3)
+
+
+class Walk(Twins):
+    """The chance of reaching an item by a step to one of its users, and a step on."""
+
+    name = "walk"
+
+    @cached_property
+    def matrix(self) -> ItemMatrix:
+        return self._with_values(self.signals.tables[Cosine.name]["walk"])
+
+
+SIGNALS = (Cosine, Twins, Walk)

@@ -1,0 +1,104 @@
+"""What evaluation, serving and explanation need of anything that ranks items."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Rows, blocks
+from fedrec.compute.top_n import BLOCK_CELLS, Lists, best_of, tiers
+from fedrec.data.catalogue import plain
+from fedrec.data.histories import LIKED_STARS, Histories
+
+POPULAR = "Popular with other users"
+
+
+class Contributions(NamedTuple):
+    """For some items: baseline + the sum of the shares + together = the score."""
+
+    baseline: Array  # the score of someone with no history
+    shares: Array  # [history entries, items]: how far the score falls without that entry
+    together: Array  # what the entries say only jointly
+
+
+class Reason(NamedTuple):
+    text: str
+    cited: int = -1  # the history entry that it names
+
+
+class Scorer(ABC):
+    """A score of minus infinity keeps an item out of every list."""
+
+    counts: Array  # how many users have each item in their training history
+    formula: str | None = None
+    is_personal = True
+    in_stars = False  # such scores are shown in the data's units
+
+    @abstractmethod
+    def score(self, histories: Histories) -> Array:
+        """[users, items]. The caller may change the result."""
+
+    @abstractmethod
+    def split(self, history: Histories, items: Array) -> Contributions:
+        """One user's scores of these items, by history entry."""
+
+    @abstractmethod
+    def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
+        """In words that the user may see."""
+
+    def similar(self, item: int) -> Array:
+        """How well each item goes with this one. A run's usual ranker has this."""
+        raise NotImplementedError
+
+    def terminals(self, history: Histories, item: int) -> dict[str, float]:
+        """The values that `formula` was given."""
+        return {}
+
+    @property
+    def for_new_items(self) -> "Scorer":
+        """The scorer from whose scores an item with no history gets its place."""
+        return self
+
+    @property
+    def preferred(self) -> Array:
+        """The items that may top a list. The others only fill one up."""
+        return np.asarray(self.counts > 0)
+
+    def best(
+        self,
+        histories: Histories,
+        n: int,
+        excluded: Rows,
+        allowed: Array | None = None,
+        losing_ties: Rows | None = None,
+    ) -> Lists:
+        """The users' lists of `allowed` items, without those that are `excluded` for each."""
+        return best_of(
+            self.score(histories), n, excluded, tiers(self.preferred, allowed), losing_ties
+        )
+
+    def blocks(self, users: int) -> list[Array]:
+        return user_blocks(users, len(self.counts))
+
+
+def user_blocks(users: int, cells_each: int) -> list[Array]:
+    size = max(1, BLOCK_CELLS // cells_each)
+    return [np.arange(span.start, span.stop) for span in blocks(users, size)]
+
+
+def largest_shares(shares: Array, history: Histories, above: Array | float = 0) -> list[int]:
+    """For each item, the entry to cite, or -1. A dislike is never cited."""
+    if not len(shares):
+        return [-1] * shares.shape[1]
+    shares = np.where(history.disliked[:, None], -np.inf, shares)
+    return list(np.where(shares.max(0) > above, shares.argmax(0), -1).tolist())
+
+
+def citing(history: Histories, entry: int, titles: Sequence[str], words: str = "") -> Reason:
+    """`words` hold {} for the entry's title. Without them, the usual ones."""
+    title = titles[history.rows.items.item(entry)]
+    if words or history.scale is None:
+        return Reason((words or "Goes with {}").format(title), entry)
+    verb = "liked" if history.stars.values.item(entry) >= LIKED_STARS else "rated"
+    return Reason(f"Because you {verb} {title} ({plain(history.rows.values.item(entry)):g})", entry)

@@ -1,0 +1,128 @@
+"""When each item was taken up: what is in demand now, and what was at a user's last visit."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.histories import Histories
+from fedrec.federation.protocol import Packet
+from fedrec.federation.tasks import Client, Federation, SumTask
+from fedrec.signals.base import GeneralSignal, Signals
+
+DAY, DAYS = 86_400, 2**15  # from 1970 to 2059
+BINS = 128
+TRENDING_SHARE = 1 / 25  # the half-life of trending, as a share of the data's period
+
+
+class Calendar:
+    """Each item's activity, in equal bins from `start` to `end`."""
+
+    def __init__(self, activity: Array, start: float, end: float) -> None:
+        self.activity, self.start, self.end, self.span = activity, start, end, end - start
+
+    def bins(self, times: Array) -> Array:
+        count = self.activity.shape[1]
+        return np.asarray(((times - self.start) / self.span * count).clip(0, count - 1).astype(int))
+
+    def _around(self, bins: Array) -> Array:
+        """[bins, items]: activity, damped by its distance in time; 1 for the most active item."""
+        count = self.activity.shape[1]
+        apart = np.abs(bins[:, None] - np.arange(count)) / max(count * TRENDING_SHARE, 1)
+        damped = (0.5**apart).astype(np.float32) @ self.activity.T + 0.5
+        return np.asarray(damped / damped.max(1, keepdims=True))
+
+    @cached_property
+    def by_bin(self) -> Array:
+        return self._around(np.arange(self.activity.shape[1]))
+
+    @cached_property
+    def trending(self) -> Array:
+        return np.asarray(self._around(np.array([self.activity.shape[1] - 1]))[0])
+
+    def last_times(self, histories: Histories) -> Array:
+        """A user with no history is here now."""
+        last = np.full(len(histories), -np.inf)
+        if histories.times is not None:
+            np.maximum.at(last, histories.rows.owners, histories.times)
+        return np.where(np.isfinite(last), last, self.end)
+
+    @cached_property
+    def ages(self) -> Array:
+        """Since the item's first row, as a share of the period."""
+        return np.asarray(1 - (self.activity > 0.5).argmax(1) / self.activity.shape[1], np.float32)
+
+
+def _days(client: Client, request: Packet) -> Arrays:
+    times = client.shard.histories.times
+    days = np.zeros(0, int) if times is None else (times // DAY).clip(0, DAYS - 1).astype(int)
+    return {"days": np.bincount(days, minlength=DAYS).astype(np.float32)}
+
+
+def _activity(client: Client, request: Packet) -> Arrays:
+    histories, activity = client.shard.histories, np.zeros(request["shape"], np.float32)
+    if histories.times is not None:
+        bins = Calendar(activity, *request["period"]).bins(histories.times)
+        np.add.at(activity, (histories.rows.items, bins), histories.strengths.values)
+    return {"activity": activity}
+
+
+ROWS_BY_DAY = SumTask(
+    "trending.days", lambda request: {"days": (DAYS,)}, _days, "its number of rows on each day"
+)
+ACTIVITY = SumTask(
+    "trending.activity", lambda request: {"activity": tuple(request["shape"])}, _activity,
+    reveals="how much each item was taken up in each of up to 128 periods",
+)  # fmt: skip
+
+
+class Trending(GeneralSignal):
+    name, tasks, candidates = "trending", (ROWS_BY_DAY, ACTIVITY), 60
+    general_reason = "In demand right now"
+    sums_of, scales_blend = ("shared", "own"), True
+
+    @classmethod
+    def build(cls, federation: Federation, signals: Signals) -> Arrays:
+        """Nothing for data without times."""
+        days = np.flatnonzero(federation.sum(ROWS_BY_DAY)["days"] > 0.5)
+        if not len(days):
+            return {}
+        period = [float(days[0] * DAY), float((days[-1] + 1) * DAY)]
+        shape = len(signals.catalogue), min(BINS, int(np.ptp(days)) + 1)
+        total = federation.sum(ACTIVITY, period=period, shape=shape)
+        return {"activity": total["activity"].astype(np.float32), "period": np.array(period)}
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(self.tables["activity"], *self.tables["period"].tolist())
+
+    def values(self, histories: Histories) -> Array:
+        return self.calendar.trending
+
+
+class Rising(GeneralSignal):
+    name, needs, general_reason = "rising", ("times",), "Rising fast"
+
+    def values(self, histories: Histories) -> Array:
+        return np.asarray(self.signals["trending"].calendar.trending / self.signals.popularity)
+
+
+class PopularThen(GeneralSignal):
+    name, needs, general_reason = "popular_then", ("times",), "In demand around your last visit"
+    sums_of, scales_blend = ("shared", "own"), True
+
+    def values(self, histories: Histories) -> Array:
+        calendar = self.signals["trending"].calendar
+        return np.asarray(calendar.by_bin[calendar.bins(calendar.last_times(histories))])
+
+
+class ItemAge(GeneralSignal):
+    name, needs = "item_age", ("times",)
+    general_reason = "Chosen for how long it has been on offer"
+    sums_of, scales_blend = ("shared", "own"), True
+
+    def values(self, histories: Histories) -> Array:
+        return np.asarray(self.signals["trending"].calendar.ages)
+
+
+SIGNALS = (Trending, Rising, PopularThen, ItemAge)

@@ -1,0 +1,1 @@
+"""Running a real server: its folders, its keys and its closed port."""

@@ -1,0 +1,83 @@
+"""The server's side of the lists: the shared signals, and the weights that members start from."""
+
+from collections.abc import Callable
+
+from fedrec.compute.arrays import Arrays
+from fedrec.data.catalogue import Catalogue
+from fedrec.federation.protocol import Packet
+from fedrec.graph.build import bounded
+from fedrec.ranking.blend import blend_terms
+from fedrec.ranking.weighing import COMMON_STEPS, common_weights
+from fedrec.signals import (
+    BUILT_IN,
+    OWN_FILES,
+    all_signals,
+    build_signals,
+    by_signal,
+    in_one_file,
+    signals_from,
+)
+from fedrec.signals.base import Signals
+from fedrec.signals.basket import Basket
+from server.federation import Aggregator
+
+
+def publish_signals(federation: Aggregator, signals: Signals, job: str = "") -> dict[str, str]:
+    """Returns the name under which each file went out. The model of ratings is out already."""
+    tables = {name: each for name, each in signals.tables.items() if name not in OWN_FILES}
+    files = {"graph": signals.tables["graph"]} | (
+        {"signals": in_one_file(tables)} if tables else {}
+    )
+    for name, arrays in files.items():
+        federation.publish(job + name, arrays)
+    return {name: job + name for name in files}
+
+
+def have_members_weigh(federation: Aggregator, sources: dict[str, str], common: Arrays) -> None:
+    terms = list(map(str, blend_terms(federation.settings)))
+    federation.offer(
+        "weigh", Packet({"held_out": "validation", "terms": terms, "sources": sources}, common)
+    )
+
+
+def _tune(federation: Aggregator, signals: Signals, blended: set[str]) -> Arrays:
+    """Build the blend's signals without the validation rows, and have each member weigh them.
+    Returns what the second build takes over."""
+    validating, sources = (
+        federation.holding_out("validation"),
+        {"model": "model"} if signals.has("rating") else {},
+    )
+    built, carried = build_signals(validating, signals, blended, tuning=True), {}
+    for name, tables in built.items():
+        carried[name] = {key: tables.pop(key) for key in signals.kinds[name].carried}
+    sources |= publish_signals(federation, signals, "lists.")
+    common = common_weights(validating, sources, bounded(federation.settings, COMMON_STEPS))
+    have_members_weigh(federation, sources, common)
+    return in_one_file(carried)
+
+
+def build_lists(
+    federation: Aggregator,
+    catalogue: Catalogue,
+    model: dict[str, Arrays],
+    on_step: Callable[[str], None],
+) -> Signals:
+    """It is resumed by stage: tuning, and then the final tables."""
+    server = federation.run.server
+    blended = {term.signal for term in blend_terms(federation.settings) if term.side == "shared"}
+    if not (
+        server.has("lists.tuned")
+        and (tuned := server.read("lists.tuned")).get("graph/mix") is not None
+    ):
+        on_step("Weighing the signals on validation rows")
+        tuned = _tune(federation, signals_from(catalogue, model), blended)
+        if not federation.incomplete:
+            server.write("lists.tuned", tuned)
+    federation.retire()
+    on_step("Building the lists' tables")
+    signals = signals_from(catalogue, model)
+    signals.earlier = by_signal(tuned)
+    del tuned
+    build_signals(federation, signals, {*blended, *(all_signals().keys() - BUILT_IN), Basket.name})
+    publish_signals(federation, signals)
+    return signals
