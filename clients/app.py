@@ -14,7 +14,7 @@ from clients.dispatch import answer
 from clients.node import Node, Refusal
 from fedrec.errors import FedrecError
 from fedrec.federation.participant import ProtocolError
-from fedrec.federation.protocol import INLINE_BYTES, BadUpload, serialise, unpack
+from fedrec.federation.protocol import INLINE_BYTES, BadRequest, BadUpload, serialise, unpack
 
 app = ClientApp()
 log = logging.getLogger("fedrec")
@@ -47,6 +47,8 @@ def _reason(error: Exception, node: Node) -> str:
     """An error may quote a rating or an id, so a deployed node keeps its text to itself."""
     if isinstance(error, Refusal | BadUpload | ProtocolError):
         return str(error)
+    if isinstance(error, BadRequest):
+        return f"it refuses the request: {error}"
     expected = isinstance(error, FedrecError | OSError | MemoryError)
     if node.deployed or not expected:
         log.error("%s", error, exc_info=None if expected else error)

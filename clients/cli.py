@@ -1,6 +1,7 @@
 """The `fedrec federation` commands of a node's owner."""
 
 import json
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,11 @@ def node(folder: Path, stock: bool) -> None:
     from fedrec.store.files import read_json
 
     record = read_json(folder / "node.json")
-    Policy.of_node(Node(record["config"]))
+    Policy.of_node(own := Node(record["config"]))
+    with chdir(folder):
+        pinned = own.partners.pinned
+    if pinned:
+        progress(f"It masks only with {len(pinned) - 1} known partner(s).")
     try:
         check_server(record["superlink"], folder / "ca.crt")
     except Unreachable as error:

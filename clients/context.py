@@ -10,12 +10,14 @@ from clients.node import Node, Refusal
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.shard import Shard
-from fedrec.federation.protocol import Packet
+from fedrec.federation.checks import Known, require
+from fedrec.federation.protocol import Packet, digest_of
 from fedrec.settings import Settings
-from fedrec.store.client import ClientStore
+from fedrec.store.client import FACTORS, ClientStore
 from fedrec.store.run import PublicFiles, RunFolder
 
 Value = TypeVar("Value")
+PRIVATE = "-private"  # ends the name of a work file that the server may not write
 
 
 class _Cache:
@@ -58,7 +60,8 @@ class Context:
         self.node, self.request = node, request
         self.index: int = request.config.get("client", node.index)
         self.held_out = request.config.get("held_out", "test")
-        self._version = request["session"], request.config.get("publications", 0)
+        self._version = request.digest("session", "publications", "files")
+        require(self.held_out in FACTORS, "held_out")
 
     @cached_property
     def store(self) -> ClientStore:
@@ -90,6 +93,22 @@ class Context:
         files = self._public_files()
         return by_session.get(self.request["session"], files.path, files.catalogue)
 
+    @property
+    def known(self) -> Known:
+        return Known(len(self.catalogue), self.settings)
+
+    def asked(self) -> str:
+        """A digest of all that the server has given it for this request. Other clients' is equal."""
+        run = by_session.get(
+            self.request["session"],
+            (self.store.path, "digest"),
+            lambda: digest_of(
+                [self.settings.model_dump(), self.catalogue.as_json(), self.store.shard.scale]
+            ),
+        )
+        config = {k: v for k, v in self.request.config.items() if k not in ("client", "sealed")}
+        return digest_of([run, config], self.request.arrays)
+
     def _public_files(self) -> PublicFiles:
         """Simulated clients share the server's files, and so one copy in memory."""
         return self.store.folder.public() if self.node.deployed else self.run.server
@@ -108,7 +127,7 @@ class Context:
         return by_publication.get(self._version, (self.store.path, self.held_out, key), make)
 
     def stored(self, key: str, make: Callable[[], Arrays]) -> Arrays:
-        name = f"{key}-{self._version[0]}-{self._version[1]}"
+        name = f"{key}-{self.held_out}-{self._version}{PRIVATE}"
 
         def load() -> Arrays:
             if self.store.has(name):
@@ -123,7 +142,18 @@ class Context:
     def published(self, name: str, load: Callable[[Arrays], Value]) -> Value:
         files = self._public_files()
         key: tuple[Path, str, object] = (files.path, name, load)
-        return by_publication.get(self._version, key, lambda: load(files.read(name)))
+
+        def read() -> Arrays:
+            arrays, named = files.read(name), self.request.config.get("files", {})
+            if (
+                self.node.deployed
+                and self.settings.secure
+                and named.get(name) != digest_of(None, arrays)
+            ):
+                raise Refusal(f"its file {name!r} is not the one that the request names")
+            return arrays
+
+        return by_publication.get(self._version, key, lambda: load(read()))
 
     def factors_before(self, round_number: int) -> Array | None:
         return self.store.factors_before(self.held_out, round_number)

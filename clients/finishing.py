@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from clients.context import Context
+from clients.context import PRIVATE, Context
 from fedrec.compute.arrays import Arrays
 from fedrec.data.shard import Shard
 from fedrec.evaluation import results
+from fedrec.evaluation.exposure import exposure_sums
 from fedrec.evaluation.lists import Measured, measured
 from fedrec.federation.protocol import Packet
 from fedrec.models.svdpp.solve import solved
@@ -18,21 +19,23 @@ from fedrec.serving.evaluation import GAINS_AT, gain_in, gain_rankers
 from fedrec.serving.rankers import Rankers
 from fedrec.signals import published_signals
 
+WEIGHTS = f"lists.weights{PRIVATE}"
+
 
 def weigh(context: Context) -> dict[str, Any]:
-    context.store.write("lists.weights", own_weights(context, context.request))
+    context.store.write(WEIGHTS, own_weights(context, context.request))
     return {}
 
 
 def _write_blend(context: Context) -> None:
     store, request = context.store, context.request
-    if not store.has("lists.weights") and request["blend"] and not store.has("blend"):
+    if not store.has(WEIGHTS) and request["blend"] and not store.has("blend"):
         # It was away when the others weighed, so it has nothing but its own signals to go by.
         alone = {"held_out": "validation", "terms": request["blend"], "sources": {}}
         weigh(Context(context.node, Packet(request.config | alone)))
-    if store.has("lists.weights"):
+    if store.has(WEIGHTS):
         signals = published_signals(context, request["sources"])
-        store.write("blend", home_arrays(context, signals, store.read("lists.weights")))
+        store.write("blend", home_arrays(context, signals, store.read(WEIGHTS)))
 
 
 def _lists(
@@ -62,11 +65,19 @@ def finish(context: Context) -> dict[str, Any]:
     sums: Arrays = results.result_sums(lists, users, shard, signals.counts)
     own = results.figures(sums, names, model, at, signals.users)
     own |= {"test_seconds": time.perf_counter() - started, "clients": [], "rounds": []}
+    if context.settings.target_item and not context.node.deployed:
+        sums |= exposure_sums(
+            context, {name: (rankers[name], rankers.assortment(name)) for name in names}
+        )
     if compared:
         own["gain"] = gain_in(store.folder.member_names()[0], compared)
     if users is not None:
         store.write("users", {"vectors": users.vectors, "round": stamp})
-    store.write("evaluation", sums | {"round": stamp})
+    store.write(
+        "evaluation",
+        sums
+        | {"round": stamp, "asked": np.array(context.asked() if context.settings.secure else "")},
+    )
     store.clear_work("lists")
     store.write_document("metrics", own)
     return {}

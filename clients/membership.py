@@ -7,23 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from clients import budget
 from clients.assortment import client_tables, mismatch, write_assortment
-from clients.context import Context
+from clients.context import PRIVATE, Context
 from clients.data import Loaded, load_node, load_simulation
 from clients.node import Refusal
 from clients.policy import Policy
+from fedrec import limits
+from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.shard import Shard
-from fedrec.federation.protocol import code_version
+from fedrec.federation.checks import check_request, number, tables
+from fedrec.federation.protocol import Packet, code_version
 from fedrec.settings import Settings
 from fedrec.store import lineage
 from fedrec.store.client import OWNER_ONLY, ClientStore
 from fedrec.store.run import FORMAT_VERSION, MOST_COPIES, PublicFiles
 from fedrec.strategies import strategy_named
+from fedrec.uploads import planned_uploads
 
 log = logging.getLogger("fedrec")
 Reply = dict[str, Any]
 PUBLIC_FILES = ("model", "graph", "signals", "ranker")
+NOT_SAID = (
+    "a protected run does not say which items or ratings a node holds; give the run --items and, "
+    "for ratings, --scale"
+)
 
 
 def hello(context: Context) -> Reply:
@@ -51,15 +60,17 @@ def describe(context: Context) -> Reply:
     A simulation describes all its data.
     """
     settings, wanted = Settings.of(context.request["settings"]), context.request["wanted"]
+    if (policy := Policy.of_node(context.node)).has_budget(context.node, settings):
+        policy.check_run(context.node, settings, context.request["run_id"])
+        if wanted["items"] or (wanted["scale"] and settings.feedback == "ratings"):
+            raise Refusal(NOT_SAID)
+        return dict(budget.described(settings))
     loaded = _load(context, settings)
     dataset = loaded.dataset
     known = {"items": dataset.train.item_ids, "scale": dataset.scale}
     reply: Reply = {name: value for name, value in known.items() if wanted[name] and value}
-    if context.node.deployed and (settings.secure or settings.epsilon) and reply:
-        raise Refusal(
-            "a protected run does not say which items or ratings a node holds; give the run "
-            "--items and, for ratings, --scale"
-        )
+    if context.node.deployed and (settings.secure) and reply:
+        raise Refusal(NOT_SAID)
     reply |= {"feedback": dataset.train.feedback, "split": dataset.settings.split}
     if wanted["items"]:
         reply["titles"] = dataset.train.titles
@@ -77,7 +88,15 @@ def describe(context: Context) -> Reply:
 def join(context: Context) -> Reply:
     node, request = context.node, context.request
     settings, store = Settings.of(request["settings"]), ClientStore(node.folder(request))
-    loaded = _load(context, settings)
+    policy, scale = Policy.of_node(node), Scale(*request["scale"]) if request["scale"] else None
+    catalogue = Catalogue.from_json(request["catalogue"]) if node.deployed else context.catalogue
+    if policy.has_budget(node, settings):
+        policy.check_run(node, settings, request["run_id"])
+        loaded = budget.load_within_budget(
+            node, settings, store.folder, request["session"], catalogue, scale
+        )
+    else:
+        loaded = _load(context, settings)
     record = {
         "format_version": FORMAT_VERSION,
         "run_id": request["run_id"],
@@ -90,20 +109,20 @@ def join(context: Context) -> Reply:
         record |= {"fingerprint": loaded.dataset.fingerprint, "notes": loaded.dataset.notes}
         for note in loaded.dataset.notes:
             log.warning(note)
+        log.info(planned_uploads(settings, len(catalogue)))
     known = store.folder.has("run")
     if known:
-        _require_unchanged(context, record, settings)
-    catalogue = Catalogue.from_json(request["catalogue"]) if node.deployed else context.catalogue
-    if not store.has("ratings"):
-        scale = Scale(*request["scale"]) if request["scale"] else None
+        _require_unchanged(context, record, settings, catalogue)
+    if not store.has("ratings") or (node.deployed and not known):
         shard, waiting = _shard(loaded, node.index, catalogue, scale)
         store.create(shard)
         if loaded.live:
             loaded.taken(shard.users, waiting).write(store)
-    if record["keeps_copies"]:
+    if record["keeps_copies"] and not (known and node.deployed):
         PublicFiles(store.path, OWNER_ONLY).write_catalogue(catalogue)
     if not known:
-        write_assortment(context, store, settings, catalogue, store.shard)
+        with policy.hiding_failures(node, settings):
+            write_assortment(context, store, settings, catalogue, store.shard)
         for earlier in reversed(loaded.earlier) if node.deployed else ():
             lineage.share(
                 lineage.open_stores(earlier)[0][0], lineage.store_of(store.folder), node.home.path
@@ -152,10 +171,15 @@ def match(context: Context) -> Reply:
     return {}
 
 
-def _require_unchanged(context: Context, record: dict[str, Any], settings: Settings) -> None:
+def _require_unchanged(
+    context: Context, record: dict[str, Any], settings: Settings, catalogue: Catalogue
+) -> None:
     store = context.store
-    if store.record.get("fingerprint") != record.get("fingerprint"):
-        raise Refusal("its data has changed since this run began")
+    with Policy.of_node(context.node).hiding_failures(context.node, store.settings):
+        if store.record.get("fingerprint") != record.get("fingerprint"):
+            raise Refusal("its data has changed since this run began")
+    if context.node.deployed and catalogue.ids != context.catalogue.ids:
+        raise Refusal("the run's catalogue has changed since it began")
     if (settings.secure, settings.epsilon) != (store.settings.secure, store.settings.epsilon):
         raise Refusal("the run's protection has changed since it began")
 
@@ -163,11 +187,20 @@ def _require_unchanged(context: Context, record: dict[str, Any], settings: Setti
 def receive(context: Context) -> Reply:
     """A piece of a public file. A simulated client copies the whole from the server's folder."""
     request, store = context.request, context.store
-    if request["name"].rpartition(".")[0] == "" and request["name"] not in PUBLIC_FILES:
+    if (
+        request["name"].lower().endswith(PRIVATE)
+        or ("." not in request["name"] and request["name"] not in PUBLIC_FILES)
+        or request["name"][0] == "."
+    ):
         raise Refusal("it keeps no file of that name")
     if context.node.deployed:
+
+        def check(arrays: Arrays) -> None:
+            check_request(Packet(arrays=arrays), context.known, [tables])
+
+        number("offset", 0, 8 * limits.MESSAGE_BYTES, int)(request, context.known)
         piece = request.arrays["piece"].tobytes()
-        store.receive(request["name"], request["offset"], piece, request["last"])
+        store.receive(request["name"], request["offset"], piece, request["last"], check)
     else:
         store.folder.public().copy(request["name"], context.run.server)
     return {}

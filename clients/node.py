@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedrec.deployment.credentials import read_partners
 from fedrec.errors import FedrecError
+from fedrec.federation.partners import Partners
 from fedrec.federation.protocol import Packet
 from fedrec.settings import FileOptions, Settings
 from fedrec.store.node import NodeFolder
@@ -42,6 +44,15 @@ class Node:
     @property
     def home(self) -> NodeFolder:
         return NodeFolder(Path(self._required("runs-path")))
+
+    @property
+    def partners(self) -> Partners:
+        if not self.deployed:
+            return Partners()
+        pinned = self.config.get("partner-keys")
+        return read_partners(
+            Path(self.config.get("key-path", "node.key")), Path(pinned) if pinned else None
+        )
 
     def folder(self, request: Packet) -> RunFolder:
         # The server names the run; where a deployed node keeps it is that node's own choice.

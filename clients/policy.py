@@ -1,6 +1,9 @@
 """What a node's owner demands of every upload, whatever the server asks for."""
 
 import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from clients.node import Node, Refusal
@@ -10,10 +13,15 @@ from fedrec.federation.tasks import SumTask
 from fedrec.settings import Options, Settings, setting
 from fedrec.strategies import private
 
+log = logging.getLogger("fedrec")
+
 
 class Policy(Options):
     require_secure: bool = setting(False, "Upload nothing unmasked.")
     min_clients: int = setting(1, "Upload only into masked sums of at least this many.", ge=1)
+    partner_keys: str | None = setting(
+        None, "Mask only with the owners of this folder's .pub files."
+    )
     no_item_pairs: bool = setting(False, "Upload no table that says which items go together.")
     max_epsilon: float | None = setting(None, "Upload only noised sums, up to this total.", gt=0)
     max_delta: float = setting(1e-5, "The delta at which that total is counted.", gt=0, lt=1)
@@ -26,7 +34,7 @@ class Policy(Options):
 
     def require_masking(self, summed_with: int) -> None:
         """`summed_with` is the fewest clients in a sum that the server could unmask: 1 if plain."""
-        if summed_with == 1 and (self.require_secure or self.min_clients > 1):
+        if summed_with == 1 and (self.require_secure or self.min_clients > 1 or self.partner_keys):
             raise Refusal("this node takes part only with secure aggregation")
         if summed_with < self.min_clients:
             raise Refusal(
@@ -42,6 +50,8 @@ class Policy(Options):
 
     def check_run(self, node: Node, settings: Settings, run_id: str) -> None:
         """Refuse at the start what would be refused later. This is a courtesy, not the guard."""
+        if settings.attack != "none" or settings.user_clients:
+            raise Refusal("those settings exist in a simulation only")
         summed_with = min(settings.clients, node.clients) if settings.secure else 1
         self.require_masking(summed_with)
         if self.max_epsilon is None:
@@ -51,6 +61,19 @@ class Policy(Options):
         seen = (summed_with / settings.clients) ** 0.5
         others = [e["noise"] for e in node.home.ledger().values() if e["run_id"] != run_id]
         self._require_budget([*others, *(each.noise * seen for each in private.plan(settings))])
+
+    def has_budget(self, node: Node, settings: Settings) -> bool:
+        """If so, no reply but a noised one may depend on the node's data."""
+        return node.deployed and (self.max_epsilon is not None or settings.epsilon is not None)
+
+    @contextmanager
+    def hiding_failures(self, node: Node, settings: Settings) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self.has_budget(node, settings):
+                raise
+            log.error("%s (Under a privacy budget, the server is not told.)", error)
 
     def charge(self, node: Node, release: Arrays, entry: dict[str, Any]) -> None:
         """Write a release into the ledger before it leaves. Sending it again costs nothing more,

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from fedrec import signals, strategies
 from fedrec.errors import FedrecError
+from fedrec.evaluation.exposure import EXPOSURE
 from fedrec.evaluation.task import EVALUATE
 from fedrec.federation.tasks import SumTask
 from fedrec.guard import terminals
@@ -18,6 +19,7 @@ from fedrec.ranking import weighing
 from fedrec.ranking.home import Home
 from fedrec.settings import Settings, flag
 from fedrec.signals.base import Signal
+from fedrec.signals.periods import PERIODS
 from fedrec.signals.scorer import Scorer
 from fedrec.strategies import baseline, private
 from fedrec.strategies.base import Strategy
@@ -60,7 +62,7 @@ def ranker_titles() -> dict[str, str]:
 
 def _tasks(chosen: Iterable[type[Strategy]]) -> list[SumTask]:
     owners: tuple[Any, ...] = (*(signals.BUILT_IN | signals.added).values(), *chosen)
-    general = (*baseline.TASKS, *private.RELEASES, *weighing.TASKS, EVALUATE)
+    general = (*baseline.TASKS, *private.RELEASES, *weighing.TASKS, EVALUATE, EXPOSURE, PERIODS)
     guard = (CENSUS, *served_tasks.TASKS, *paper_tasks.TASKS)
     return [*general, *guard, *(task for each in owners for task in each.tasks)]
 

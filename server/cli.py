@@ -13,6 +13,7 @@ from fedrec.cli.deployment import (
     name_option,
     resume_option,
 )
+from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, GuardSettings
 
 NODES_OWN = (
@@ -25,6 +26,11 @@ NODES_OWN = (
     "clients",
     "partition",
     "live_from",
+    "user_clients",
+    "concentration",
+    "attack",
+    "attackers",
+    "target_item",
 )
 
 
@@ -133,6 +139,12 @@ def train(folder: Path, name: str, resume: bool, **flags: Any) -> None:
     from fedrec.strategies import resolve
     from server.deployment.control import public_keys
 
+    if (earlier := flags.get("init_from")) and (
+        named := folder / "server" / "runs" / earlier
+    ).is_dir():
+        flags["init_from"] = str(named)
+    elif earlier and not Path(earlier).is_dir():
+        raise FedrecError(f"--init-from {earlier}: {named.parent} holds no run of that name.")
     listed = folder / "server" / "items.csv"
     asked = with_absolute_paths(({"items": listed} if listed.exists() else {}) | given(flags))
     asked["clients"] = max(len(public_keys(folder / "server")), 1)

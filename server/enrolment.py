@@ -89,6 +89,12 @@ def agree_on_public(federation: Aggregator) -> Public:
         notes += report_join(
             "item(s) of the data", list(dict.fromkeys(used)), catalogue.ids, "the items file"
         )
+        if catalogue.rows.keys().isdisjoint(used):
+            rivals = " ".join(note for note in notes if "--item-column" in note)
+            raise FedrecError(
+                f"No item of the data, such as {used[0]!r}, is in the items file, which has "
+                f"{catalogue.ids[0]!r}. Give --item-column with a column that both files have. {rivals}".strip()
+            )
     titles = {item: title for each in replies for item, title in each.get("titles", {}).items()}
     assorted = first.get("assorted", {})
     catalogue = catalogue.including(
@@ -101,6 +107,8 @@ def agree_on_public(federation: Aggregator) -> Public:
         scale = Scale(min(r["scale"][0] for r in replies), max(r["scale"][1] for r in replies))
     if (settings.secure or settings.epsilon is not None) and not deployed:
         notes.append("This simulation takes its catalogue and scale from the data, as public.")
+    if deployed and settings.epsilon is not None and not (settings.scale or settings.feedback):
+        notes.append("Without --scale, a private run takes each node's rows as events.")
     if first.get("updated") and run.has("run") and run.client(0).has("run"):
         # A user who was forgotten since may have been an item's only one.
         catalogue, stored = run.server.catalogue(), run.record().get("scale")

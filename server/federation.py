@@ -11,7 +11,16 @@ import numpy as np
 from fedrec import limits
 from fedrec.compute.arrays import Arrays
 from fedrec.errors import FedrecError, RoundRefused
-from fedrec.federation.protocol import BadUpload, Packet, Shapes, add_upload, check_upload
+from fedrec.federation.packing import Packing
+from fedrec.federation.protocol import (
+    BadUpload,
+    Packet,
+    Shapes,
+    add_upload,
+    check_upload,
+    digest_of,
+    with_empty_rows,
+)
 from fedrec.federation.tasks import SumTask, Total
 from fedrec.settings import Settings
 from fedrec.store.run import MOST_COPIES, RunFolder
@@ -99,9 +108,16 @@ class Aggregator:
         """From the next request on, clients drop what they have read or derived so far."""
         self.channel.header["publications"] += 1
 
+    def name_files(self, *names: str) -> None:
+        """Requests name the files that they stand on, so that masks bind those too."""
+        if self.deployed and self.settings.secure:
+            digests = {name: digest_of(None, self.run.server.read(name)) for name in names}
+            self.channel.header["files"] = self.channel.header.get("files", {}) | digests
+
     def hand_out(self, name: str) -> None:
         """Give the clients a file that the server's folder holds."""
         self.retire()
+        self.name_files(name)
         if not self.deployed:
             if "." not in name and len(self.nodes) <= MOST_COPIES:
                 self.tell("receive", Packet({"name": name}))
@@ -151,14 +167,17 @@ class Aggregator:
     ) -> None:
         for client, reply in self.ask(task, requests, total.dropped):
             try:
-                check_upload(reply.arrays, shapes)
+                upload = Packing.of(requests[client]).unpacked(reply.arrays, shapes)
+                check_upload(upload, shapes)
             except BadUpload as error:
                 total.dropped[client] = str(error)
                 continue
-            add_upload(total.sums, reply.arrays, shapes)
+            add_upload(total.sums, upload, shapes)
+            if requests[client].config.get("apart"):
+                total.apart.append(with_empty_rows(upload, shapes))
             total.members.append(client)
             total.reports[client] = reply.config
-            del reply
+            del reply, upload
 
 
 def reasons(dropped: dict[int, str]) -> str:

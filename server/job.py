@@ -14,7 +14,7 @@ from flwr.serverapp import Grid
 from fedrec import limits
 from fedrec.compute.parallel import stopwatch
 from fedrec.errors import FedrecError
-from fedrec.evaluation import results
+from fedrec.evaluation import exposure, results
 from fedrec.evaluation.task import EVALUATE
 from fedrec.federation.protocol import Packet
 from fedrec.graph.build import description
@@ -23,8 +23,17 @@ from fedrec.ranking.blend import blend_terms
 from fedrec.registry import FROM_HOME, ranker_titles
 from fedrec.settings import Settings, flag
 from fedrec.signals import signals_from
+from fedrec.signals.periods import with_periods
 from fedrec.store.run import FORMAT_VERSION, RunFolder, library_versions
-from fedrec.strategies import departures, private, resolve, strategy_named, without_foreign
+from fedrec.strategies import (
+    departures,
+    private,
+    resolve,
+    strategy_named,
+    with_user_clients,
+    without_foreign,
+)
+from fedrec.uploads import planned_uploads
 from server.enrolment import Public, agree_on_public, enrol, find_clients
 from server.federation import Aggregator
 from server.guard.job import carry_over
@@ -38,6 +47,7 @@ log = logging.getLogger("fedrec")
 FREE_ON_RESUME = frozenset(
     {"dataset", "client_files", "test", "items", "client_items", "timeout", "quorum", "rounds"}
 )
+SIMULATED = ("user_clients", "attack", "target_item", "dropout", "aggregate")
 
 
 def export_keras(run: RunFolder) -> None:
@@ -66,7 +76,7 @@ class TrainingJob:
 
     def settings(self, **overrides: Any) -> Settings:
         """Refuses a folder or settings that would overwrite or contradict an earlier run."""
-        given = {**self.given, **overrides}
+        given = {**with_user_clients(self.given), **overrides}
         if not self.resuming:
             if self.run.holds_something():
                 what = "another run" if self.run.has("run") else "other files"
@@ -113,8 +123,9 @@ class TrainingJob:
         channel = Channel(
             grid, self.run, run_id, float(self.given.get("timeout") or known), self.session
         )
-        nodes, deployed = find_clients(channel, int(self.given.get("clients") or 0))
-        if int(self.given.get("clients") or len(nodes)) != len(nodes):
+        asked = int(with_user_clients(self.given).get("clients") or 0)
+        nodes, deployed = find_clients(channel, asked)
+        if asked not in (0, len(nodes)):
             raise FedrecError(
                 f"The run asks for {self.given['clients']} clients, but there are {len(nodes)} "
                 "nodes. In a simulation, set num-supernodes in --federation-config."
@@ -133,6 +144,7 @@ class TrainingJob:
             if self.resuming:
                 self._require_resumable(settings)
             self._open(federation, public, run_id)
+            self.on_step(planned_uploads(settings, len(public.catalogue)))
             enrol(federation, public)
             seconds = {"load": time.perf_counter() - self.started, "train": 0.0, "lists": 0.0}
             checkpoint = None
@@ -178,6 +190,7 @@ class TrainingJob:
         model, server = None, self.run.server
         if checkpoint and public.scale:
             model = checkpoint.state.model.updated(round=np.array(len(rounds)))
+            model = with_periods(federation, model) if settings.time_effects else model
             federation.publish("model", model.arrays)
             model = checkpoint.state.model = model.without_moments()
             self.on_model(self.run)
@@ -204,6 +217,8 @@ class TrainingJob:
             extra["privacy"] = private.spent(settings, len(rounds)) | {"covers_test_errors": False}
         if settings.epsilon is None or not federation.deployed:
             figures = _evaluate(federation, public, checkpoint, model, bool(blend))
+        if settings.target_item:
+            extra |= exposure.measured(federation, list(figures["rankers"]))
         lacking = [(f"round {r['round']}", [d["client"] for d in r["dropped"]]) for r in rounds]
         lacking += [(task, sorted(dropped)) for task, dropped in federation.incomplete]
         extra["incomplete"] = [{"step": step, "clients": who} for step, who in lacking if who]
@@ -245,12 +260,21 @@ def _completed(settings: Settings, public: Public, deployed: bool) -> Settings:
             f"--client-column gives {len(public.names)} clients, not {settings.clients}. Leave "
             "--clients out; under `flwr run`, set num-supernodes to that number."
         )
+    simulated = [
+        n for n in SIMULATED if n in departures(settings) and getattr(settings, n) != "clipped"
+    ]
+    if deployed and simulated:
+        raise FedrecError(f"{flag(simulated[0])} exists in a simulation only. Leave it out.")
+    if settings.target_item and settings.target_item not in public.catalogue.rows:
+        raise FedrecError(f"--target-item {settings.target_item} is not in the catalogue.")
     lists = settings.lists or ("low-rank" if deployed else "graph")
     if public.scale is None:
-        general = Settings.model_fields.keys() - {"strategy", "model", "factors"}
+        general = Settings.model_fields.keys() - {"strategy", "model", "factors", "time_effects"}
         for name in sorted(departures(settings).keys() - general):
             if (name, settings.strategy) != ("strategy", "private"):
                 raise FedrecError(f"{flag(name)} needs ratings, and this data holds events.")
+        if settings.attack == "noise":
+            raise FedrecError("--attack noise needs ratings, and this data holds events.")
         if lists == "off":
             raise FedrecError("Events train only the item graph, so --lists off leaves nothing.")
     feedback = "ratings" if public.scale else "events"

@@ -50,6 +50,8 @@ def _tune(federation: Aggregator, signals: Signals, blended: set[str]) -> Arrays
     built, carried = build_signals(validating, signals, blended, tuning=True), {}
     for name, tables in built.items():
         carried[name] = {key: tables.pop(key) for key in signals.kinds[name].carried}
+    if not blend_terms(federation.settings):
+        return in_one_file(carried)
     sources |= publish_signals(federation, signals, "lists.")
     common = common_weights(validating, sources, bounded(federation.settings, COMMON_STEPS))
     have_members_weigh(federation, sources, common)
@@ -65,6 +67,7 @@ def build_lists(
     """It is resumed by stage: tuning, and then the final tables."""
     server = federation.run.server
     blended = {term.signal for term in blend_terms(federation.settings) if term.side == "shared"}
+    blended |= {"graph", "popularity"}
     if not (
         server.has("lists.tuned")
         and (tuned := server.read("lists.tuned")).get("graph/mix") is not None

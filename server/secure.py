@@ -1,6 +1,5 @@
 """The server's side of secure aggregation (Bonawitz et al. 2017)."""
 
-import math
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +9,8 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.federation import masking
-from fedrec.federation.protocol import Packet, Shapes
+from fedrec.federation.packing import FixedPoint, Packing
+from fedrec.federation.protocol import BadUpload, Packet, Shapes
 
 Ask = Callable[[str, dict[int, Packet], dict[int, str]], Iterator[tuple[int, Packet]]]
 
@@ -75,13 +75,23 @@ class SecureSum:
         keys, sealed = self._keys_and_shares()
         if len(sealed) < self.threshold:
             return {}, []
-        total, survivors = self._masked_sum(task, packet, shapes, sealed)
+        layout = FixedPoint(shapes, Packing.of(packet), len(sealed))
+        total, survivors, binding = self._masked_sum(task, packet, layout, sealed)
         if len(survivors) < self.threshold:
             return {}, []
-        self.ahead.exchange = secrets.token_hex(16)
-        request = self._packet(survivors=list(map(str, survivors)), next=self.ahead.exchange)
+        self.ahead.exchange, named = secrets.token_hex(16), list(map(str, survivors))
         late: dict[int, str] = {}  # their uploads are in the sum all the same
-        replies = self.ask("secure.reveal", dict.fromkeys(survivors, request), late)
+        confirmed: dict[int, dict[str, str]] = {client: {} for client in survivors}
+        if len(survivors) < len(sealed):
+            asked = dict.fromkeys(survivors, self._packet(survivors=named))
+            tags = {c: reply.config for c, reply in self.ask("secure.confirm", asked, late)}
+            confirmed = {c: {str(o): tags[o].get(str(c), "") for o in tags} for c in tags}
+        requests = {
+            client: self._packet(survivors=named, confirmed=own, next=self.ahead.exchange)
+            for client, own in confirmed.items()
+            if len(confirmed) >= self.threshold
+        }
+        replies = self.ask("secure.reveal", requests, late)
         owners = set(map(str, sealed))
         revealed = {c: r.config for c, r in replies if set(r.config.get("shares", ())) == owners}
         if len(revealed) < self.threshold:
@@ -101,24 +111,30 @@ class SecureSum:
             lost_key = masking.private_key(secret)
             for survivor in survivors:
                 agreed = masking.agree(lost_key, keys[survivor][1])
-                masking.apply_mask(total, agreed, self.exchange, add=survivor > owner)
-        return masking.from_fixed_point(total, shapes), survivors
+                masking.apply_mask(total, agreed, binding, add=survivor > owner)
+        return layout.decoded(total), survivors
 
     def _masked_sum(
-        self, task: str, packet: Packet, shapes: Shapes, sealed: dict[int, dict[str, str]]
-    ) -> tuple[Array, list[int]]:
+        self, task: str, packet: Packet, layout: FixedPoint, sealed: dict[int, dict[str, str]]
+    ) -> tuple[Array, list[int], str]:
+        """Of the largest group that agrees on what was asked, since only its masks cancel."""
         requests = {}
         for client in sealed:
             mail = {str(sender): boxes[str(client)] for sender, boxes in sealed.items()}
             config = packet.config | {"exchange": self.exchange, "sealed": mail}
             requests[client] = Packet(config, packet.arrays)
-        total = np.zeros(sum(math.prod(shape) for shape in shapes.values()), np.uint64)
-        survivors = []
+        totals: dict[str, Array] = {}
+        groups: dict[str, list[int]] = {"": []}
         for client, reply in self.ask(task, requests, self.dropped):
-            masked = reply.arrays.get("masked")
-            if masked is None or masked.shape != total.shape or masked.dtype != total.dtype:
-                self.dropped[client] = "its masked upload has the wrong shape"
+            try:
+                vector, binding = layout.received(reply.arrays), str(reply.config.get("binding"))
+            except BadUpload as error:
+                self.dropped[client] = str(error)
                 continue
-            total += masked
-            survivors.append(client)
-        return total, survivors
+            vector += totals.get(binding, np.uint64(0))
+            totals[binding] = vector
+            groups.setdefault(binding, []).append(client)
+        survivors = groups.pop(binding := max(groups, key=lambda each: len(groups[each])))
+        for others in groups.values():
+            self.dropped |= dict.fromkeys(others, "its settings or files are not the others'")
+        return totals.get(binding, np.zeros(0)), survivors, binding

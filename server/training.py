@@ -20,7 +20,6 @@ from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
 from fedrec.strategies.base import State, Strategy
 from server.federation import Aggregator
-from server.transport import Channel
 
 OnRound = Callable[[list[dict[str, Any]]], None]
 
@@ -82,7 +81,7 @@ def train(
     with ThreadPoolExecutor(1) as writer:
         saving = writer.submit(lambda: None)
         while not strategy.finished(len(checkpoint.rounds), checkpoint.state):
-            _run_round(strategy, federation.channel, checkpoint)
+            _run_round(strategy, federation, checkpoint)
             saving.result()
             checkpoint.seconds = time.perf_counter() - started
             saving = writer.submit(files.write, name, checkpoint.as_arrays())
@@ -92,20 +91,28 @@ def train(
     return checkpoint
 
 
-def _run_round(strategy: Strategy, channel: Channel, checkpoint: Checkpoint) -> None:
-    number, up, down = len(checkpoint.rounds) + 1, channel.bytes_up, channel.bytes_down
+def _run_round(strategy: Strategy, federation: Aggregator, checkpoint: Checkpoint) -> None:
+    number, channel = len(checkpoint.rounds) + 1, federation.channel
+    # A deployment samples so that the other nodes may rest, and does not wake them to measure.
+    errors = None if federation.deployed else strategy.errors(number, checkpoint.state)
+    up, down = channel.bytes_up, channel.bytes_down
     total = strategy.round(number, checkpoint.state)
     _require_sane(checkpoint.state.model, number)
     if "progress" in total.sums:
-        checkpoint.note_errors(total["progress"])
+        checkpoint.note_errors(total["progress"] if errors is None else errors)
     for client, report in total.reports.items():
         so_far = checkpoint.fit_seconds.get(str(client), 0.0)
         checkpoint.fit_seconds[str(client)] = so_far + report.get("seconds", 0.0)
+    # Where nodes play many clients, they say how many took part and what those would have sent.
+    clients, sent = map(
+        round, total.sums.get("played", (len(total.members), channel.bytes_up - up))
+    )
+    received = (channel.bytes_down - down) * clients // len(total.members) if total.members else 0
     checkpoint.rounds.append(
         {
-            "round": number, "train_rmse": None, "rmse": None, "clients": len(total.members),
+            "round": number, "train_rmse": None, "rmse": None, "clients": clients,
             "dropped": [{"client": c, "reason": why} for c, why in total.dropped.items()],
-            "bytes_up": channel.bytes_up - up, "bytes_down": channel.bytes_down - down,
+            "bytes_up": sent, "bytes_down": received,
         }
     )  # fmt: skip
 

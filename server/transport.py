@@ -3,9 +3,9 @@
 import json
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -24,6 +24,8 @@ class Failure(NamedTuple):
 
 
 class Channel:
+    on_waiting: ClassVar[list[Callable[[float], None]]] = []  # each hears the seconds that are left
+
     def __init__(
         self, grid: Grid, run: RunFolder, run_id: str, timeout: float, session: str
     ) -> None:
@@ -83,6 +85,8 @@ class Channel:
 
     def _await(self, message_id: str, node: int, deadline: float) -> Packet | Failure:
         pause, looked = 0.001, time.monotonic()
+        for listener in self.on_waiting:
+            listener(max(deadline - looked, PRESENCE_SECONDS))
         while not (replies := list(self.grid.pull_messages([message_id]))):
             if time.monotonic() > deadline:
                 return Failure(f"no answer within {self.timeout:g} s (--timeout)")
@@ -92,7 +96,7 @@ class Channel:
                     return Failure("it lost its connection")
                 looked = time.monotonic()
             time.sleep(pause)
-            pause = min(1.5 * pause + 0.005, LONGEST_PAUSE)
+            pause = min(1.2 * pause + 0.005, LONGEST_PAUSE)
         if replies[0].has_error():
             error = replies[0].error
             reason = (str(error.reason).strip() or "it failed").splitlines()[-1][:600]

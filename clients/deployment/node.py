@@ -10,9 +10,10 @@ import sys
 import time
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.request import urlopen
 
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
@@ -31,6 +32,18 @@ class Unreachable(FedrecError):
     """The server may only be away for a while."""
 
 
+def _date_of(address: str, context: ssl.SSLContext) -> str | None:
+    """By the same way as Flower's requests, so through HTTPS_PROXY if that is set."""
+    try:
+        with urlopen(f"https://{address}/v1/fleet/", timeout=10, context=context) as answer:
+            headers = answer.headers
+    except HTTPError as error:
+        headers = error.headers
+    except URLError as error:
+        raise (error.reason if isinstance(error.reason, Exception) else error) from None
+    return str(headers["date"]) if "date" in headers else None
+
+
 def check_server(address: str, certificate: Path) -> None:
     """Name a wrong address, certificate or clock, for which Flower has only a bare error."""
     now = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
@@ -42,10 +55,7 @@ def check_server(address: str, certificate: Path) -> None:
             "server's owner."
         ) from None
     try:
-        connection = HTTPSConnection(address, timeout=10, context=context)
-        connection.request("GET", "/v1/fleet/")
-        date = connection.getresponse().getheader("date")
-        connection.close()
+        date = _date_of(address, context)
     except ssl.SSLCertVerificationError as error:
         if error.verify_code in (EXPIRED, NOT_YET_VALID):
             cause = (

@@ -20,6 +20,7 @@ MODULES = {
     "deployment": "rounds example",
     "explanations": "faithfulness",
     "leak": "leak",
+    "studies": "user_clients dropouts upload_bits poisoning time_effects",
 }
 HOMES = {name: module for module, names in MODULES.items() for name in names.split()}
 

@@ -10,10 +10,10 @@ from flwr.serverapp import Grid
 from scipy import stats
 
 from experiments.benchmarks.harness import Given, fastest, require_peer, trained
-from experiments.benchmarks.lists import tuned_ease
 from experiments.report.tables import GUARD_ROWS
 from experiments.simulation.driver import simulate
 from experiments.simulation.pooled import pooled_data
+from experiments.studies.baselines import tuned_ease
 from fedrec.cli.tables import Table, number
 from fedrec.compute.arrays import Array, Rows
 from fedrec.evaluation.lists import relevant_items, user_measures

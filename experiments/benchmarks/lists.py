@@ -1,7 +1,6 @@
 """The default lists beside pooled peers."""
 
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -10,67 +9,11 @@ import numpy as np
 
 from experiments.benchmarks.harness import Given, experiment, process, require_peer, trained
 from experiments.simulation.pooled import pooled_data
+from experiments.studies.baselines import quality, tuned_ease
 from fedrec.cli.tables import Table, number
-from fedrec.compute.arrays import Array, Rows
-from fedrec.compute.top_n import top_items
-from fedrec.data.shard import Shard
-from fedrec.evaluation.lists import relevant_items, user_measures
-from fedrec.federation.local import Local
 from fedrec.graph import build
 from fedrec.serving.recommender import Recommender
 from fedrec.signals import graph
-
-PENALTIES = (100, 250, 500, 1000, 2500)
-# What EASE may be given of a rating, in stars.
-INPUTS = {
-    "rated": lambda s: s > 0,
-    "4 and 5": lambda s: s >= 4,
-    "(stars / 5)^3": lambda s: (s / 5) ** 3,
-}
-
-
-def quality(scores: Any, shard: Shard, at: int) -> Array:
-    """Recall, NDCG and hit rate. `scores(users)` gives those users' scores of every item."""
-    relevant, parts = relevant_items(shard), []
-    users = np.flatnonzero(relevant.lengths)
-    for rows in np.array_split(users, len(users) // 1000 + 1):
-        lists = top_items(scores(rows), shard.histories.rows.take(rows), None, at)
-        parts.append(user_measures(lists, relevant.take(rows), at))
-    return np.asarray(np.concatenate(parts).mean(0))
-
-
-def _ease(shard: Shard, items: int, kind: str, penalties: Any, at: int) -> Iterator[Array]:
-    from scipy.linalg import inv
-
-    rows: Rows = shard.stars.with_values(INPUTS[kind](shard.stars.values))
-    matrix = rows.matrix(items).toarray()
-    gram, popularity = matrix.T @ matrix, 1e-7 * matrix.sum(0)  # for users with no history
-    for penalty in penalties:
-        inverse = inv(gram + np.float32(penalty) * np.eye(items, dtype=np.float32), assume_a="pos")
-        weights = np.eye(items, dtype=np.float32) - inverse / inverse.diagonal()
-        yield quality(
-            lambda users, weights=weights: matrix[users] @ weights + popularity, shard, at
-        )
-
-
-def tuned_ease(pooled: Local) -> tuple[str, Array]:
-    """EASE on all data, with its input and its penalty chosen on the run's validation rows."""
-    items, at, validation = (
-        len(pooled.catalogue),
-        pooled.settings.at,
-        pooled.holding_out("validation").shard,
-    )
-    tried = {
-        (kind, penalty): found[1]
-        for kind in (INPUTS if pooled.shard.scale else ["rated"])
-        for penalty, found in zip(
-            PENALTIES, _ease(validation, items, kind, PENALTIES, at), strict=True
-        )
-    }
-    kind, penalty = max(tried, key=tried.__getitem__)
-    return f"EASE on {kind}, penalty {penalty}", next(
-        _ease(pooled.shard, items, kind, [penalty], at)
-    )
 
 
 def _rows(metrics: dict[str, Any]) -> list[list[str]]:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from experiments.api import guard
 from experiments.benchmarks.harness import Given, experiment, frame, trained, whole_dataset
-from experiments.benchmarks.lists import tuned_ease
 from experiments.simulation.pooled import pooled_data
+from experiments.studies.baselines import tuned_ease
 from fedrec.cli.tables import Table, number
 from fedrec.evaluation.lists import list_figures, measured
 from fedrec.guard.pool import Pool

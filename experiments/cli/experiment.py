@@ -99,7 +99,7 @@ def _show_results(run: RunFolder, page: Path) -> None:
     if gains := tables.member_gains(run):
         show(common.gains(gains))
     if metrics["rmse"] is not None:
-        if 0 < len(metrics["clients"]) <= MOST_CLIENT_ROWS:
+        if 0 < len(metrics["clients"]) <= MOST_CLIENT_ROWS and not settings.user_clients:
             show(tables.by_client(metrics["clients"]))
         show(tables.overall(metrics, f"{settings.model} ({settings.strategy})"))
         if metrics["rmse"] > 1.02 * metrics["baselines"]["biases"]["rmse"]:
@@ -111,10 +111,15 @@ def _show_results(run: RunFolder, page: Path) -> None:
         None, [*sentences, fees_sentence(run), tables.incomplete_sentence(metrics)]
     ):
         say(sentence)
+    if metrics.get("exposure") is not None:
+        shares = (f"{share:.1%} by {name}" for name, share in metrics["exposure_by_ranker"].items())
+        say(
+            f"Honest users with item {settings.target_item} in their top {settings.at}: {', '.join(shares)}."
+        )
     if "privacy" in metrics:
         say(tables.privacy_sentence(metrics["privacy"]))
     if rounds := metrics["rounds"]:
-        upload = rounds[-1]["bytes_up"] / rounds[-1]["clients"] / 1e6
+        upload = rounds[-1]["bytes_up"] / max(rounds[-1]["clients"], 1) / 1e6
         say(
             f"{len(rounds)} round(s) in {metrics['seconds']['train']:.1f} s; a client "
             f"uploads {upload:.2f} MB a round."
@@ -123,7 +128,7 @@ def _show_results(run: RunFolder, page: Path) -> None:
         upload = metrics["graph"]["bytes_up"] / settings.clients / 1e6
         say(
             f"The lists took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} "
-            "MB from each client."
+            f"MB from each {'node' if settings.user_clients else 'client'}."
         )
     say(f"Report: {page}")
     users = (user for client in run.clients() for user in ClientStore(client).user_ids())

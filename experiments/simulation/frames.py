@@ -25,7 +25,7 @@ def _frame(shard: Shard, rows: Rows, times: Array | None, catalogue: Catalogue) 
 def data_of(run: RunFolder, clients: list[RunFolder]) -> dict[str, Any]:
     """The settings dataset, test, items and scale that hold just these clients' rows."""
     catalogue, shards = run.public().catalogue(), [ClientStore(each).shard for each in clients]
-    test = pd.concat([_frame(shard, shard.test, None, catalogue) for shard in shards])
+    test = pd.concat([_frame(shard, shard.test, shard.test_times, catalogue) for shard in shards])
     genres, scale = list(map("|".join, catalogue.genres)), shards[0].scale
     return {
         "dataset": pd.concat(
@@ -45,7 +45,11 @@ def method_of(run: RunFolder) -> dict[str, Any]:
         "rank",
         "at",
         "repeats",
+        "time_effects",
         *strategy_named(settings.strategy).Settings.model_fields,
     }
+    names -= {"rounds"} if settings.user_clients else set()
     split = None if settings.split == "kfold" else settings.split
-    return settings.model_dump(include=names - {"fraction"}) | {"clients": 1, "split": split}
+    return settings.model_dump(
+        include=names - {"fraction", "dropout", "upload_bits", "aggregate"}
+    ) | {"clients": 1, "split": split}

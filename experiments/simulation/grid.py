@@ -7,10 +7,12 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from typing import Any
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
+from threadpoolctl import ThreadpoolController
 
 from clients.deployment.flower_internals import claim_identity, empty_run
 from fedrec.compute.parallel import worker_count
@@ -40,9 +42,11 @@ class LocalGrid(Grid):
         self._queued: dict[str, Message] = {}
         self._started: dict[str, Future[Message]] = {}
         self._run = empty_run(RUN_ID)
+        self._blas, self._limit = ThreadpoolController().select(user_api="blas"), ExitStack()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._limit.close()
 
     def set_run(self, run: Any) -> None:
         self._run = run
@@ -62,6 +66,10 @@ class LocalGrid(Grid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         pushed = {str(next(self._numbers)): message for message in messages}
+        if not (self._queued or self._started):
+            self._limit.close()
+            if len(pushed) > 1:  # clients that each start BLAS threads spend their time waiting
+                self._limit.enter_context(self._blas.limit(limits=1))
         self._queued |= pushed
         while self._queued and len(self._started) < self._lookahead:
             self._start(next(iter(self._queued)))

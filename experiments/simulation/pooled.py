@@ -10,7 +10,9 @@ from fedrec.strategies import resolve
 
 def pooled_data(**given: Any) -> Local:
     """Its sums are those of any number of clients."""
-    dataset = Simulation(resolve({"lists": "graph"} | given | {"clients": 1})).dataset
+    dataset = Simulation(
+        resolve({"lists": "graph"} | given | ({} if given.get("client_files") else {"clients": 1}))
+    ).dataset
     catalogue = listed_items(dataset.settings, False).including(
         dataset.train.item_ids, dataset.train.titles
     )

@@ -12,15 +12,17 @@ from typing import Any, get_args
 from experiments.inputs import as_files
 from experiments.simulation.driver import train_quietly
 from experiments.simulation.frames import data_of, method_of
+from experiments.simulation.pooled import pooled_data
 from experiments.studies import comparison_tables
-from experiments.studies.measures import Result, measure, merged
+from experiments.studies.baselines import METHODS
+from experiments.studies.measures import Result, measure, measure_baseline, merged
 from experiments.studies.sweep import settings_grid
 from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
 from fedrec.data.sources import with_absolute_paths
 from fedrec.errors import FedrecError
 from fedrec.registry import ranker_titles
-from fedrec.settings import Settings, flag
+from fedrec.settings import TOPICS, Settings, flag
 from fedrec.store.files import read_json, write_json, write_text
 from fedrec.store.run import RunFolder
 from fedrec.strategies import BUILT_IN, all_strategies, resolve, without_foreign
@@ -29,6 +31,14 @@ AXES = {
     "strategies": "strategy", "models": "model", "clients": "clients",
     "partitions": "partition", "seeds": "seed",
 }  # fmt: skip
+DATA_SETTINGS = {
+    name for topic in ("Data", "Test split", "Reading files") for name in TOPICS[topic].model_fields
+} | {"client_files", "client_column", "prefix_users", "repeats", "at"}
+# A setting that means something only with some values of another.
+NEEDS = {
+    "concentration": ("partition", ["dirichlet"]),
+    "attackers": ("attack", ["promote", "noise"]),
+}
 MANIFEST = ".written.json"
 
 
@@ -79,7 +89,8 @@ class Comparison:
     def _cells(self, rated: bool, clients: int) -> list[dict[str, Any]]:
         """Each strategy takes only the settings that it has."""
         private = "epsilon" in {*self.given, *self.axes, *self.trials[0]}
-        usual = ["fedavg", "bayes"] if rated else ["private" if private else "fedavg"]
+        own = {"dropout", "upload_bits", "aggregate"} & {*self.given, *self.axes}
+        usual = ["fedavg", "bayes"] if rated and not own else ["private" if private else "fedavg"]
         axes: dict[str, list[Any]] = {"strategy": usual, "clients": [clients], "seed": [0, 1, 2]}
         axes |= self.axes
         cells: list[dict[str, Any]] = []
@@ -91,6 +102,9 @@ class Comparison:
             if cell["strategy"] != "private":
                 cell.pop("epsilon", None)
             used |= cell.keys()
+            for name, (other, values) in NEEDS.items():
+                if name in cell and len(self.axes.get(other, ())) > 1 and cell[other] not in values:
+                    del cell[name]
             if (whole := resolve(cell).model_dump()) not in cells:
                 cells.append(whole)
         if unused := {*self.given, *self.axes, *self.trials[0]} - used - {"model"}:
@@ -115,9 +129,20 @@ class Comparison:
                 if with_others:
                     pooled = method_of(run) | data_of(run, run.clients())
                     results["pooled"] = measure(_trained(scratch / "pooled", pooled))
+                if with_others and not settings["user_clients"]:
                     results["alone"] = _alone(run, scratch)
             write_json(path, {"settings": settings, "results": results}, 0o600, indent=None)
         return dict(read_json(path)["results"])
+
+    def _baselines(self, general: dict[str, Any], fingerprint: str) -> dict[str, Result]:
+        key = json.dumps([resolve(general).model_dump(), fingerprint], sort_keys=True)
+        if not (path := self.out / "baselines" / f"{_digest(key.encode())}.json").exists():
+            self.on_step("Tuning popularity and EASE on pooled data")
+            pooled = pooled_data(**general)
+            write_json(
+                path, {name: measure_baseline(name, pooled) for name in METHODS}, 0o600, indent=None
+            )
+        return dict(read_json(path))
 
     def _require_own_files(self) -> None:
         """Only what a comparison wrote, and nobody has changed since, may be replaced."""
@@ -137,9 +162,7 @@ class Comparison:
 
     def run(self) -> list[Table]:
         self._require_own_files()
-        general = {
-            k: v for k, v in self.given.items() if k in Settings.model_fields and k != "epsilon"
-        }
+        general = {k: v for k, v in self.given.items() if k in DATA_SETTINGS}
         simulation = Simulation(resolve(general))
         dataset = simulation.dataset
         if not len(dataset.test):
@@ -163,12 +186,22 @@ class Comparison:
                 ).items():
                     pooled = {"clients": "1", "partition": "-"} if kind == "pooled" else {}
                     rows[label._replace(training=kind, **pooled)][cell["seed"]] = result
+            for name, result in self._baselines(general, dataset.fingerprint).items():
+                rows[comparison_tables.Label("baseline", name, "-", "1", "-", "-", "-")][0] = result
             order = sorted(
-                rows, key=lambda label: ("pooled", "federated", "alone").index(label.training)
+                rows,
+                key=lambda label: ("pooled", "federated", "alone", "baseline").index(
+                    label.training
+                ),
             )
             by_label = {label: list(rows[label].values()) for label in order}
             files, tables = comparison_tables.render(by_label, simulation.names, cells[0]["at"])
-            self._write(files)
+            self._write(
+                files
+                | comparison_tables.against_setting(
+                    by_label, dict(zip(labels, cells, strict=True)), [*varied, "clients"]
+                )
+            )
         return tables
 
     def _write(self, files: dict[str, str]) -> None:

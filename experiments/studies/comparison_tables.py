@@ -17,7 +17,14 @@ from fedrec.strategies import without_foreign
 FILES = [
     f"{stem}.{kind}" for stem in ("table", "gains", "rankers") for kind in ("csv", "md", "tex")
 ]
-FILES += ["rmse.svg", "ndcg.svg", "gains.svg"]
+FILES += [
+    "rmse.svg",
+    "ndcg.svg",
+    "gains.svg",
+    "setting-rmse.svg",
+    "setting-ndcg.svg",
+    "setting-exposure.svg",
+]
 MEASURES = "rmse mae ndcg recall coverage seconds list_ndcg list_recall list_coverage list_seconds"
 TESTED = ("list_ndcg", "rmse")
 MOST_ROWS = 40
@@ -48,7 +55,7 @@ def label(cell: dict[str, Any], varied: Iterable[str], rated: bool) -> Label:
         "federated",
         method[0],
         method[1],
-        str(cell["clients"]),
+        "users" if cell["user_clients"] else str(cell["clients"]),
         cell["partition"],
         method[2],
         settings or "-",
@@ -57,13 +64,15 @@ def label(cell: dict[str, Any], varied: Iterable[str], rated: bool) -> Label:
 
 def _short_names(labels: Sequence[Label]) -> list[str]:
     """Only what tells the rows apart."""
-    joined = [each for each in labels if each.training != "pooled"]
+    joined = [each for each in labels if each.training not in ("pooled", "baseline")]
     fields = [
         f for f in Label._fields[1:] if len({getattr(each, f) for each in joined} - {"-"}) > 1
     ]
     words = {"clients": "{} clients", "engine": "{} engine"}
     return [
-        ", ".join(
+        each.strategy
+        if each.training == "baseline"
+        else ", ".join(
             [
                 each.training,
                 *(
@@ -113,6 +122,55 @@ def _figures(results: list[Result], reference: pd.DataFrame | None) -> dict[str,
     return found
 
 
+def _further_figures(results: list[Result]) -> dict[str, float | None]:
+    """The spread is the deviation of the clients' own figures."""
+    found: dict[str, float | None] = {}
+    for name in ("bytes_up", "exposure"):
+        known = [each[name] for each in results if each.get(name) is not None]
+        found[name] = mean(known) if known else None
+    clients = [[totals(own) for _, own in by_user([each]).groupby("client")] for each in results]
+    for name in TESTED:
+        values = [[value for c in each if (value := c[name]) is not None] for each in clients]
+        found[f"{name}_spread"] = mean(map(pstdev, values)) if min(map(len, values)) > 1 else None
+    return found
+
+
+def against_setting(
+    rows: dict[Label, list[Result]], cells: dict[Label, dict[str, Any]], varied: list[str]
+) -> dict[str, str]:
+    """Quality against the first setting that took several numbers, with a line for the rest."""
+    for name in varied:
+        if (
+            len({cell.get(name) for cell in cells.values() if type(cell.get(name)) in (int, float)})
+            > 1
+        ):
+            break
+    else:
+        return {}
+    files, others = {}, [other for other in varied[:-1] if other != name]
+    for stem, key, axis in (
+        ("rmse", "rmse", "Held-out RMSE"),
+        ("ndcg", "list_ndcg", "NDCG"),
+        ("exposure", "exposure", "Exposure"),
+    ):
+        points: dict[Label, list[tuple[float, float]]] = {}
+        for each, cell in cells.items():
+            value = (totals(by_user(rows[each])) | _further_figures(rows[each]))[key]
+            if value is not None and without_foreign(cell).get(name) is not None:
+                line = label(cell, others, each.model != "-")._replace(
+                    **{"clients": "-"} if name == "clients" else {}
+                )
+                points.setdefault(line, []).append((cell[name], value))
+        lines = zip(_short_names(list(points)), points.values(), strict=True)
+        series: Any = {short: tuple(zip(*sorted(own), strict=True)) for short, own in lines}
+        files |= (
+            {f"setting-{stem}.svg": charts.lines(series, name.replace("_", " "), axis)}
+            if series
+            else {}
+        )
+    return files
+
+
 def render(
     rows: dict[Label, list[Result]], names: list[str], at: int
 ) -> tuple[dict[str, str], list[Table]]:
@@ -121,6 +179,7 @@ def render(
         label: _figures(r, None if label == first else by_user(rows[first]))
         for label, r in rows.items()
     }
+    further = {label: _further_figures(results) for label, results in rows.items()}
     lines = [
         [
             *label,
@@ -128,18 +187,26 @@ def render(
               for cell in (_with_interval(f[n], f[f"{n}_interval"]), _chance(f[f"{n}_p"]))),
             number(f["mae"]), number(f["list_recall"]), number(f["list_coverage"], 3),
             number(f["seconds"] + f["list_seconds"], 1),  # type: ignore[operator]
+            *(number(further[label][f"{n}_spread"]) for n in TESTED),
+            number((further[label]["bytes_up"] or 0) / 1e6 or None, 1), number(further[label]["exposure"], 3),
         ]
         for label, f in figures.items()
     ]  # fmt: skip
     headings = [f"NDCG@{at}", "p", "RMSE", "p", "MAE", f"Recall@{at}", "Coverage", "Seconds"]
+    headings += ["NDCG spread", "RMSE spread", "MB up", "Exposure"]
     title = (
         "Means over seeds, with 95% intervals over users. p: paired with the first federated row"
     )
     table = _without_empty_columns(title, [*map(str.title, Label._fields), *headings], lines)
     # The columns of earlier releases keep their places.
-    numbers = [[*label[:5], *f.values(), *label[5:]] for label, f in figures.items()]
+    numbers = [
+        [*label[:5], *f.values(), *label[5:], *further[label].values()]
+        for label, f in figures.items()
+    ]
     files = {
-        "table.csv": _csv([[*Label._fields[:5], *figures[first], *Label._fields[5:]], *numbers])
+        "table.csv": _csv(
+            [[*Label._fields[:5], *figures[first], *Label._fields[5:], *further[first]], *numbers]
+        )
     }
     for file, name, axis in (
         ("rmse.svg", "rmse", "Held-out RMSE"),
@@ -241,7 +308,9 @@ def _gains(
     ]
     files = {"gains.csv": _csv([header, *numbers])}
     labels, values, halves = zip(*drawn[:60], strict=True) if drawn else ((), (), ())
-    files["gains.svg"] = charts.dots(labels, values, f"NDCG@{at} gained by joining", halves)
+    files["gains.svg", "setting-rmse.svg", "setting-ndcg.svg", "setting-exposure.svg"] = (
+        charts.dots(labels, values, f"NDCG@{at} gained by joining", halves)
+    )
     title = "What each client gains by joining, with 95% intervals (all clients: gains.csv)"
     return _without_empty_columns(
         title, ["Clients", "Partition", "Client", *ndcg, *rmse[:2], "RMSE gain"], lines

@@ -1,12 +1,16 @@
 """A run's figures user by user, from which intervals and paired tests are made."""
 
+import time
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from experiments.studies import baselines
 from fedrec.data.split import id_hashes
+from fedrec.evaluation.errors import held_out_scores
+from fedrec.federation.local import Local
 from fedrec.serving.evaluation import lists_of
 from fedrec.serving.recommender import Recommender
 from fedrec.store.run import RunFolder
@@ -25,7 +29,7 @@ def measure(run: RunFolder) -> Result:
         table = np.full((len(shard.users), 5), np.nan)
         table[lists.users, :2] = lists.by_user()[:, 1::-1]
         if scale and vectors is not None:
-            errors = scale.clipped(vectors.score(shard.test)) - shard.test.values
+            errors = scale.clipped(held_out_scores(vectors, shard)) - shard.test.values
             table[:, 2:] = np.transpose(
                 [shard.test.user_sums(np.abs(errors) ** p) for p in (0, 2, 1)]
             )
@@ -40,6 +44,9 @@ def measure(run: RunFolder) -> Result:
         "seconds": metrics["seconds"]["train"],
         "list_seconds": metrics["seconds"]["lists"],
         "users": parts,
+        "bytes_up": sum(each["bytes_up"] for each in metrics["rounds"])
+        + metrics.get("graph", {}).get("bytes_up", 0),
+        "exposure": metrics.get("exposure"),
         "rankers": {name: each["ndcg"] for name, each in metrics["rankers"].items()},
     }
 
@@ -102,3 +109,17 @@ def paired_p(differences: pd.Series) -> float | None:
     if len(differences) < 2:
         return None
     return float(stats.ttest_1samp(differences, 0).pvalue) if differences.std() > 1e-12 else 1.0
+
+
+def measure_baseline(name: str, pooled: Local) -> Result:
+    started = time.perf_counter()
+    users, found = baselines.by_user(
+        baselines.tuned(name, pooled)[1], pooled.shard, pooled.settings.at
+    )
+    keys = (id_hashes(pooled.shard.users, 0, "comparison") >> np.uint64(12))[users].tolist()
+    rows = [
+        [key, 0, ndcg, recall, None, None, None]
+        for key, (recall, ndcg, _) in zip(keys, found.tolist(), strict=True)
+    ]
+    unknown: Result = dict.fromkeys(("ndcg", "recall", "coverage", "list_coverage"))
+    return unknown | {"seconds": 0.0, "list_seconds": time.perf_counter() - started, "users": rows}

@@ -134,6 +134,11 @@ def run_command(command: click.Command) -> None:
         sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"Error: this command needs {error.name}, which the serving install leaves out. "
+            "Install all of fedrec: `pip install .` in its folder."
+        )
     except MemoryError:
         sys.exit("Error: out of memory. Use less data, fewer factors or a larger machine.")
     except (FedrecError, OSError) as error:

@@ -81,6 +81,8 @@ def _show_prediction(result: Mapping[str, Any]) -> None:
         "one by one"
     )
     say(f"{result['together']:+7.2f} from what they say only together")
+    if "time_effect" in result:
+        say(f"{result['time_effect']:+7.2f} from the time: how you, and others, have rated lately")
     say()
     _show_shares("Largest shares of the predicted rating, for and against", shares)
 

@@ -10,18 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from fedrec.compute.arrays import Array
+from fedrec.data.attackers import with_promoting_rows
 from fedrec.data.catalogue import Catalogue, Scale, plain
 from fedrec.data.generate import generate
 from fedrec.data.ids import report_join
 from fedrec.data.interactions import Interactions, joined, warnings_about
 from fedrec.data.partition import assign_users, clients_by_column
-from fedrec.data.readers.files import table_files
 from fedrec.data.readers.interactions import read_interactions
 from fedrec.data.shard import Shard, check_scale
-from fedrec.data.sources import GENERATED, locate
+from fedrec.data.sources import GENERATED, locate, table_files
 from fedrec.data.split import id_hashes, split, split_kind, validation_rows
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
+from fedrec.settings.addresses import is_database
 
 # What has happened since the export: it adds live events, and takes forgotten users out.
 Update = Callable[[Interactions, bool], Interactions]
@@ -31,6 +32,8 @@ def read_dataset(dataset: str, options: FileOptions) -> Interactions:
     if dataset == GENERATED:
         return generate()
     source = locate(dataset)
+    if options.query and not is_database(dataset):
+        raise FedrecError(f"--query needs a database's URL, such as sqlite:///{dataset}.")
     if source.items or getattr(options, "items", None):  # the flag is then the items file's
         options = options.model_copy(update={"title_column": None})
     return read_interactions(source.interactions, options)
@@ -49,6 +52,8 @@ class Dataset:
     @classmethod
     def of(cls, data: Interactions, settings: Settings, update: Update | None = None) -> "Dataset":
         notes, given = data.notes + warnings_about(data), None
+        if settings.time_effects and not data.is_events:
+            data.required_times("--time-effects")
         if data.is_events and settings.scale:
             raise FedrecError("--scale needs ratings, and this data holds events. Leave it out.")
         if settings.test:
@@ -78,6 +83,13 @@ class Dataset:
             parts, notes = (
                 split(whole, given and update(given, False), settings),
                 notes + whole.notes[len(data.notes) :],
+            )
+        if not len(parts[1]) and settings.test_size and settings.split == "time":
+            notes.append(
+                "Nothing is held out, as the newest rows all have one time, and rows of one time stay "
+                "together. To measure the lists, give --split random, or an earlier --split-at."
+                if not settings.split_at
+                else f"Nothing is held out, as no row is from {settings.split_at} or later."
             )
         dataset = cls(*parts, settings, notes, fingerprint.hexdigest())
         if settings.scale:
@@ -129,7 +141,8 @@ class Simulation:
                 pairs = zip(whole.users, by_hash.tolist(), strict=True)
                 self._whole = whole, np.array([self.homes.get(user, k) for user, k in pairs])
             whole, homes = self._whole
-        return whole.take(np.flatnonzero(homes == client))
+        own = whole.take(np.flatnonzero(homes == client))
+        return with_promoting_rows(own, self.dataset.settings, client, catalogue)
 
 
 def client_names(paths: list[str]) -> list[str]:

@@ -205,5 +205,8 @@ def _unrated_code(levels: Array, counts: Array) -> float | None:
     if levels[-1] in (99, 999, 9999) and levels[-2] <= 10:
         return float(levels[-1])
     lone_negative = levels[0] < 0 <= levels[1] and levels[-1] > 2 * min(-levels[0], 1)
-    common_zero = levels[0] == 0 and counts[0] > max(1.5 * counts[1], 0.05 * counts.sum())
+    usual_top = levels[-1] in (5, 10) and counts[0] > 0.01 * counts.sum()  # such scales begin at 1
+    common_zero = levels[0] == 0 and (
+        usual_top or counts[0] > max(1.5 * counts[1], 0.05 * counts.sum())
+    )
     return float(levels[0]) if lone_negative or common_zero else None

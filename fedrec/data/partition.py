@@ -9,6 +9,8 @@ from fedrec.data.split import id_hashes
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 
+CLUSTERS = 10
+
 
 def assign_users(train: Interactions, settings: Settings) -> Array:
     """The client of each user. Every client gets at least one."""
@@ -18,8 +20,10 @@ def assign_users(train: Interactions, settings: Settings) -> Array:
             f"--clients {clients} is more than the {users} user(s) with training rows. "
             "A user lives on one client: lower --clients."
         )
+    if settings.partition == "dirichlet":
+        return _by_dirichlet(train, settings)
     if settings.partition == "taste":
-        order = _by_taste(train, settings)
+        order = np.lexsort(_tastes(train, settings, min(clients, 50)))
     else:
         order = np.argsort(id_hashes(train.user_ids, settings.seed, "client"))
     shares = 1 / np.arange(1, clients + 1) if settings.partition == "uneven" else np.ones(clients)
@@ -29,8 +33,20 @@ def assign_users(train: Interactions, settings: Settings) -> Array:
     return owners
 
 
-def _by_taste(train: Interactions, settings: Settings) -> Array:
-    """Users in an order that keeps like with like: k-means on what they rated, and how."""
+def _by_dirichlet(train: Interactions, settings: Settings) -> Array:
+    """Each cluster of taste is shared out among the clients by a draw of its own."""
+    random, clients = np.random.default_rng([settings.seed, 1]), settings.clients
+    labels, owners = _tastes(train, settings, CLUSTERS)[1], np.empty(len(train.user_ids), np.int32)
+    for label in np.unique(labels):
+        shares = random.dirichlet(np.full(clients, settings.concentration or 0.5))
+        owners[labels == label] = random.choice(clients, np.sum(labels == label), p=shares)
+    for empty in np.setdiff1d(np.arange(clients), owners):
+        owners[random.choice(np.flatnonzero(owners == np.bincount(owners).argmax()))] = empty
+    return owners
+
+
+def _tastes(train: Interactions, settings: Settings, clusters: int) -> tuple[Array, Array]:
+    """Each user's place along one taste, and their cluster: k-means on what they rated, and how."""
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
@@ -46,9 +62,9 @@ def _by_taste(train: Interactions, settings: Settings) -> Array:
     ):  # every client must arrive at the same assignment, whatever its cores
         left, strengths, _ = randomized_svd(matrix, min(10, *matrix.shape), random_state=seed)
         tastes = normalize(left * strengths)
-        groups = min(settings.clients, 50, len(np.unique(tastes.round(4), axis=0)))
+        groups = min(clusters, len(np.unique(tastes.round(4), axis=0)))
         labels = KMeans(groups, random_state=seed, n_init=1).fit_predict(tastes)
-    return np.lexsort((tastes[:, -1 if tastes.shape[1] == 1 else 1], labels))
+    return tastes[:, -1 if tastes.shape[1] == 1 else 1], labels
 
 
 def clients_by_column(

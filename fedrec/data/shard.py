@@ -35,6 +35,7 @@ class Shard:
     baskets: Array | None = None  # of the training rows
     later: Events | None = None  # the held-out events one by one, less those that are still live
     repeats: bool = False  # whether a list may hold what its user has
+    test_times: Array | None = None  # of held-out ratings
 
     @property
     def events(self) -> Events:
@@ -97,7 +98,15 @@ class Shard:
             later = held.where((held.rows.items < len(catalogue)) & exported)
             held = Events(Histories.of(held, None).rows, None)  # repeats add up, known or not
         marks = trained.times, validation[order], trained.baskets
-        shard = cls(users, known(trained.rows), known(held.rows), scale, *marks, later)
+        shard = cls(
+            users,
+            known(trained.rows),
+            known(held.rows),
+            scale,
+            *marks,
+            later,
+            test_times=held.times,
+        )
         if (shard.train.items < 0).any():
             unlisted = ordered(set(train.item_ids) - set(catalogue.ids))
             raise FedrecError(
@@ -119,6 +128,7 @@ class Shard:
             "validation": validation,
         }
         later = self.later and self.later.take(users)
+        own["test_times"] = Events(self.test, self.test_times).take(users).times
         return replace(self, users=ids, test=self.test.take(users), later=later, **own)
 
     def _holding_out(self, held: Array) -> Shard:
@@ -129,7 +139,7 @@ class Shard:
             "baskets": baskets,
             "validation": None,
         }
-        return replace(self, test=later.rows, later=later, **own)
+        return replace(self, test=later.rows, test_times=later.times, later=later, **own)
 
     def for_validation(self, seed: int) -> Shard:
         """The training rows alone, with the validation rows held out."""
@@ -147,6 +157,7 @@ class Shard:
     def as_arrays(self) -> Arrays:
         arrays = {"users": np.array(self.users, str), "scale": np.array(self.scale or ())}
         marks = {"times": self.times, "validation": self.validation, "baskets": self.baskets}
+        marks["test_times"] = self.test_times
         parts = {"train": self.train, "test": self.test}
         if self.later:
             parts["later"], marks["later_times"], marks["later_baskets"] = self.later
@@ -165,7 +176,15 @@ class Shard:
             later = Events(rows("later"), arrays.get("later_times"), arrays.get("later_baskets"))
         times, validation, baskets = map(arrays.get, ("times", "validation", "baskets"))
         parts = arrays["users"].tolist(), rows("train"), rows("test"), scale
-        return cls(*parts, times, validation, baskets, later, bool(arrays.get("repeats", False)))
+        return cls(
+            *parts,
+            times,
+            validation,
+            baskets,
+            later,
+            bool(arrays.get("repeats", False)),
+            arrays.get("test_times"),
+        )
 
 
 def check_scale(values: Array, scale: Scale) -> None:

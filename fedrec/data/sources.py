@@ -1,5 +1,6 @@
 """From a dataset's name or path to its files."""
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,9 +9,11 @@ from typing import Any
 
 from fedrec.data import download
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.readers.database import Database
 from fedrec.data.readers.files import File, contents, only_file, parts_among
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
+from fedrec.settings.addresses import is_database, without_password
 
 GENERATED = "generated-10m"
 NAMES = ("sample", *download.CHECKSUMS, GENERATED)
@@ -41,7 +44,16 @@ def _sample_folder() -> Path:
     raise FedrecError("The sample data is missing. Install fedrec where Flower runs the apps.")
 
 
+def table_files(path: Path | str) -> list[File]:
+    """A file, the parts in a folder or zip, or a database."""
+    if is_database(path):
+        return [Database.at(str(path))]
+    return parts_among(contents(Path(path)), Path(path))
+
+
 def locate(dataset: str) -> Source:
+    if is_database(dataset):
+        return Source(table_files(dataset))
     if dataset == "sample":
         path = _sample_folder()
     elif dataset in download.CHECKSUMS:
@@ -88,7 +100,14 @@ def with_absolute_paths(given: Mapping[str, Any]) -> dict[str, Any]:
     """So that the stored settings still find their files from another folder."""
     values = dict(given)
     for name in PATH_SETTINGS:
-        if values.get(name) and not (name == "dataset" and values[name] in NAMES):
+        if is_database(address := str(values.get(name))):
+            relative = re.fullmatch("(sqlite:///)([^/].*)", address)
+            values[name] = (
+                f"{relative[1]}{Path(relative[2]).absolute()}"
+                if relative
+                else without_password(address)
+            )
+        elif values.get(name) and not (name == "dataset" and values[name] in NAMES):
             parts = str(values[name]).split(",") if name.startswith("client_") else [values[name]]
             values[name] = ",".join(str(Path(part).absolute()) for part in parts)
     return values

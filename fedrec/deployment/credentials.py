@@ -15,10 +15,12 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     PublicFormat,
     load_pem_private_key,
+    load_ssh_private_key,
     load_ssh_public_key,
 )
 
 from fedrec.errors import FedrecError
+from fedrec.federation.partners import Partners
 from fedrec.store.files import write_text
 
 OWNER_ONLY = 0o600
@@ -71,6 +73,19 @@ def read_public_key(path: Path) -> str:
     except (ValueError, UnsupportedAlgorithm):
         pass
     raise FedrecError(f"{path} is not a node's public key. Give the node.pub that `keygen` wrote.")
+
+
+def read_partners(key: Path, folder: Path | None) -> Partners:
+    own: Any = load_ssh_private_key(key.read_bytes(), None) if key.exists() else None
+    if folder is None:
+        return Partners(own)
+    if own is None or not (files := sorted(folder.glob("*.pub"))):
+        raise FedrecError(f"partner-keys needs {key}, and each partner's .pub file in {folder}.")
+    keys: Any = [
+        own.public_key(),
+        *(load_ssh_public_key(read_public_key(f).encode()) for f in files),
+    ]
+    return Partners(own, list({key.public_numbers(): key for key in keys}.values()))
 
 
 def expiry(certificate: Path) -> datetime:

@@ -10,6 +10,7 @@ from fedrec.data.shard import Shard
 from fedrec.federation.protocol import Shapes
 from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.solve import spreads
+from fedrec.models.svdpp.time_effects import time_effects
 from fedrec.models.svdpp.weights import baseline_biases
 
 PREDICTORS = ("model", "biases", "user_mean", "global_mean")
@@ -47,6 +48,11 @@ def progress_sums(users: UserVectors, shard: Shard) -> Array:
     return sums
 
 
+def held_out_scores(users: UserVectors, shard: Shard) -> Array:
+    effects = time_effects(users, shard.histories.times, shard.test, shard.test_times)
+    return np.asarray(users.score(shard.test) + effects)
+
+
 def error_sums(users: UserVectors, shard: Shard) -> Arrays:
     """Errors are in stars, so that their sums have the same range on every scale."""
     model, test, train, scale = users.model, shard.test, shard.stars, users.model.scale
@@ -55,7 +61,12 @@ def error_sums(users: UserVectors, shard: Shard) -> Arrays:
         train.lengths > 0, train.user_sums(train.values) / np.maximum(train.lengths, 1), model.mean
     )
     biases = baseline_biases(model, train)[owners] + model["baseline_bias"][test.items] * known
-    scores = (users.score(test), model.mean + biases, means[owners], np.array(model.mean))
+    scores = (
+        held_out_scores(users, shard),
+        model.mean + biases,
+        means[owners],
+        np.array(model.mean),
+    )
     errors = [(scale.clipped(score) - test.values) / scale.star for score in scores]
 
     def grouped(sizes: Array) -> Array:

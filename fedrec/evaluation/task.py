@@ -3,6 +3,7 @@
 from fedrec.compute.arrays import Arrays
 from fedrec.errors import FedrecError
 from fedrec.evaluation.results import result_shapes
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, SumTask
 
@@ -15,7 +16,12 @@ def _measured(client: Client, request: Packet) -> Arrays:
 
 
 EVALUATE = SumTask(
-    "evaluate", lambda request: result_shapes(request["rankers"], request["items"]), _measured,
-    reveals=("its numbers of users and rows, its errors and list quality, and how often each item "
-    "is listed"),
-)  # fmt: skip
+    "evaluate",
+    lambda request: result_shapes(request["rankers"], request["items"]),
+    _measured,
+    reveals=(
+        "its numbers of users and rows, its errors and list quality, and how often each item "
+        "is listed"
+    ),
+    receives=(checks.item_count, checks.texts("rankers"), checks.number("round", 0)),
+)

@@ -1,4 +1,4 @@
-"""The primitives of secure aggregation (Bonawitz et al. 2017): fixed point, keys, masks, shares."""
+"""The primitives of secure aggregation (Bonawitz et al. 2017): keys, masks, shares."""
 
 import math
 import os
@@ -12,10 +12,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedrec.compute.arrays import Array, Arrays, blocks
-from fedrec.federation.protocol import BadUpload, Shapes
+from fedrec.compute.arrays import Array, blocks
 
-FRACTION_BITS = 24
 SECRET_BYTES = 16  # as strong as X25519
 SHARE_BYTES = 17
 PRIME = 2**130 - 5
@@ -27,28 +25,6 @@ _ZEROS = bytes(8 * _CHUNK_WORDS)
 def lowest_threshold(clients: int) -> int:
     """A majority, so that no two disjoint groups can each unmask one of a client's two masks."""
     return max(FEWEST_CLIENTS, clients // 2 + 1)
-
-
-def to_fixed_point(upload: Arrays, clients: int) -> Array:
-    """One vector of integers modulo 2^64, small enough that no sum of `clients` can wrap."""
-    bound = 2.0 ** (62 - FRACTION_BITS) / clients
-    parts = []
-    for name in sorted(upload):
-        values = upload[name].ravel()
-        if values.size and not -bound < values.min() <= values.max() < bound:
-            raise BadUpload(f"{name} is outside the secure range of ±{bound:.3g}")
-        # Scaling by a power of two is exact, in either width of float.
-        parts.append(np.rint(values * 2.0**FRACTION_BITS).astype(np.int64))
-    return np.concatenate(parts).view(np.uint64)
-
-
-def from_fixed_point(total: Array, shapes: Shapes) -> Arrays:
-    values, sums, start = total.view(np.int64) / 2.0**FRACTION_BITS, {}, 0
-    for name in sorted(shapes):
-        size = int(np.prod(shapes[name]))
-        sums[name] = values[start : start + size].reshape(shapes[name])
-        start += size
-    return sums
 
 
 def new_secret() -> bytes:
@@ -91,6 +67,11 @@ def seal(secret: bytes, message: bytes, route: str) -> str:
 
 def unseal(secret: bytes, sealed: str, route: str) -> bytes:
     return AESGCM(derive(secret, f"seal/{route}")).decrypt(bytes(12), bytes.fromhex(sealed), None)
+
+
+def tag(secret: bytes, message: str) -> str:
+    """It shows the other end of a channel who said this."""
+    return derive(secret, f"tag/{message}").hex()
 
 
 def split_secret(secret: bytes, threshold: int, holders: int) -> list[bytes]:

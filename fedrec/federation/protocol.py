@@ -27,6 +27,10 @@ class BadUpload(FedrecError):
     """An upload that may not enter a sum."""
 
 
+class BadRequest(FedrecError):
+    """A request that is not what its task declares. The message never depends on the data."""
+
+
 @dataclass(frozen=True)
 class Packet:
     """A request or a reply. `packet[name]` reads its config."""
@@ -36,6 +40,20 @@ class Packet:
 
     def __getitem__(self, name: str) -> Any:
         return self.config[name]
+
+    def digest(self, *names: str) -> str:
+        """Of these arrays and keys, for a cache that is made from them."""
+        config = {name: self.config.get(name) for name in names}
+        return digest_of(config, {n: self.arrays[n] for n in names if n in self.arrays})[:16]
+
+
+def digest_of(config: object, arrays: Arrays | None = None) -> str:
+    ordered = sorted((arrays or {}).items())
+    layout = [(name, array.dtype.str, array.shape) for name, array in ordered]
+    digest = hashlib.sha256(json.dumps([config, layout], sort_keys=True).encode())
+    for _, array in ordered:
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 class Serialised(dict[str, Array]):

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.shard import Shard
+from fedrec.federation.checks import Check, tables
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.settings import Settings
 
@@ -60,6 +61,7 @@ class SumTask:
 
     `shapes` sees only the request, so an upload's size says nothing about a client's data.
     `reveals` is shown to the node's owner. A task with `item_pairs` says which items go together.
+    `receives` are the checks that a request must pass before `compute` sees it.
     """
 
     name: str
@@ -67,6 +69,7 @@ class SumTask:
     compute: Callable[[Client, Packet], Arrays]
     reveals: str
     item_pairs: bool = False
+    receives: tuple[Check, ...] = (tables,)
 
 
 @dataclass
@@ -78,6 +81,8 @@ class Total:
     dropped: dict[int, str] = field(default_factory=dict)
     # What each member said beside its upload. Empty under secure aggregation.
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
+    # Each member's upload, if the request says "apart". Only the median of a simulation does.
+    apart: list[Arrays] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> Array:
         return self.sums[name]

@@ -1,6 +1,6 @@
 """The server's side of the item graph: which sums it asks for, and in what order."""
 
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows, blocks
 from fedrec.compute.sparse import product_on
 from fedrec.compute.top_n import top_items
+from fedrec.federation.packing import in_halves
 from fedrec.federation.tasks import Federation, SumTask
 from fedrec.graph import filters, tasks, tuning
 from fedrec.graph.components import DENSE, SPARSE, Components
@@ -20,7 +21,9 @@ EASE_PENALTY = 2.0
 RANK = 256
 PARTNERS = 256
 NEAR = 30
-FRESH_ITERATIONS, WARM_ITERATIONS = 5, 3
+FRESH_ITERATIONS, WARM_ITERATIONS = 5, 2
+SETTLED = 1e-3  # iteration stops once the eigenvalues grow by less than this share
+SMALL_CATALOGUE = 2000  # up to here, the sums are light at their full size
 UPLOAD_CELLS = 2**24
 TARGET_EXPONENT = 0.2  # P alone favours rare items more than users do
 
@@ -31,6 +34,24 @@ def rank_of(settings: Settings, items: int) -> int:
     A very large one would not fit in memory with them.
     """
     return min(settings.rank or RANK * (2 if 16_000 < items <= 80_000 else 1), items)
+
+
+class Sizes(NamedTuple):
+    rank: int
+    core: int
+    partners: int
+
+    @classmethod
+    def of(cls, settings: Settings, items: int, users: int) -> "Sizes":
+        """Few users cannot fill many directions or large tables, so those are not asked for."""
+        rank = rank_of(settings, items)
+        if items <= SMALL_CATALOGUE:
+            return cls(rank, CORE_ITEMS, PARTNERS)
+        return cls(
+            rank if settings.rank else min(rank, max(64, users // 192 * 32)),
+            min(CORE_ITEMS, max(SMALL_CATALOGUE, 3 * users)),
+            min(PARTNERS, max(64, users // 5)),
+        )
 
 
 def graph_bytes(settings: Settings, items: int) -> float:
@@ -46,25 +67,31 @@ def bounded(settings: Settings, usual: int) -> int:
     return min(usual, settings.rounds) if settings.feedback == "events" else usual
 
 
-def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -> Array:
+def _eigenvectors(federation: Federation, degrees: Array, rank: int, start: Array | None) -> Array:
     """P's leading eigenvectors, by subspace iteration."""
     settings, items = federation.settings, len(degrees)
     if start is None:
         random = np.random.default_rng(settings.seed)
-        start = random.standard_normal((items, rank_of(settings, items)), np.float32)
+        start = random.standard_normal((items, rank), np.float32)
         iterations = bounded(settings, FRESH_ITERATIONS)
     else:
-        iterations = bounded(settings, WARM_ITERATIONS)
+        iterations = bounded(settings, WARM_ITERATIONS + (items <= SMALL_CATALOGUE))
     basis = filters.orthonormal(start * (degrees > 0)[:, None])
     del start
-    product = np.empty_like(basis)
+    product, before = np.empty_like(basis), 0.0
     for iteration in range(iterations):
         for span in blocks(basis.shape[1], max(32, UPLOAD_CELLS // items // 32 * 32)):
             request = {"basis": basis[:, span], "degrees": degrees}
-            product[:, span] = federation.sum(tasks.TIMES_BASIS, request)["product"]
+            packing = in_halves(basis.size, product=1.0)  # no eigenvalue of P is above 1
+            product[:, span] = federation.sum(tasks.TIMES_BASIS, request, packing=packing)[
+                "product"
+            ]
         values, rotation = np.linalg.eigh((basis.T @ product).astype(np.float64))
-        if iteration == iterations - 1:
+        if iteration == iterations - 1 or (
+            items > SMALL_CATALOGUE and values.sum() < (1 + SETTLED) * before
+        ):
             break
+        before = values.sum()
         # Shifting the unwanted eigenvalues to both sides of zero speeds the iteration up.
         product -= np.float32(0.45 * max(values[0], 0)) * basis
         basis = filters.orthonormal(product)
@@ -75,12 +102,15 @@ def _eigenvectors(federation: Federation, degrees: Array, start: Array | None) -
     return basis
 
 
-def _sparse_components(federation: Federation, basis: Array, degrees: Array) -> Arrays:
-    partners = filters.nearest(basis, degrees, PARTNERS)
+def _sparse_components(federation: Federation, basis: Array, degrees: Array, count: int) -> Arrays:
+    partners = filters.nearest(basis, degrees, count)
+    packing = in_halves(partners.size * (len(partners) > SMALL_CATALOGUE), cells=1.0)
     values = np.empty(partners.shape, np.float32)
     for span in blocks(len(partners), UPLOAD_CELLS // PARTNERS):
         request = {"partners": partners[span], "degrees": degrees}
-        values[span] = federation.sum(tasks.PARTNER_CELLS, request, first=span.start)["cells"]
+        values[span] = federation.sum(
+            tasks.PARTNER_CELLS, request, first=span.start, packing=packing
+        )["cells"]
     table = filters.symmetric(partners, values)
     del partners, values
     steps = table.values, product_on(table, table, table, len(degrees))
@@ -90,10 +120,18 @@ def _sparse_components(federation: Federation, basis: Array, degrees: Array) -> 
 
 
 def ease_on(
-    federation: Federation, task: SumTask, core: Array, items: int, penalty: float
+    federation: Federation,
+    task: SumTask,
+    core: Array,
+    items: int,
+    penalty: float,
+    largest: float | None = None,
 ) -> Array:
-    """EASE on the summed co-occurrences of these items."""
-    gram = pair_tables.unpack(federation.sum(task, {"core": core}, items=items)["products"])
+    """EASE on the summed co-occurrences of these items. `largest` bounds them, if it is known."""
+    packing = in_halves(len(core) ** 2 // 2, products=largest)
+    gram = pair_tables.unpack(
+        federation.sum(task, {"core": core}, items=items, packing=packing)["products"]
+    )
     return pair_tables.ease(pair_tables.ridge_inverse(gram, filters.ease_penalties(gram, penalty)))
 
 
@@ -102,21 +140,27 @@ def _components(federation: Federation, items: int, earlier: Arrays | None = Non
     sums = federation.sum(tasks.DEGREES, items=items).sums
     counts, degrees = sums["counts"].round().astype(np.float32), sums["degrees"].round(3)
     arrays = {"counts": counts, "degrees": degrees, "users": sums["users"].round()}
+    sizes = Sizes.of(federation.settings, items, int(arrays["users"][0]))
     arrays["basis"] = _eigenvectors(
-        federation, degrees, earlier.pop("start", None) if earlier else None
+        federation, degrees, sizes.rank, earlier.pop("start", None) if earlier else None
     )
     if federation.settings.lists == "low-rank":
         return Components(arrays)
-    core = np.sort(pair_tables.core_items(counts, CORE_ITEMS))
+    core = np.sort(pair_tables.core_items(counts, sizes.core))
     dense = bool(counts[core].sum() > CORE_SHARE * counts.sum())
     beyond_core = sparse = bool(np.count_nonzero(counts) > len(core))
     if earlier:
         dense, sparse = (name in earlier["mix_names"] for name in (DENSE, SPARSE[0]))
         sparse = sparse or (dense and beyond_core)
     if dense:
-        arrays |= {"core": core, DENSE: ease_on(federation, tasks.GRAM, core, items, EASE_PENALTY)}
+        arrays |= {
+            "core": core,
+            DENSE: ease_on(
+                federation, tasks.GRAM, core, items, EASE_PENALTY, 2.0 * float(degrees.max())
+            ),
+        }
     if sparse:
-        arrays |= _sparse_components(federation, arrays["basis"], degrees)
+        arrays |= _sparse_components(federation, arrays["basis"], degrees, sizes.partners)
     return Components(arrays)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Arrays, Rows
 from fedrec.compute.sparse import product_on, weighted_sums
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, SumTask
 from fedrec.graph import tuning
@@ -29,7 +30,7 @@ def _normalised(client: Client, request: Packet) -> tuple[Rows, Rows]:
         rows = rows.with_values(rows.values / np.sqrt(np.maximum(degrees, 1e-3))[rows.items])
         return rows, rows.by_item(len(degrees))
 
-    return client.cached("normalised", make)
+    return client.cached(f"normalised {request.digest('degrees')}", make)
 
 
 def _degrees(client: Client, request: Packet) -> Arrays:
@@ -53,6 +54,10 @@ def _partner_cells(client: Client, request: Packet) -> Arrays:
     return {"cells": cells.reshape(partners.shape)}
 
 
+def _within_catalogue(request: Packet, known: checks.Known) -> None:
+    checks.number("first", 0, known.items - len(request.arrays["partners"]), int)(request, known)
+
+
 def _gram(client: Client, request: Packet) -> Arrays:
     # A busy user says less about any one pair of their items.
     rows = _per_user(client, 0.25)
@@ -64,20 +69,36 @@ DEGREES = SumTask(
     lambda request: {"counts": (request["items"],), "degrees": (request["items"],), "users": (1,)},
     _degrees,
     reveals="how many users have each item, and how strongly; its number of users",
+    receives=(checks.item_count,),
 )
 TIMES_BASIS = SumTask(
-    "lists.basis", lambda request: {"product": request.arrays["basis"].shape}, _times_basis,
+    "lists.basis",
+    lambda request: {"product": request.arrays["basis"].shape},
+    _times_basis,
     reveals="for each item, the sum of its users' histories projected on the server's basis",
-)  # fmt: skip
+    receives=(
+        checks.floats("basis", checks.ITEMS, None),
+        checks.floats("degrees", checks.ITEMS, low=0),
+    ),
+)
 PARTNER_CELLS = SumTask(
-    "lists.partners", lambda request: {"cells": request.arrays["partners"].shape}, _partner_cells,
-    reveals="how often each item goes with each of its partners", item_pairs=True,
-)  # fmt: skip
+    "lists.partners",
+    lambda request: {"cells": request.arrays["partners"].shape},
+    _partner_cells,
+    reveals="how often each item goes with each of its partners",
+    item_pairs=True,
+    receives=(
+        checks.item_rows("partners", None, None, padded=True),
+        checks.floats("degrees", checks.ITEMS, low=0),
+        _within_catalogue,
+    ),
+)
 GRAM = SumTask(
     "lists.gram",
     lambda request: {"products": (pair_tables.triangle_size(len(request.arrays["core"])),)},
     _gram,
     reveals="how often any two of the most popular items go together",
     item_pairs=True,
+    receives=(checks.core, checks.item_count),
 )
 TASKS = (DEGREES, TIMES_BASIS, PARTNER_CELLS, GRAM, tuning.MOMENTS, tuning.NDCG)

@@ -11,6 +11,7 @@ from fedrec.compute.parallel import in_parallel, kernel
 from fedrec.compute.top_n import BLOCK_CELLS
 from fedrec.data.split import user_draws
 from fedrec.evaluation.lists import discounted_gain, gains, hits_in, ideal_gains, relevant_items
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.graph.components import Components
@@ -54,7 +55,7 @@ def _cases(client: Client, request: Packet) -> Arrays:
             )
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    return client.stored("lists.cases", make)
+    return client.stored(f"lists.cases-{request.digest('share')}", make)
 
 
 def _moments(client: Client, request: Packet) -> Arrays:
@@ -93,13 +94,19 @@ def _ndcg(client: Client, request: Packet) -> Arrays:
 
 
 MOMENTS = SumTask(
-    "lists.moments", lambda request: {"moments": (request["size"],) * 2, "users": (1,)}, _moments,
+    "lists.moments",
+    lambda request: {"moments": (request["size"],) * 2, "users": (1,)},
+    _moments,
     reveals="how the graph's components vary together over its users' candidates",
-)  # fmt: skip
+    receives=(checks.number("size", 1, kind=int), checks.number("share", 0)),
+)
 NDCG = SumTask(
-    "lists.ndcg", lambda request: {"ndcg": (len(request.arrays["mixes"]),)}, _ndcg,
+    "lists.ndcg",
+    lambda request: {"ndcg": (len(request.arrays["mixes"]),)},
+    _ndcg,
     reveals="the list quality of each trial mix on its validation rows",
-)  # fmt: skip
+    receives=(checks.floats("mixes", None, None), checks.number("share", 0)),
+)
 
 
 def tuned_mix(federation: Federation, components: Components, generations: int) -> Array:

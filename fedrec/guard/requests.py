@@ -12,9 +12,14 @@ from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.split import user_draws
 from fedrec.errors import FedrecError
 from fedrec.evaluation.lists import relevant_items
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, SumTask
 from fedrec.guard.formulas.formula import Formula, parse
+
+FORMULAS = (checks.texts("formulas"), checks.number("relevant"), checks.number("share", 0))
+# What the values that a client keeps for a whole search are made from.
+KEPT_BY = ("terminals", "sources", "tables", "share", "relevant")
 
 
 def formulas_of(request: Packet, known: Collection[str]) -> list[Formula]:
@@ -50,4 +55,5 @@ CENSUS = SumTask(
     lambda request: {"census": (2,)},
     _census,
     reveals="how many relevant held-out rows it has, and of how many users",
+    receives=(checks.number("relevant"),),
 )

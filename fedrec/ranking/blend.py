@@ -46,6 +46,8 @@ class Term(NamedTuple):
 def blend_terms(settings: Settings) -> list[Term]:
     """The same on every client, with the powers last. Order and time count only where the split
     can show their worth."""
+    if settings.user_clients:  # one user has too few rows to weigh anything on
+        return []
     timed = settings.split in ("time", "last")
     terms = [
         Term(side, name, view)

@@ -59,6 +59,7 @@ def _add_measures(
 ) -> float:
     width, size, gain, likelihood = cases.hits.shape[1], len(trial), trial[-1], 0.0
     scores, slopes = np.empty((2, width), np.float32), np.empty((width, size), np.float32)
+    columns = np.empty((size, width), np.float32)
     for user in range(len(cases.hits)):
         terms, hits = cases.terms[user], cases.hits[user]
         _scores(terms, cases.factors[user], trial, summed, scores)
@@ -81,14 +82,23 @@ def _add_measures(
             slopes[: len(kept)],
             chances[kept] / (chances[kept].sum() + np.float32(1e-30)),
         )
-        mean, spread = weights @ own, np.float32(worth * hits.sum())
+        mean, spread = np.zeros(size, np.float32), np.float32(worth * hits.sum())
+        for row in range(len(kept)):
+            for term in range(size):
+                mean[term] += weights[row] * own[row, term]
         for row, place in enumerate(kept):
             root = np.sqrt(weights[row] * spread)
             for term in range(size):
                 own[row, term] -= mean[term]
                 gradient[term] += worth * hits[place] * own[row, term]
-                own[row, term] *= root
-        curvature += own.T @ own
+                columns[term, row] = own[row, term] * root
+        for first in range(size):  # not by BLAS, whose threads would fight those of other clients
+            for second in range(first + 1):
+                cell = np.float32(0)
+                for row in range(len(kept)):
+                    cell += columns[first, row] * columns[second, row]
+                curvature[first, second] += cell
+                curvature[second, first] = curvature[first, second]
     return likelihood
 
 

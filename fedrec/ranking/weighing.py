@@ -10,6 +10,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, prefixed
 from fedrec.errors import FedrecError
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.ranking import likelihood
@@ -42,7 +43,7 @@ def _cases(client: Client, request: Packet) -> Arrays:
             sides["shared"] = published_signals(client, request["sources"])
         return validation_cases(client, sides, terms, client.assortment)
 
-    return client.stored("lists.blend", make)
+    return client.stored(f"lists.blend-{request.digest('terms', 'sources')}", make)
 
 
 def _squares(cases: Cases) -> Array:
@@ -66,6 +67,10 @@ def _measures(client: Client, request: Packet) -> Arrays:
     }
 
 
+def _one_weight_each(request: Packet, known: checks.Known) -> None:
+    checks.floats("trials", None, len(request["terms"]) + 1)(request, known)
+
+
 def _measure_shapes(request: Packet) -> Shapes:
     count, size = request.arrays["trials"].shape
     shapes: Shapes = {"likelihood": (count,), "gradient": (count, size), "ndcg": (count + 1,)}
@@ -77,12 +82,14 @@ SIZES = SumTask(
     lambda request: {"squares": (len(request["terms"]),), "cases": (1,)},
     _sizes,
     reveals="its number of validation cases, and the size of each signal on them",
+    receives=(checks.texts("terms"),),
 )
 MEASURES = SumTask(
     "blend.measures",
     _measure_shapes,
     _measures,
     reveals="how well the server's trial weights fit its validation rows, and the slope of that",
+    receives=(checks.texts("terms"), _one_weight_each),
 )
 TASKS = (SIZES, MEASURES)
 
@@ -128,7 +135,16 @@ class Option(NamedTuple):
 def own_weights(client: Client, request: Packet) -> Arrays:
     """The weights of "alone" and of "blend". The second are the first unless joining helps."""
     terms, stored, at = _terms(client, request), _cases(client, request), client.settings.at
-    summed, common = _summed(terms), request.arrays
+    summed, common, size = _summed(terms), request.arrays, len(terms) + 1
+    if common:
+        declared = [
+            checks.floats("mean", size),
+            checks.floats("usual", size),
+            checks.floats("precision", size, size),
+        ]
+        checks.check_request(
+            request, checks.Known(len(client.catalogue), client.settings), declared
+        )
 
     def option(name: str, given: Array | None = None, prior: Prior | None = None) -> Option:
         (cases, places), found = cases_in(stored, name), np.zeros(int(stored["users"]))

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from fedrec.compute.arrays import Array
+from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import Scale
 from fedrec.serving.items import Items
 from fedrec.serving.lists import cold_scores
 from fedrec.serving.reasons import listed_shares, reasons
 from fedrec.serving.results import Explanation
 from fedrec.serving.users import User
+from fedrec.signals.rating import PredictedRating
 from fedrec.signals.scorer import Scorer
 
 
@@ -24,17 +25,25 @@ def _parts(
     return float(baseline[0]), shares[:, 0].astype(float), float(together[0])
 
 
-def rating_parts(rating: Scorer, scale: Scale, items: Items, user: User, row: int) -> Explanation:
+def rating_parts(
+    rating: PredictedRating, scale: Scale, items: Items, user: User, row: int
+) -> Explanation:
     """The unclipped predicted rating in the data's units: `baseline` plus the shares.
 
-    `baseline` is `item_baseline`, the score of someone with no ratings, plus `together`.
+    `baseline` is `item_baseline`, the score of someone with no ratings, plus `together`, and
+    `time_effect` in a run that has those.
     """
     baseline, shares, together = _parts(rating, items, user, row, row >= items.trained)
-    stars = baseline + together + shares.sum()
-    return {
+    pair = Rows.of_table(np.array([[row if row < items.trained else -1]]))
+    effect = float(rating.time_effects(user.history, pair)[0])
+    stars = baseline + together + effect + shares.sum()
+    timed: Explanation = (
+        {"time_effect": effect * scale.star} if user.member.trained.settings.time_effects else {}
+    )
+    return timed | {
         "score": float(scale.from_stars(stars)),
         "prediction": float(scale.clipped(stars)),
-        "baseline": float(scale.from_stars(baseline + together)),
+        "baseline": float(scale.from_stars(baseline + together + effect)),
         "item_baseline": float(scale.from_stars(baseline)),
         "together": together * scale.star,
         "contributions": listed_shares(user.history, shares * scale.star, items),

@@ -115,9 +115,11 @@ class Lister:
     def _stars(self, histories: Histories, lists: Array) -> Array:
         if self.rating is None:
             return np.zeros(lists.shape)
-        return np.asarray(
-            self.rating.users(histories).score(Rows.of_table(lists)).reshape(lists.shape)
+        wanted = Rows.of_table(lists)
+        stars = self.rating.users(histories).score(wanted) + self.rating.time_effects(
+            histories, wanted
         )
+        return np.asarray(stars.reshape(lists.shape))
 
     def _with_cold_items(
         self, user: User, barred: Array, excluded: Array, ranked: Ranked

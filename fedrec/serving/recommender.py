@@ -327,7 +327,7 @@ class Recommender:
             self.trained.require_ratings("Predicting ratings"),
             self.trained.catalogue,
         )
-        user_ids, item_ids = self.tables.pairs(pairs)
+        user_ids, item_ids, times = self.tables.pairs(pairs, self.trained.settings.time_effects)
         asked, known = list(dict.fromkeys(user_ids)), self.users(n=2**31)
         notes = report_join("user(s)", asked, known, "the run", refuse=False)
         for note in notes + report_join(
@@ -336,7 +336,7 @@ class Recommender:
             log.warning(note)
         users = [self._user(user)[0] for user in asked]
         table = predictions(
-            model, users, positions(user_ids, asked), positions(item_ids, catalogue.ids)
+            model, users, positions(user_ids, asked), positions(item_ids, catalogue.ids), times
         )
         return table.assign(user=user_ids, item=item_ids)[["user", "item", *table.columns]]
 
@@ -453,7 +453,7 @@ class Recommender:
     def describe(self) -> answers.RunDescription:
         """What a page needs to know of the run."""
         member, settings, titles = self._member(None), self.trained.settings, ranker_titles()
-        items = member.items()
+        items, signals = member.items(), self.trained.signals
         return {
             "feedback": str(settings.feedback),
             "scale": self.trained.scale,
@@ -464,4 +464,5 @@ class Recommender:
             "attributes": items.attributes.names,
             "clients": [each.name for each in self.members] if self.members.differ else [],
             "repeats": settings.repeats == "yes",
+            "latest": signals["trending"].calendar.end if signals.has("times") else None,
         }

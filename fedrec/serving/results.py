@@ -96,6 +96,7 @@ class Explanation(TypedDict, total=False):
     prediction: float
     baseline: float
     item_baseline: float
+    time_effect: float
     together: float
     contributions: list[Share]
     ranking: Ranking
@@ -139,3 +140,4 @@ class RunDescription(TypedDict):
     attributes: list[str]
     clients: list[str]
     repeats: bool
+    latest: float | None  # the end of the last day of the training rows

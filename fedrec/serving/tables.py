@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fedrec import limits
+from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.ids import report_join
 from fedrec.errors import FedrecError
@@ -33,7 +34,7 @@ class Tables:
         self.options, self.scale = options, scale
 
     def _source(self, table: Table) -> Any:
-        from fedrec.data.readers.files import table_files
+        from fedrec.data.sources import table_files
 
         return table_files(table) if isinstance(table, str | Path) else table
 
@@ -72,10 +73,10 @@ class Tables:
         self._warn(f"item(s) of {file}", ids, catalogue)
         return ids
 
-    def pairs(self, table: Table) -> tuple[list[str], list[str]]:
+    def pairs(self, table: Table, timed: bool) -> tuple[list[str], list[str], Array | None]:
         from fedrec.data.readers.interactions import read_pairs
 
-        return read_pairs(self._source(table), self.options)
+        return read_pairs(self._source(table), self.options, timed)
 
     def item_changes(self, rows: Rows) -> ItemChanges:
         if not isinstance(rows, list | tuple):

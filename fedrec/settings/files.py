@@ -25,8 +25,13 @@ class FileOptions(Options):
     feedback: Literal["ratings", "events"] | None = setting(
         None, "What a row is. Default: a rating if there is a rating column, else an event."
     )
+    query: str | None = setting(
+        None, "The SQL that gives the rows, if the data is a database's URL."
+    )
     user_column: str | None = setting(None, "Name or number (from 1) of the user column.")
-    item_column: str | None = setting(None, "Name or number of the item column.")
+    item_column: str | None = setting(
+        None, "Name or number of the item column; or several, as artist,track."
+    )
     rating_column: str | None = setting(None, "Name or number of the rating column.")
     time_column: str | None = setting(None, "Name or number of the time column.")
     title_column: str | None = setting(

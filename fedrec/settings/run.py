@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, field_validator, model_validator
 
 from fedrec import limits
+from fedrec.settings.addresses import without_password
 from fedrec.settings.base import Options, refuse_conflicts, setting
 from fedrec.settings.files import FileOptions
 
@@ -13,13 +14,18 @@ class DataSettings(Options):
     dataset: str = setting(
         "sample",
         "sample, ml-100k, ml-1m, ml-10m, ml-20m, ml-25m, ml-latest-small, generated-10m, or the "
-        "path of a file, a folder or a zip.",
+        "path of a file, a folder or a zip, or a database's URL.",
     )
     items: str | None = setting(None, "File of item ids, titles and genres.")
     scale: str | None = setting(None, "Lowest and highest rating, as 1,5. Default: observed.")
     live_from: str | None = setting(
         None, "A served run whose live events and forgotten users count. Default: --init-from."
     )
+
+    @field_validator("dataset", "items", "test", "client_files", check_fields=False)
+    @classmethod
+    def _holds_no_password(cls, text: str | None) -> str | None:
+        return text and without_password(text)
 
     @field_validator("scale")
     @classmethod
@@ -52,8 +58,17 @@ class SplitSettings(Options):
 
 
 class FederationSettings(Options):
-    clients: int = setting(5, "Number of clients.", ge=1)
-    partition: Literal["even", "uneven", "taste"] = setting("even", "How users are assigned.")
+    clients: int = setting(5, "Number of clients, or 'users' for one user on each.", ge=1)
+    user_clients: bool = setting(False, "Each user is a client, and --clients nodes play them all.")
+    partition: Literal["even", "uneven", "taste", "dirichlet"] = setting(
+        "even", "How users are assigned."
+    )
+    concentration: float | None = setting(
+        None,
+        "Of --partition dirichlet: the lower, the more clients differ. Default: 0.5.",
+        ge=1e-3,
+        le=1e6,
+    )
     client_files: str | None = setting(
         None, "One file for each client, comma-separated, in place of --dataset."
     )
@@ -77,6 +92,7 @@ class TrainingSettings(Options):
     model: str = setting("svdpp", "biases, svd, svdpp, asvd, integrated, or a plug-in's name.")
     factors: int = setting(32, "Length of a factor vector.", ge=1, le=limits.FACTORS)
     seed: int = setting(0, "Seed of all but the privacy noise and masks.", ge=0, lt=2**63)
+    time_effects: bool = setting(False, "Add what the time of a rating says of it.")
     init_from: str | None = setting(None, "An earlier run whose model is the starting point.")
 
 
@@ -105,6 +121,20 @@ class PrivacySettings(Options):
     delta: float = setting(1e-5, "The delta that goes with --epsilon.", ge=1e-12, lt=1)
 
 
+class AttackSettings(Options):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    attack: Literal["none", "promote", "noise"] = setting(
+        "none", "What some simulated clients do to the model."
+    )
+    attackers: float | None = setting(
+        None, "Their share of the clients. Default: 0.05.", gt=0, lt=1
+    )
+    target_item: str | None = setting(
+        None, "The item that is promoted, and whose exposure is measured."
+    )
+
+
 TOPICS: dict[str, type[Options]] = {
     "Data": DataSettings,
     "Test split": SplitSettings,
@@ -112,12 +142,13 @@ TOPICS: dict[str, type[Options]] = {
     "Training on ratings": TrainingSettings,
     "Lists": ListSettings,
     "Privacy": PrivacySettings,
+    "Poisoning, in a simulation": AttackSettings,
     "Reading files": FileOptions,
 }
 
 
 class Settings(
-    FileOptions, PrivacySettings, ListSettings, TrainingSettings, FederationSettings,
+    FileOptions, AttackSettings, PrivacySettings, ListSettings, TrainingSettings, FederationSettings,
     SplitSettings, DataSettings,
 ):  # fmt: skip
     """All topics. Further keys are the strategy's own; `fedrec.strategies.resolve` checks them."""
@@ -130,6 +161,24 @@ class Settings(
         named_clients = self.client_files or self.client_column
         refuse_conflicts(
             {
+                "--clients users simulates no masks and no noise: give a number of clients": (
+                    self.user_clients and (self.secure or self.epsilon)
+                ),
+                "--clients users makes each user a client: leave --partition and --client-* out": (
+                    self.user_clients
+                    and (named_clients or self.client_items or self.partition != "even")
+                ),
+                "--concentration needs --partition dirichlet": self.concentration
+                and self.partition != "dirichlet",
+                "--attackers needs --attack": self.attackers and self.attack == "none",
+                "--attack promote needs --target-item": self.attack == "promote"
+                and not self.target_item,
+                "--attack noise needs --strategy fedavg": self.attack == "noise"
+                and self.strategy != "fedavg",
+                "--epsilon covers no time effects and no attack: leave those out": (
+                    self.epsilon
+                    and (self.time_effects or self.attack != "none" or self.target_item)
+                ),
                 "--secure needs at least three clients in a round: raise --clients": (
                     self.secure and self.clients < 3
                 ),

@@ -33,6 +33,7 @@ BASKETS = SumTask(
     lambda request: {"baskets": (1,)},
     _census,
     "its number of baskets of several items",
+    receives=(),
 )
 GRAM = SumTask(
     "basket.gram",
@@ -40,6 +41,7 @@ GRAM = SumTask(
     _gram,
     reveals="how often any two of the most popular items share a basket",
     item_pairs=True,
+    receives=tasks.GRAM.receives,
 )
 
 

@@ -9,6 +9,8 @@ from fedrec.compute.arrays import Array, Arrays, Rows, prefixed, unprefixed
 from fedrec.compute.item_matrix import ItemMatrix, sparse_arrays
 from fedrec.compute.parallel import kernel
 from fedrec.data.histories import Histories
+from fedrec.federation import checks
+from fedrec.federation.packing import in_halves
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.signals.base import LinearSignal, Signals
@@ -84,11 +86,16 @@ CORE_STEPS = SumTask(
     _core_steps,
     reveals="which of the most popular items follow which in its users' histories",
     item_pairs=True,
+    receives=(checks.core,),
 )
 PARTNER_STEPS = SumTask(
-    "follows.partners", lambda request: {"follows": request.arrays["partners"].shape}, _partner_steps,
-    reveals="how often each item is followed by each of its partners", item_pairs=True,
-)  # fmt: skip
+    "follows.partners",
+    lambda request: {"follows": request.arrays["partners"].shape},
+    _partner_steps,
+    reveals="how often each item is followed by each of its partners",
+    item_pairs=True,
+    receives=(checks.sparse_cells,),
+)
 
 
 class Follows(LinearSignal):
@@ -106,7 +113,11 @@ class Follows(LinearSignal):
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
         per_source, tables, ridge = _per_source(signals), {}, {}
         if (core := signals.core) is not None:
-            total = federation.sum(CORE_STEPS, {"core": core})
+            total = federation.sum(
+                CORE_STEPS,
+                {"core": core},
+                packing=in_halves(len(core) ** 2, follows=None, gram=None),
+            )
             steps = total["follows"].astype(np.float32, copy=False)
             tables = {"core": core, "dense": steps * per_source[core, None]}
             ridge = {"core": core, "dense": _regression(pair_tables.unpack(total["gram"]), steps)}

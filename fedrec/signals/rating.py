@@ -7,6 +7,7 @@ from fedrec.data.histories import Histories
 from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.shares import scores_without_each
 from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.time_effects import time_effects
 from fedrec.models.svdpp.weights import Weights
 from fedrec.signals.base import Signal, Signals
 from fedrec.signals.scorer import Contributions
@@ -35,6 +36,10 @@ class PredictedRating(Signal):
 
     def score(self, histories: Histories) -> Array:
         return self.users(histories).score_all()
+
+    def time_effects(self, histories: Histories, wanted: Rows) -> Array:
+        """Now. They are in a predicted rating, but have no say in the order of a list."""
+        return time_effects(self.users(histories), histories.times, wanted)
 
     def with_and_without(self, history: Histories, items: Array) -> tuple[Array, Array, Array]:
         """One user's stars: as they are, without each entry, and with no history."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.histories import Histories
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.signals.base import FLOOR, LinearSignal, Signals
@@ -53,6 +54,7 @@ REORDERS = SumTask(
     lambda request: {"again": (request["items"],)},
     _reorders,
     reveals="how many users have each item more than once",
+    receives=(checks.item_count,),
 )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.histories import Histories
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.signals.base import GeneralSignal, Signals
@@ -67,13 +68,28 @@ def _activity(client: Client, request: Packet) -> Arrays:
     return {"activity": activity}
 
 
+def _calendar(request: Packet, known: checks.Known) -> None:
+    match request.config:
+        case {"shape": [known.items, int(bins)], "period": [float(start), float(end)]}:
+            checks.require(1 <= bins <= BINS and 0 <= start <= end - DAY <= DAYS * DAY, "period")
+        case _:
+            checks.require(False, "period")
+
+
 ROWS_BY_DAY = SumTask(
-    "trending.days", lambda request: {"days": (DAYS,)}, _days, "its number of rows on each day"
+    "trending.days",
+    lambda request: {"days": (DAYS,)},
+    _days,
+    "its number of rows on each day",
+    receives=(),
 )
 ACTIVITY = SumTask(
-    "trending.activity", lambda request: {"activity": tuple(request["shape"])}, _activity,
+    "trending.activity",
+    lambda request: {"activity": tuple(request["shape"])},
+    _activity,
     reveals="how much each item was taken up in each of up to 128 periods",
-)  # fmt: skip
+    receives=(_calendar,),
+)
 
 
 class Trending(GeneralSignal):

@@ -70,8 +70,10 @@ class ClientStore:
         self._files.clear_work(job)
         self._latest = None
 
-    def receive(self, name: str, offset: int, piece: bytes, last: bool) -> None:
-        """A public file, which arrives in pieces and counts once it is whole."""
+    def receive(
+        self, name: str, offset: int, piece: bytes, last: bool, check: Callable[[Arrays], None]
+    ) -> None:
+        """A public file, which arrives in pieces and counts once it is whole and has passed."""
         target = self.path / array_file(name)
         partial = target.with_name(f".{target.name}.arriving")
         target.parent.mkdir(exist_ok=True)
@@ -81,7 +83,8 @@ class ClientStore:
             stream.write(piece)
             stream.truncate()
         if last:
-            self.write(name, read_arrays(partial))
+            check(arrays := read_arrays(partial))
+            self.write(name, arrays)
 
     def release(self, number: int, make: Callable[[], Arrays]) -> Arrays:
         """A noised release is made once. Asked again, the client repeats it, which is free."""

@@ -42,9 +42,18 @@ def without_foreign(given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if not _foreign(strategy, key)}
 
 
+def with_user_clients(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`clients` is then the number of nodes that play the users."""
+    if given.get("clients") != "users":
+        return dict(given)
+    return {key: value for key, value in given.items() if key != "clients"} | {"user_clients": True}
+
+
 def resolve(values: Mapping[str, Any]) -> Settings:
     """Whole and valid settings from those that were given. One without an effect is a mistake."""
     given = {key.replace("-", "_"): value for key, value in values.items() if value != ""}
+    if (given := with_user_clients(given)).get("user_clients"):
+        given.setdefault("clients", 1)
     private = given.get("epsilon") is not None
     strategy = strategy_named(given.setdefault("strategy", "private" if private else "fedavg"))
     if private and strategy is not Private:
@@ -62,6 +71,8 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     own = strategy.Settings.of(
         {k: v for k, v in without_foreign(given).items() if k not in general}
     )
+    if general.get("user_clients") and isinstance(own, FedAvg.Settings):
+        general.setdefault("rounds", round(Settings().rounds / own.fraction))  # as many passes
     # run.json has always had FedAvg's keys, whatever the strategy.
     extra = FedAvg.Settings().model_dump() | own.model_dump()
     settings = Settings.of(strategy.defaults | general | extra)

@@ -82,6 +82,10 @@ class Strategy(ABC):
     def round(self, number: int, state: State) -> Total:
         """Advance `state`. A sum named "progress" holds the errors of the model as it was sent."""
 
+    def errors(self, number: int, state: State) -> Array | None:
+        """The "progress" of all clients before this round, if the round itself asks only some."""
+        return None
+
     def finished(self, rounds_done: int, state: State) -> bool:
         return rounds_done >= self.settings.rounds
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Scale
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.models.svdpp.weights import BIAS_DAMPING, Weights, baseline_biases
@@ -26,13 +27,19 @@ def _residuals(client: Client, request: Packet) -> Arrays:
 
 
 COUNTS = SumTask(
-    "counts", lambda request: {"sum": (1,), "counts": (request["items"],)}, _counts,
+    "counts",
+    lambda request: {"sum": (1,), "counts": (request["items"],)},
+    _counts,
     reveals="how many users rated each item, and their mean rating",
-)  # fmt: skip
+    receives=(checks.item_count,),
+)
 BIASES = SumTask(
-    "biases", lambda request: {"residuals": request.arrays["counts"].shape}, _residuals,
+    "biases",
+    lambda request: {"residuals": request.arrays["counts"].shape},
+    _residuals,
     reveals="how well each item was rated",
-)  # fmt: skip
+    receives=(checks.model,),
+)
 TASKS = (COUNTS, BIASES)
 
 

@@ -15,6 +15,7 @@ from fedrec.compute.pair_tables import triangle_size
 from fedrec.compute.sparse import weighted_sums
 from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import progress_sums
+from fedrec.federation import checks
 from fedrec.federation.protocol import ROWS, Packet, Serialised, Shapes
 from fedrec.federation.tasks import Client, SumTask, Total
 from fedrec.models.svdpp.gaussians import Evidence, described, posterior, summed
@@ -153,9 +154,12 @@ def _upload(client: Client, request: Packet) -> Arrays:
 
 
 MOMENTS = SumTask(
-    "bayes", _shapes, _upload,
+    "bayes",
+    _shapes,
+    _upload,
     reveals="for each item, the sum of its raters' vectors and ratings; the error so far",
-)  # fmt: skip
+    receives=(checks.trained_model, checks.floats("item_moments", checks.ITEMS, None)),
+)
 
 
 class Bayes(Strategy):

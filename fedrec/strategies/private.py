@@ -16,6 +16,7 @@ from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.compute.sparse import weighted_sums
 from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
+from fedrec.federation import checks
 from fedrec.federation.noise import epsilon_of, noise_for, with_noise_share
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, SumTask, Total
@@ -141,8 +142,39 @@ def _shapes(request: Packet) -> Shapes:
     return {"release": tuple(request["shape"])}
 
 
-RELEASE = SumTask("release", _shapes, _noised_sum, reveals="what the run's epsilon allows")
-PAIR_RELEASE = SumTask("release.pairs", _shapes, _noised_sum, RELEASE.reveals, item_pairs=True)
+def _as_planned(request: Packet, known: checks.Known) -> None:
+    settings, arrays = known.settings, request.arrays
+    checks.number("round", 1, len(plan(settings)), int)(request, known)
+    checks.require("packing" not in request.config, "packing")
+    shapes: Shapes = {"mean": (2,), "factors": (known.items, settings.factors)}
+    if (kind := plan(settings)[request["round"] - 1].kind) in ("pairs", "basis"):
+        checks.core(request, known)
+        checks.floats("counts", checks.ITEMS)(request, known)
+        checks.floats("basis", size := len(arrays["core"]), None)(request, known)
+        shapes = {"pairs": (pair_tables.triangle_size(size - 1),), "basis": arrays["basis"].shape}
+    else:
+        checks.model(request, known)
+        checks.require(
+            kind != "factors" or Weights(arrays).factors >= settings.factors, "item_factors"
+        )
+    checks.require(request.config.get("shape") == list(shapes.get(kind, (known.items,))), "shape")
+
+
+RELEASE = SumTask(
+    "release",
+    _shapes,
+    _noised_sum,
+    reveals="what the run's epsilon allows",
+    receives=(_as_planned,),
+)
+PAIR_RELEASE = SumTask(
+    "release.pairs",
+    _shapes,
+    _noised_sum,
+    RELEASE.reveals,
+    item_pairs=True,
+    receives=(_as_planned,),
+)
 RELEASES = (RELEASE, PAIR_RELEASE)
 
 

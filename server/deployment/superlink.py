@@ -11,6 +11,14 @@ from fedrec.serving.http.gate import App, Message, Receive, Send, is_loopback
 from server.deployment.flower_internals import run_superlink
 
 NODES_API = "/v1/fleet/"
+BODY_BYTES = 2**24  # Flower sends a large message in pieces of 5 MiB
+
+
+def _is_bounded(scope: Message) -> bool:
+    """Flower reads a whole body before it looks at the key."""
+    headers = dict(scope["headers"])
+    length = headers.get(b"content-length", b"0")
+    return b"transfer-encoding" not in headers and length.isdigit() and int(length) <= BODY_BYTES
 
 
 class Fence:
@@ -20,7 +28,13 @@ class Fence:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         peer: Any = scope.get("client") or ("",)
         for_nodes = scope["type"] == "http" and scope["path"].startswith(NODES_API)
-        if scope["type"] == "lifespan" or for_nodes or is_loopback(peer[0].removeprefix("::ffff:")):
+        if for_nodes and not _is_bounded(scope):
+            await JSONResponse({"detail": f"Give a Content-Length of at most {BODY_BYTES}."}, 413)(
+                scope, receive, send
+            )
+        elif (
+            scope["type"] == "lifespan" or for_nodes or is_loopback(peer[0].removeprefix("::ffff:"))
+        ):
             await self.app(scope, receive, send)
         elif scope["type"] == "http":
             await JSONResponse({"detail": "Only the nodes' API is open to other machines."}, 403)(

@@ -47,7 +47,9 @@ def reconnect(grid: Grid, run: RunFolder) -> Aggregator:
         raise FedrecError(
             f"The run has {trained.clients} clients, but there are {len(nodes)} nodes."
         )
-    return Aggregator(channel, nodes, trained, deployed, run)
+    federation = Aggregator(channel, nodes, trained, deployed, run)
+    federation.name_files(*filter(run.server.has, ("model", "graph", "signals")))
+    return federation
 
 
 @dataclass

@@ -6,12 +6,14 @@ from scipy.stats import chisquare
 
 from fedrec import FedrecError
 from fedrec.federation import masking, participant
+from fedrec.federation.packing import FixedPoint, Packing
 from fedrec.federation.participant import ProtocolError
 from fedrec.federation.protocol import BadUpload, Packet
 from server.secure import Advertised, SecureSum
 from tests.support import assert_same_model, metrics, train
 
 SIZE = 4096
+LAYOUT = FixedPoint({"x": (SIZE,)}, Packing(), 5)
 STEPS = ["secure.keys", "secure.share", "upload", "secure.reveal"]
 
 
@@ -40,14 +42,15 @@ class Clients:
                     participant.share(memory, exchange, me, config["keys"], config["threshold"])
                 )
             elif task == "upload":
-                upload = {"x": np.full(SIZE, client + 0.5)}
-                reply = Packet(
-                    arrays={
-                        "masked": participant.mask(memory, exchange, me, config["sealed"], upload)
-                    }
-                )
+                vector = LAYOUT.encoded({"x": np.full(SIZE, client + 0.5)}, client)
+                binding = participant.mask(memory, exchange, config["sealed"], vector, "asked")
+                reply = Packet({"binding": binding}, LAYOUT.sent(vector))
+            elif task == "secure.confirm":
+                reply = Packet(participant.confirm(memory, exchange, config["survivors"]))
             else:
-                shares = participant.reveal(memory, exchange, me, config["survivors"])
+                shares = participant.reveal(
+                    memory, exchange, config["survivors"], config["confirmed"]
+                )
                 reply = Packet(
                     {"shares": shares, "keys": participant.advertise(memory, config["next"])}
                 )
@@ -86,9 +89,9 @@ def test_an_upload_is_uniform_and_its_mask_is_never_used_again():
         clients.run()
         seen.append(clients.said["upload", 2].arrays["masked"])
     assert is_uniform(seen[0]) and is_uniform(seen[0] - seen[1])
-    assert not is_uniform(masking.to_fixed_point({"x": np.full(SIZE, 2.5)}, 5))
+    assert not is_uniform(LAYOUT.encoded({"x": np.full(SIZE, 2.5)}, 0))
     with pytest.raises(ProtocolError):
-        participant.mask(clients.memory[2], clients.server.exchange, "2", {}, {})
+        participant.mask(clients.memory[2], clients.server.exchange, {}, seen[0], "")
 
 
 def test_an_upload_that_comes_after_its_sender_was_declared_lost_stays_hidden():
@@ -101,19 +104,21 @@ def test_an_upload_that_comes_after_its_sender_was_declared_lost_stays_hidden():
     key = masking.private_key(masking.join_secret(shares))
     for other in range(4):
         public = clients.said["secure.keys", other].config["keys"][1]
-        masking.apply_mask(late, masking.agree(key, public), exchange, add=True)
+        masking.apply_mask(
+            late, masking.agree(key, public), clients.said["upload", 4]["binding"], add=True
+        )
     assert is_uniform(late)
     with pytest.raises(ProtocolError):
-        participant.reveal(clients.memory[0], exchange, "0", list("01234"))
+        participant.reveal(clients.memory[0], exchange, list("01234"), {})
     # Only the sender's own mask was left, which shows that the pairwise ones were truly removed.
     masking.apply_mask(late, bytes.fromhex(clients.memory[4]["own_mask"]), exchange, add=False)
-    assert (masking.from_fixed_point(late, {"x": (SIZE,)})["x"] == 4.5).all()
+    assert (LAYOUT.decoded(late)["x"] == 4.5).all()
 
 
 @pytest.mark.parametrize("value", [1e11, -1e11, np.nan])
 def test_a_value_out_of_range_is_an_error(value):
     with pytest.raises(BadUpload):
-        masking.to_fixed_point({"x": np.array([1, value])}, 5)
+        LAYOUT.encoded({"x": np.array([1, value])}, 0)
 
 
 def test_a_secure_run_gives_the_plain_model_and_no_client_figures(small_run, ratings_file):

@@ -1,5 +1,7 @@
 """A table's cells as ids and numbers. A cell that is neither is an error that says where it is."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -29,6 +31,11 @@ class Cells:
     def __init__(self, table: Table, roles: dict[str, int], options: FileOptions) -> None:
         self.table, self.roles, self.options = table, roles, options
         self.good = np.ones(len(table), bool)  # all, unless --skip-bad-rows
+        self.causes = Counter({"too many fields, or no JSON object": len(table.skipped)})
+
+    def skip(self, bad: Array, cause: str) -> None:
+        self.causes[cause] += int(np.sum(bad & self.good))
+        self.good &= ~bad
 
     def column(self, role: str) -> Any:
         return self.table.columns[self.roles[role]]
@@ -48,7 +55,13 @@ class Cells:
             return
         bad = np.isin(codes, list(faults))
         if self.options.skip_bad_rows and not bad.all():
-            self.good &= ~bad
+            by_cause: dict[str, list[int]] = {}
+            for code, fault in faults.items():
+                by_cause.setdefault(re.sub(r"""['"].*['"]""", "the cell", fault), []).append(code)
+            for cause, own in by_cause.items():
+                self.skip(
+                    np.isin(codes, own), f"{self.table.label(self.roles[role], role)}: {cause}"
+                )
             return
         row = int(bad.argmax())
         skip = "" if bad.all() else f", or leave out all {bad.sum():,} such with --skip-bad-rows"
@@ -96,7 +109,13 @@ class Cells:
             return list(table.notes)
         places = [*table.skipped[:SHOWN_ROWS], *map(table.place_of, bad[:SHOWN_ROWS].tolist())]
         first = "; ".join(places[:SHOWN_ROWS]).replace(f"{table.source}, ", "")
-        return [*table.notes, f"{table.source}: skipped {count:,} bad row(s), first {first}."]
+        causes = "; ".join(f"{n:,} for {cause}" for cause, n in self.causes.most_common() if n)
+        note = f"{table.source}: skipped {count:,} bad row(s), first {first}. Of those, {causes}."
+        if count > self.good.sum():
+            note = (
+                f"WARNING: most of the file was left out, so a column may be the wrong one. {note}"
+            )
+        return [*table.notes, note]
 
     def understanding(self) -> dict[str, Any]:
         table = self.table
@@ -107,7 +126,9 @@ class Cells:
             "columns": {role: table.label(place, role) for role, place in self.roles.items()},
         }
 
-    def summary(self) -> str:
+    def summary(self, rest: str = "Not used") -> str:
         """One line that says which column became what."""
         roles = (f"{role} = {self.table.label(place)}" for role, place in self.roles.items())
-        return f"Read {self.table.source}: {', '.join(roles)}."
+        others = [n for p, n in enumerate(self.table.names) if n and p not in self.roles.values()]
+        unused = f" {rest}: {', '.join(others[:12])}{', ...' * (len(others) > 12)}." * bool(others)
+        return f"Read {self.table.source}: {', '.join(roles)}.{unused}"

@@ -58,6 +58,11 @@ class File:
         size = open_line = 0
         with self.open() as stream:
             while chunk := stream.read(limits.LINE_BYTES):
+                if not size and chunk.startswith(b"SQLite format 3\0"):
+                    raise FedrecError(
+                        f"{self} is a SQLite database. Give sqlite:///{self} in its place, and "
+                        "--query, as 'SELECT * FROM orders'."
+                    )
                 size += len(chunk)
                 self.check_unpacked(size)
                 if lines:
@@ -118,10 +123,6 @@ def parts_among(files: list[File], path: Path) -> list[File]:
             "a test file goes with --test."
         )
     return parts
-
-
-def table_files(path: Path | str) -> list[File]:
-    return parts_among(contents(Path(path)), Path(path))
 
 
 def only_file(path: Path | str) -> File:

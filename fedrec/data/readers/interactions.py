@@ -14,11 +14,12 @@ from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.interactions import Interactions, in_order
 from fedrec.data.readers.cells import Cells
-from fedrec.data.readers.columns import INTERACTIONS, ITEM_IDS, NEWCOMER, PAIRS, find_roles
+from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
-from fedrec.data.readers.names import Form
+from fedrec.data.readers.names import INTERACTIONS, ITEM_IDS, NEWCOMER, PAIRS, TIMED_PAIRS, Form
 from fedrec.data.readers.table import read_parts, read_table
 from fedrec.data.readers.times import read_times
+from fedrec.data.readers.titles import add_items_by_title
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 from fedrec.settings.files import parse_event_weights
@@ -31,9 +32,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("fedrec")
 
 
-def _cells(source: Source, form: Form, options: FileOptions) -> Cells:
+def _cells(
+    source: Source, form: Form, options: FileOptions, catalogue: Catalogue | None = None
+) -> Cells:
     read = read_parts if isinstance(source, Sequence) else read_table
     table = read(source, form, options)  # type: ignore[arg-type]
+    if catalogue and not options.item_column:
+        add_items_by_title(table, catalogue)
     cells = Cells(table, find_roles(table, form, options), options)
     log.info(cells.summary())
     return cells
@@ -46,7 +51,7 @@ def read_interactions(source: Source, options: FileOptions) -> Interactions:
 def read_newcomer(
     source: Source, options: FileOptions, catalogue: Catalogue | None = None
 ) -> Interactions:
-    cells = _cells(source, NEWCOMER, options)
+    cells = _cells(source, NEWCOMER, options, catalogue)
     found = _interactions(cells)
     if len(found.user_ids) > 1:
         raise FedrecError(
@@ -55,12 +60,19 @@ def read_newcomer(
     return found
 
 
-def read_pairs(source: Source, options: FileOptions) -> tuple[list[str], list[str]]:
-    cells = _cells(source, PAIRS, options)
+def read_pairs(
+    source: Source, options: FileOptions, timed: bool = False
+) -> tuple[list[str], list[str], Array | None]:
+    cells = _cells(source, TIMED_PAIRS if timed else PAIRS, options)
+    times = read_times(cells) if "time" in cells.roles else None
     (user_ids, users), (item_ids, items) = cells.ids("user"), cells.ids("item")
     for note in cells.notes():
         log.warning(note)
-    return [user_ids[c] for c in users[cells.good]], [item_ids[c] for c in items[cells.good]]
+    return (
+        [user_ids[c] for c in users[cells.good]],
+        [item_ids[c] for c in items[cells.good]],
+        None if times is None else times[cells.good],
+    )
 
 
 def read_item_ids(source: Source, options: FileOptions) -> list[str]:
@@ -119,7 +131,7 @@ def _ratings(cells: Cells) -> Array:
                 f"{cells.table.source}: the last rating, {values[-1]:g}, is the sum of all the "
                 "others. Delete that row of totals."
             )
-        cells.good[-1] = False
+        cells.skip(np.arange(len(values)) == len(values) - 1, "a row of totals")
     return values
 
 
@@ -147,6 +159,8 @@ def _event_weights(cells: Cells) -> Array:
 def _titles(cells: Cells, item_ids: list[str], items: Array) -> dict[str, str]:
     """Each item's commonest title."""
     texts, codes = cells.distinct("title")
-    pairs, counts = np.unique(items.astype(np.int64) * len(texts) + codes, return_counts=True)
+    pairs, counts = np.unique(
+        (items.astype(np.int64) * len(texts) + codes)[cells.good], return_counts=True
+    )
     rarest_first = (divmod(pair, len(texts)) for pair in pairs[np.argsort(counts, kind="stable")])
     return {item_ids[item]: texts[code] for item, code in rarest_first if texts[code]}

@@ -9,9 +9,9 @@ from typing import Any
 
 from fedrec.data.catalogue import Catalogue, year_in
 from fedrec.data.readers.cells import Cells
-from fedrec.data.readers.columns import ITEMS, TAGS, find_roles
+from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
-from fedrec.data.readers.names import NUMBER, plain_name
+from fedrec.data.readers.names import ITEMS, NUMBER, TAGS, plain_name
 from fedrec.data.readers.table import read_table
 from fedrec.settings import FileOptions
 
@@ -65,7 +65,7 @@ def read_item_table(file: Any, options: FileOptions) -> ItemTable:
     cells = Cells(table, roles, own)
     texts, codes = cells.ids("item")
     available = _stock(cells) if "available" in roles else []
-    log.info(cells.summary())
+    log.info(cells.summary("Attributes"))
     for note in cells.notes():
         log.warning(note)
 

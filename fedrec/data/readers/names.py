@@ -17,11 +17,11 @@ USUAL_NAMES = {
     "rating": "rating ratings bookrating userrating movierating score stars starrating overall "
     "rate grade vote value bewertung note sterne valoracion voto",
     "weight": "count plays playcount weight quantity qty clicks views listencount menge",
-    "event": "event eventtype action behavior behaviour behaviortype interaction",
+    "event": "event eventtype eventname action behavior behaviour behaviortype interaction",
     "time": "timestamp time ratedat unixtimestamp unixreviewtime datetime date ts createdat "
     "ratingdate reviewdate",
     "title": "title booktitle movietitle itemtitle name itemname productname",
-    "genres": "genres genre categories category",
+    "genres": "genres genre categories category class",
     "year": "year yearofpublication releaseyear",
     "available": "available",
     "tag": "tag",
@@ -30,14 +30,18 @@ USUAL_NAMES = {
 }
 # A name that holds one of these words suggests a role; the values must still bear it out.
 HINTS = {
-    "user": "user|customer|member|visitor|reviewer|person|account|buyer|player|listener|session",
-    "item": "item|product|movie|film|book|track|song|artist|article|game|sku|venue|place",
+    "user": "user|customer|member|visitor|reviewer|person|account|buyer|player|listener|session|email",
+    "item": "item|product|movie|film|book|track|song|artist|article|game|sku|venue|place|asin|isbn",
     "rating": "rating|score|stars",
     "time": "time|date|created|updated|when",
     "title": "title|name|description",
     "genres": "genre|categor",
 }
 NOT_A_RATING = "price|cost|amount|revenue|total|year|age$|hour|day|month|rank|zip|id$|no$|avg|mean"
+ID_ENDINGS = ("id", "no", "key", "sku", "asin", "isbn", "code", "email")
+# What describes a user or an item, or stands for a group of them.
+NOT_AN_ID = "parent|group|family|categor|type|status|agent|count$|quantity|qty|price|cost"
+NOT_AN_ITEM = "order|invoice|session|basket|cart|store|shop|channel|transaction|list|event|line"
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -51,6 +55,17 @@ class Form:
     @property
     def roles(self) -> tuple[str, ...]:
         return self.required + self.optional
+
+
+INTERACTIONS = Form(
+    ("user", "item"), ("rating", "time", "weight", "event", "title", "client", "basket")
+)
+NEWCOMER = Form(("item",), ("rating", "time", "weight", "event", "user"))
+PAIRS = Form(("user", "item"))
+TIMED_PAIRS = Form(("user", "item"), ("time",))
+ITEMS = Form(("item",), ("title", "genres", "year", "available"))
+ITEM_IDS = Form(("item",))
+TAGS = Form(("user", "item", "tag"))
 
 
 def plain_name(name: str) -> str:

@@ -8,12 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec.compute.arrays import Array
+from fedrec.data.moments import as_seconds
 from fedrec.data.readers.names import NUMBER
 
 SAMPLE_ROWS = 50_000
 MOST_LEVELS = 21  # of a rating scale, as 0 to 10 in halves
 EARLIEST_EPOCH = 1e8  # 1973
-DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*|.*\d\d?:\d\d.*")
+RECENT = (6.3e8, 2.2e9)  # 1990 to 2039
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d{8}T\d+Z?"
+    rf"|([a-z]+,? )?(\d\d?[- ]{MONTH}|{MONTH} \d\d?),?[- ](\d\d){{1,2}})([ T,].*)?",
+    re.IGNORECASE,
+)
+CLOCK = re.compile(r".*\d\d?:\d\d.*")
 
 
 class Profile:
@@ -63,9 +71,32 @@ class Profile:
     @cached_property
     def is_time(self) -> bool:
         if self.is_numeric:
-            return bool(np.nanmedian(self.numbers) >= EARLIEST_EPOCH)
-        dated = np.array([bool(DATE.fullmatch(text)) for text in self.texts], bool)
-        return self._share(dated[self.codes]) > 0.6
+            return bool(np.nanmedian(as_seconds(self.numbers)) >= EARLIEST_EPOCH)
+        return self._matches(DATE) or self._matches(CLOCK)
+
+    def _matches(self, pattern: re.Pattern[str]) -> bool:
+        return (
+            self._share(
+                np.array([bool(pattern.fullmatch(t)) for t in self.texts], bool)[self.codes]
+            )
+            > 0.6
+        )
+
+    @cached_property
+    def is_dated(self) -> bool:
+        """Dates in words or with marks, which no id is."""
+        return not self.is_numeric and self._matches(DATE)
+
+    @property
+    def is_calendar(self) -> bool:
+        """Enough like times of recent decades to be taken for them under any name."""
+        if not self.is_numeric:
+            return self.is_dated
+        seconds = as_seconds(self.levels)
+        return (
+            bool(RECENT[0] < seconds.min() <= seconds.max() - 3600 < RECENT[1])
+            and not self.is_row_number
+        )
 
     @property
     def is_scale(self) -> bool:
@@ -90,6 +121,17 @@ class Profile:
 
     def distinct_pairs(self, other: "Profile") -> int:
         return len(np.unique(self.codes.astype(np.int64) * len(other.texts) + other.codes))
+
+    def identifies(self, other: "Profile") -> bool:
+        """It repeats, and where `other` is filled, each of its values goes with one of those."""
+        own, theirs = self.codes[other.filled].astype(np.int64), other.codes[other.filled]
+        pairs = len(np.unique(own * len(other.texts) + theirs))
+        return pairs == len(np.unique(own)) < len(own)
+
+    def is_empty_by(self, kinds: "Profile") -> bool:
+        """It is empty in just the rows of some kinds."""
+        empty = set(kinds.codes[~self.filled].tolist())
+        return bool(empty) and empty.isdisjoint(kinds.codes[self.filled].tolist())
 
     def is_fixed_by(self, other: "Profile", evidence: int) -> bool:
         """It varies, but never between rows that agree in `other`, of which there are enough."""

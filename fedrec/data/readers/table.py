@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec import limits
+from fedrec.data.readers.database import Database
 from fedrec.data.readers.delimited import HEAD_ROWS, Delimited, decode
 from fedrec.data.readers.files import File
 from fedrec.data.readers.names import Form, header_row
@@ -59,6 +60,8 @@ def read_table(
     breaks that rule is an error."""
     if not isinstance(source, File):
         return _from_arrow(frame_as_text(source), "the DataFrame", "DataFrame")
+    if isinstance(source, Database):
+        return _from_arrow(source.rows(options.query), str(source), "SQL query")
     if source.name.endswith((".parquet", ".pq")):
         return _from_arrow(_parquet(source), str(source), "Parquet")
     if source.name.endswith((".jsonl", ".ndjson", ".json")):

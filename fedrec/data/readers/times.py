@@ -1,13 +1,12 @@
 """A column of epoch numbers or dates, as seconds since 1970."""
 
-import re
 import warnings
 
 import numpy as np
 import pyarrow as pa
 
 from fedrec.compute.arrays import Array
-from fedrec.data.moments import in_seconds
+from fedrec.data.moments import as_seconds
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.profile import Profile
 
@@ -22,9 +21,10 @@ def read_times(cells: Cells) -> Array:
         if not np.isfinite(numbers).all() and Profile(cells.column("time")).is_numeric:
             numbers = cells.numbers("time")
         if np.isfinite(numbers).all():
-            if not re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cells.column("time")[0].as_py()):
-                return in_seconds(numbers)
-            date_format = "%Y%m%d"
+            seconds = as_seconds(numbers)
+            if (odd := np.isnan(seconds) & cells.good).any():
+                cells.reject("time", odd.astype(int), {1: "it is not a date, as the others are"})
+            return np.nan_to_num(seconds)
     return _dates(cells, date_format)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.guard.paper.evaluator import ListMeasures
@@ -55,6 +56,7 @@ ITEM_SUMS = SumTask(
     lambda request: {"counts": (request["items"],), "sums": (request["items"],), "users": (1,)},
     _item_sums,
     reveals="how many users rated each item, and how well; its number of users",
+    receives=(checks.item_count,),
 )
 PRODUCTS = SumTask(
     "guard.products",
@@ -62,6 +64,7 @@ PRODUCTS = SumTask(
     _products,
     reveals="which of the most rated items were rated by the same users, and how",
     item_pairs=True,
+    receives=(checks.core, checks.item_count),
 )
 TASKS = (ITEM_SUMS, PRODUCTS)
 

@@ -14,7 +14,7 @@ from fedrec.guard.paper.context import PeerBlock, Peers, Statistics
 from fedrec.guard.paper.evaluator import Cases
 from fedrec.guard.paper.terminals import paper_terminals
 from fedrec.guard.pool import pool_of
-from fedrec.guard.requests import formulas_of, joined, sampled_users
+from fedrec.guard.requests import FORMULAS, KEPT_BY, formulas_of, joined, sampled_users
 from fedrec.guard.terminals import Terminal, formula_blocks, terminal_values
 from fedrec.models.svdpp.weights import Weights
 
@@ -53,7 +53,7 @@ def _sampled_hits(client: Client, request: Packet) -> Arrays:
         }
 
     if names:
-        kept = client.stored("guard.sampled", make)
+        kept = client.stored(f"guard.sampled-{request.digest(*KEPT_BY)}", make)
         parts = iter(
             [Cases(Negatives(kept["starts"], kept["items"], kept["counts"]), names, kept["values"])]
         )
@@ -70,5 +70,6 @@ SAMPLED_HITS = SumTask(
     lambda request: {"sums": (len(request["formulas"]), 3), "cases": (1,)},
     _sampled_hits,
     reveals="each formula's hits, novelty and diversity on its users",
+    receives=FORMULAS,
 )
 TASKS = (SAMPLED_HITS, *tables.TASKS)

@@ -7,11 +7,12 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.split import user_draws
 from fedrec.evaluation.lists import relevant_items
+from fedrec.federation import checks
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, SumTask
 from fedrec.guard.formulas.formula import terminals_of
 from fedrec.guard.pool import pool_of
-from fedrec.guard.requests import formulas_of, joined, sampled_users
+from fedrec.guard.requests import FORMULAS, KEPT_BY, formulas_of, joined, sampled_users
 from fedrec.guard.served import measures
 from fedrec.guard.served.candidates import Candidates, gather
 from fedrec.guard.terminals import formula_blocks
@@ -47,7 +48,7 @@ def _validation(client: Client, request: Packet) -> tuple[Array, Array, Candidat
             "draws": user_draws(ids, client.settings.data_seed, "check"),
         }
 
-    kept = client.stored("guard.candidates", make)
+    kept = client.stored(f"guard.candidates-{request.digest(*KEPT_BY)}", make)
     chosen = (kept["draws"] < CHECK_SHARE) == (request["users"] == "check")
     if request["draw"] is not None:  # other digits of the same draws give a fresh sample
         chosen &= kept["draws"] * (1000 + 7919 * request["draw"]) % 1 < request["sample_share"]
@@ -68,7 +69,10 @@ def _ndcg(client: Client, request: Packet) -> Arrays:
 def _list_measures(client: Client, request: Packet) -> Arrays:
     pool, at = pool_of(client, request), client.settings.at
     formulas = formulas_of(request, pool.terminals)
-    items = client.cached("item traits", lambda: measures.ItemTraits.of(client.shard, pool.signals))
+    items = client.cached(
+        f"item traits {request.digest('sources')}",
+        lambda: measures.ItemTraits.of(client.shard, pool.signals),
+    )
     if "terminals" in request.config:
         parts = iter([_validation(client, request)])
     else:
@@ -93,11 +97,13 @@ NDCG = SumTask(
     ),
     _ndcg,
     reveals="each formula's list quality on its validation rows",
+    receives=FORMULAS,
 )
 LIST_MEASURES = SumTask(
     "guard.lists",
     _measure_shapes,
     _list_measures,
     reveals="each formula's list quality, novelty and diversity, and how often it lists each item",
+    receives=(*FORMULAS, checks.item_count),
 )
 TASKS = (NDCG, LIST_MEASURES)

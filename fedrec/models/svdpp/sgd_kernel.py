@@ -147,3 +147,39 @@ def epoch(
             rated[items] = np.nan
         if steps.proximal > 0:
             _step_proximal(tables, anchors, items, rate * steps.proximal)
+
+
+@kernel
+def each_alone(
+    data: Data,
+    users: Array,
+    tables: Tables,
+    anchors: Tables,
+    steps: Steps,
+    seed: int,
+    epochs: int,
+    shares: Array,
+    sums: Tables,
+    width: Width,
+    has_neighbours: Width,
+) -> None:
+    for user in range(len(users)):
+        for number in range(epochs):
+            epoch(
+                np.full(1, user),
+                data,
+                users,
+                tables,
+                anchors,
+                steps,
+                seed + number,
+                width,
+                has_neighbours,
+            )
+        for index in range(len(tables)):
+            table, anchor, total = tables[index], anchors[index], sums[index]
+            for item in data.items[data.starts[user] : data.starts[user + 1]]:
+                line, first, summed = table[item], anchor[item], total[item]
+                for f in range(len(line)):
+                    summed[f] += shares[user] * (line[f] - first[f])
+                    line[f] = first[f]

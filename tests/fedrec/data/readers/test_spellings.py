@@ -168,7 +168,7 @@ def test_flagged_genres():
 
 def test_pairs_and_newcomers_use_the_same_reader():
     pairs = saved("movieId;userId\r\nb;007\r\n\r\nb;007\r\n".encode("utf-16"))
-    assert read_pairs([pairs], FileOptions()) == (["007", "007"], ["b", "b"])
+    assert read_pairs([pairs], FileOptions()) == (["007", "007"], ["b", "b"], None)
     assert read_newcomer([saved("7;3,5\n8;4\n")], FileOptions()).values.tolist() == [3.5, 4]
 
 

@@ -1,0 +1,146 @@
+"""How many bits an upload's numbers take, in the clear and under masks.
+
+A request's "packing" gives `bits`, and names the arrays that may be rounded to them, each with a
+bound on one client's values. Only masks need the bound; without one, a masked array stays exact.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.federation.protocol import ROWS, BadUpload, Packet, Shapes
+
+FRACTION_BITS = 24  # of an exact value under masks
+STEP = "@step"
+HALF, HALF_RANGE = 16, 2.0**14
+EXACT_CELLS = 2**16  # a smaller table is not worth rounding
+
+
+def in_halves(cells: int, /, **bounds: float | None) -> dict[str, Any]:
+    """The packing of a large table whose sum needs three digits."""
+    return {"bits": HALF, "bounds": bounds if cells > EXACT_CELLS else {}}
+
+
+@dataclass(frozen=True)
+class Packing:
+    bits: int = HALF
+    bounds: dict[str, float | None] = field(default_factory=dict)
+    seed: int | None = None  # with one, rounding is stochastic, and so has no bias
+
+    @classmethod
+    def of(cls, request: Packet) -> "Packing":
+        return cls(**request.config.get("packing", {}))
+
+    def rounded(self, values: Array, client: int, name: str) -> Array:
+        if self.seed is None:
+            return np.asarray(np.rint(values))
+        random = np.random.default_rng([self.seed, client, *name.encode()])
+        return np.asarray(np.floor(values + random.random(values.shape, np.float32)))
+
+    @property
+    def _levels(self) -> int:
+        return int(2 ** (self.bits - 1) - 1)
+
+    def packed(self, upload: Arrays, client: int) -> Arrays:
+        """In the clear, each client scales an array by its own largest value."""
+        packed = dict(upload)
+        for name in self.bounds:
+            largest = max(upload[name].max(initial=0), -upload[name].min(initial=0), 1e-20)
+            step = np.float32(largest / (HALF_RANGE if self.bits == HALF else self._levels))
+            packed[name + STEP], values = np.array([step]), upload[name] / step
+            if self.bits == HALF:
+                packed[name] = values.astype(np.float16)
+                continue
+            codes = (self.rounded(values, client, name) + self._levels).clip(0, 2 * self._levels)
+            if self.bits == 8:
+                packed[name] = codes.astype(np.uint8).ravel()
+            else:
+                digits = np.unpackbits(codes.astype(">u2").reshape(-1, 1).view(np.uint8), axis=1)
+                packed[name] = np.packbits(digits[:, -self.bits :])
+        return packed
+
+    def unpacked(self, packed: Arrays, shapes: Shapes) -> Arrays:
+        upload = dict(packed)
+        try:
+            for name in self.bounds:
+                values, shape = upload[name], shapes[name]
+                if name + ROWS in upload:
+                    shape = len(upload[name + ROWS]), *shape[1:]
+                if self.bits not in (8, HALF):
+                    digits = np.unpackbits(values, count=math.prod(shape) * self.bits)
+                    values = digits.reshape(-1, self.bits) @ 2 ** np.arange(self.bits)[::-1]
+                values = values.astype(np.float32).reshape(shape)
+                values -= 0 if self.bits == HALF else self._levels
+                values *= np.float32(upload.pop(name + STEP).item())
+                upload[name] = values
+        except (KeyError, ValueError, TypeError):
+            raise BadUpload("its upload is not packed as was asked") from None
+        return upload
+
+
+class FixedPoint:
+    """An upload as one vector of integers modulo 2^64, in which no sum of `clients` can wrap.
+
+    Rounded arrays come last. Only their low bytes are sent, which hold all of their sum.
+    """
+
+    def __init__(self, shapes: Shapes, packing: Packing, clients: int) -> None:
+        self.shapes, self.packing, self.clients = shapes, packing, clients
+        self.width = math.ceil((packing.bits + math.log2(clients)) / 8)
+        self.largest = 2 ** (8 * self.width - 1) // clients - 1
+        self.steps = {name: b / self.largest for name, b in packing.bounds.items() if b}
+        self.names = sorted(shapes, key=lambda name: (name in self.steps, name))
+        self.size = sum(map(math.prod, shapes.values()))
+        self.exact = self.size - sum(math.prod(shapes[name]) for name in self.steps)
+
+    @property
+    def bytes(self) -> int:
+        return 8 * self.exact + self.width * (self.size - self.exact)
+
+    def encoded(self, upload: Arrays, client: int) -> Array:
+        bound, parts = 2.0 ** (62 - FRACTION_BITS) / self.clients, []
+        for name in self.names:
+            values = upload[name].ravel()
+            if name in self.steps:
+                codes = self.packing.rounded(values / self.steps[name], client, name)
+                parts.append(codes.astype(np.int64).clip(-self.largest, self.largest))
+                continue
+            if values.size and not -bound < values.min() <= values.max() < bound:
+                raise BadUpload(f"{name} is outside the secure range of ±{bound:.3g}")
+            # Scaling by a power of two is exact, in either width of float.
+            parts.append(np.rint(values * 2.0**FRACTION_BITS).astype(np.int64))
+        return np.concatenate(parts).view(np.uint64)
+
+    def _low_bytes(self, vector: Array) -> Array:
+        return vector[self.exact :].view(np.uint8).reshape(-1, 8)[:, : self.width]
+
+    def sent(self, vector: Array) -> Arrays:
+        low = {"masked_low": np.ascontiguousarray(self._low_bytes(vector))} if self.steps else {}
+        return {"masked": vector[: self.exact]} | low
+
+    def received(self, arrays: Arrays) -> Array:
+        vector = np.zeros(self.size, np.uint64)
+        places = {"masked": vector[: self.exact]}
+        places |= {"masked_low": self._low_bytes(vector)} if self.steps else {}
+        for name, place in places.items():
+            if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (
+                place.shape,
+                place.dtype,
+            ):
+                raise BadUpload("its masked upload has the wrong shape")
+            place[...] = arrays[name]
+        return vector
+
+    def decoded(self, total: Array) -> Arrays:
+        sums, start, spare = {}, 0, 64 - 8 * self.width
+        for name in self.names:
+            codes = total[start : (start := start + math.prod(self.shapes[name]))].view(np.int64)
+            if name in self.steps:
+                values = (codes << spare >> spare) * self.steps[name]
+            else:
+                values = codes / 2.0**FRACTION_BITS
+            sums[name] = values.reshape(self.shapes[name])
+        return sums
