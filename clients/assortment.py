@@ -89,7 +89,10 @@ def mismatch(own: Array, total: Array) -> str | None:
     if (share := own[others > 0].sum() / own.sum()) < SHARED_ROWS:
         return f"only {share:.1%} of its rows are of items that another client has"
     both = (own > 0) & (others > 0)
-    if min(own.sum(), others.sum()) < FEWEST_ROWS or min(own[both].std(), others[both].std()) == 0:
+    if (
+        min(own[both].sum(), others[both].sum()) < FEWEST_ROWS
+        or min(own[both].std(), others[both].std()) == 0
+    ):
         return None
     if np.corrcoef(np.log(own[both]), np.log(others[both]))[0, 1] < 0.03:
         return "its popular items are unrelated to those of the other clients"

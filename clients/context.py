@@ -98,7 +98,7 @@ class Context:
         return Known(len(self.catalogue), self.settings)
 
     def asked(self) -> str:
-        """A digest of all that the server has given it for this request. Other clients' is equal."""
+        """A digest of all that the server has given it for this request."""
         run = by_session.get(
             self.request["session"],
             (self.store.path, "digest"),

@@ -136,7 +136,7 @@ def join(context: Context) -> Reply:
 def _shard(
     loaded: Loaded, client: int, catalogue: Catalogue, scale: Scale | None
 ) -> tuple[Shard, set[str]]:
-    """With the items that were added live, and must wait until the federation's catalogue has them."""
+    """With the items that were added live, and are not yet in the federation's catalogue."""
     if loaded.simulation:
         return loaded.simulation.shard(client, catalogue, scale), set()
     dataset, waiting = (

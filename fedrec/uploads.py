@@ -19,7 +19,8 @@ def planned_uploads(settings: Settings, items: int) -> str:
         if settings.feedback == "ratings":
             cells = items * strategy_named(settings.strategy).upload_cells(settings.factors)
             parts.append(
-                f"sums by item in {settings.rounds} round(s) ({_megabytes(settings.rounds * cells * exact)})"
+                f"sums by item in {settings.rounds} round(s) "
+                f"({_megabytes(settings.rounds * cells * exact)})"
             )
         if settings.lists != "off":
             passes = build.FRESH_ITERATIONS + build.WARM_ITERATIONS

@@ -17,5 +17,19 @@ for source in dist/*.whl "git+file://$project"; do
   env/bin/fedrec recommend --user 1 | grep "Ranked by"
   env/bin/fedrec explain --user 1 --item 318 | grep "Shawshank"
   env/bin/pip uninstall --quiet --yes fedrec
-  rm -r runs
+  rm -rf trained && mv runs trained
 done
+
+# The serving install is small, serves the full one's run, and says what it cannot do.
+python3 -m venv light
+light/bin/pip install --quiet "$project/serving"
+megabytes=$(du -s --apparent-size --block-size=1000000 light | cut -f1)
+echo "The serving install takes $megabytes MB."
+test "$megabytes" -le 700
+port=$(light/bin/python -c "from fedrec.deployment.processes import free_port; print(free_port())")
+light/bin/fedrec serve trained/* --port "$port" 2>log &
+service=$!
+trap 'kill $service; rm -rf "$scratch"' EXIT
+curl --silent --fail --noproxy '*' --retry 120 --retry-delay 1 --retry-connrefused \
+  "http://127.0.0.1:$port/v1/users/1/recommendations?n=1" | grep reason || { cat log; exit 1; }
+(light/bin/experiment 2>&1 || true) | grep "pip install"

@@ -93,7 +93,8 @@ def agree_on_public(federation: Aggregator) -> Public:
             rivals = " ".join(note for note in notes if "--item-column" in note)
             raise FedrecError(
                 f"No item of the data, such as {used[0]!r}, is in the items file, which has "
-                f"{catalogue.ids[0]!r}. Give --item-column with a column that both files have. {rivals}".strip()
+                f"{catalogue.ids[0]!r}. Give --item-column with a column that both files have. "
+                f"{rivals}".strip()
             )
     titles = {item: title for each in replies for item, title in each.get("titles", {}).items()}
     assorted = first.get("assorted", {})

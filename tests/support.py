@@ -49,7 +49,7 @@ def generated_events(pairs=4000, users=200, items=150, seed=0):
 
 
 def generated_orders(customers=150, seed=0):
-    """A weekly basket: some staples of the customer's own, and a pair 2n-1, 2n of the sixty items."""
+    """A weekly basket: some of the customer's staples, and a pair 2n-1, 2n of sixty items."""
     random, rows = np.random.default_rng(seed), []
     for customer in range(customers):
         staples = random.choice(60, 4, replace=False) + 1

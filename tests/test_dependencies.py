@@ -23,3 +23,14 @@ def test_our_ranges_lie_within_flowers():
     for theirs in shared:
         (low, high), (their_low, their_high) = bounds(ours[theirs.name]), bounds(theirs)
         assert their_low <= low and high <= their_high, f"{ours[theirs.name]} against {theirs}"
+
+
+def test_the_serving_install_is_a_part_of_the_whole():
+    whole, light = (
+        tomllib.loads((PROJECT / folder / "pyproject.toml").read_text())["project"]
+        for folder in (".", "serving")
+    )
+    assert set(light["dependencies"]) < set(whole["dependencies"])
+    assert all(
+        light[key] == whole[key] for key in ("name", "version", "scripts", "requires-python")
+    )

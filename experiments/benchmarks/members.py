@@ -135,7 +135,7 @@ def members(given: Given, scratch: Path) -> Table:
 
 
 def young_members(given: Given, scratch: Path) -> Table:
-    """Each in turn keeps a tenth of its customers, and its whole assortment. `young=a,b` names them."""
+    """Each of `young=a,b` in turn keeps a tenth of its customers, and its whole assortment."""
     data, rows = read_members(given["dataset"]), []
     largest = sorted(data, key=lambda name: -len(data[name]))[:LARGEST_YOUNG]
     for name in given.pop("young").split(",") if "young" in given else largest:

@@ -102,5 +102,6 @@ def guard_gains(given: Given, scratch: Path) -> Table:
         [name, *map(number, own), *(number(each, 3) for each in own / table[0]), formula]
         for (name, formula), own in zip(named.items(), table, strict=True)
     ]
-    title = f"The winner {'serves' if results['serves'] else 'does not serve'}; {results['seconds']:.0f} s"
+    verdict = "serves" if results["serves"] else "does not serve"
+    title = f"The winner {verdict}; {results['seconds']:.0f} s"
     return Table(title, ["Ranker", "NDCG@10", "Coverage", "Times the blend's", "", "Formula"], rows)

@@ -114,7 +114,8 @@ def _show_results(run: RunFolder, page: Path) -> None:
     if metrics.get("exposure") is not None:
         shares = (f"{share:.1%} by {name}" for name, share in metrics["exposure_by_ranker"].items())
         say(
-            f"Honest users with item {settings.target_item} in their top {settings.at}: {', '.join(shares)}."
+            f"Honest users with item {settings.target_item} in their top {settings.at}: "
+            f"{', '.join(shares)}."
         )
     if "privacy" in metrics:
         say(tables.privacy_sentence(metrics["privacy"]))

@@ -40,4 +40,7 @@ def fees_sentence(run: RunFolder) -> str | None:
     named = ", ".join(f"{catalogue.ids[row]} ({catalogue.titles[row]})" for row in rows)
     words = ["fedrec", "item", str(run.path), "--unavailable"]
     words += [word for row in rows for word in ("--item", catalogue.ids[row])]
-    return f"These look like fees or services, not products: {named}. To keep them out of every list: {shlex.join(words)}"
+    return (
+        f"These look like fees or services, not products: {named}. "
+        f"To keep them out of every list: {shlex.join(words)}"
+    )

@@ -149,7 +149,8 @@ def _against_default(results: dict[str, Any]) -> str:
         return ""
     gap = own["ndcg"] - rows["default"]["ndcg"]
     sure = "" if abs(gap) > 1.96 * own["ndcg_error"] else ", which is within chance"
-    return f". On the test part its NDCG is {gap / rows['default']['ndcg']:+.1%} against the default ranker's{sure}."
+    share = gap / rows["default"]["ndcg"]
+    return f". On the test part its NDCG is {share:+.1%} against the default ranker's{sure}."
 
 
 def guard_sentence(results: dict[str, Any]) -> str:

@@ -188,7 +188,8 @@ def render(
             number(f["mae"]), number(f["list_recall"]), number(f["list_coverage"], 3),
             number(f["seconds"] + f["list_seconds"], 1),  # type: ignore[operator]
             *(number(further[label][f"{n}_spread"]) for n in TESTED),
-            number((further[label]["bytes_up"] or 0) / 1e6 or None, 1), number(further[label]["exposure"], 3),
+            number((further[label]["bytes_up"] or 0) / 1e6 or None, 1),
+            number(further[label]["exposure"], 3),
         ]
         for label, f in figures.items()
     ]  # fmt: skip
@@ -308,9 +309,7 @@ def _gains(
     ]
     files = {"gains.csv": _csv([header, *numbers])}
     labels, values, halves = zip(*drawn[:60], strict=True) if drawn else ((), (), ())
-    files["gains.svg", "setting-rmse.svg", "setting-ndcg.svg", "setting-exposure.svg"] = (
-        charts.dots(labels, values, f"NDCG@{at} gained by joining", halves)
-    )
+    files["gains.svg"] = charts.dots(labels, values, f"NDCG@{at} gained by joining", halves)
     title = "What each client gains by joining, with 95% intervals (all clients: gains.csv)"
     return _without_empty_columns(
         title, ["Clients", "Partition", "Client", *ndcg, *rmse[:2], "RMSE gain"], lines

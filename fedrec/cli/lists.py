@@ -153,7 +153,8 @@ def recommend(
     if "fallback" in result:
         progress(
             printable(
-                f"{recommender.unknown(user)} These are popular items. For a newcomer, give --ratings with their history."
+                f"{recommender.unknown(user)} These are popular items. "
+                "For a newcomer, give --ratings with their history."
             )
         )
     if as_json:

@@ -107,7 +107,8 @@ def forget(training: Any, run: str | None, user: str) -> None:
         training.redraw_report(whole)
     print(
         printable(f"User {user!r} is gone from {whole.path}.")
-        + " Runs that share its live data serve them no more, and clear their files when next served. Your own exports are unchanged.\nTheir trace in the shared "
+        + " Runs that share its live data serve them no more, and clear their files when "
+        "next served. Your own exports are unchanged.\nTheir trace in the shared "
         "weights lasts until a training from scratch; give that one --live-from with this run."
     )
 

@@ -108,7 +108,7 @@ def results(run: str | None, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Move the link whatever the comparison says.")
 @json_option
 def promote(new: Path, link: Path, force: bool, as_json: bool) -> None:
-    """Move LINK to the run NEW, unless that is worse than the run behind it. If not, exit with 1."""
+    """Move LINK to the run NEW. If that is worse than the run behind it, exit with 1 instead."""
     from fedrec.cli.display import say
     from fedrec.serving.promotion import promote
 

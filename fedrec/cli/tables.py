@@ -65,13 +65,15 @@ def basket_quality(baskets: Mapping[str, Any], at: int) -> Table:
         [names[name], number(each["hit_rate"]), number(each["ndcg"])]
         for name, each in baskets.items()
     ]
-    title = f"One item hidden in each of {baskets['basket']['users']:,} held-out baskets, sought in the top {at}"
+    count = baskets["basket"]["users"]
+    title = f"One item hidden in each of {count:,} held-out baskets, sought in the top {at}"
     return Table(title, ["Ranked by", "Found", "NDCG"], rows)
 
 
 def repeats_sentence(left_out: int, counted: int) -> str:
     return (
-        f"{left_out:,} held-out item(s), {left_out / (left_out + counted):.0%} of all, are ones that "
+        f"{left_out:,} held-out item(s), {left_out / (left_out + counted):.0%} of all, are "
+        "ones that "
         "their user already had. They are left out of these measures and of the lists. To list "
         "and measure re-orders, train with --repeats yes."
     )

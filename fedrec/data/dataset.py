@@ -86,7 +86,7 @@ class Dataset:
             )
         if not len(parts[1]) and settings.test_size and settings.split == "time":
             notes.append(
-                "Nothing is held out, as the newest rows all have one time, and rows of one time stay "
+                "Nothing is held out, as the newest rows all have one time, and such rows stay "
                 "together. To measure the lists, give --split random, or an earlier --split-at."
                 if not settings.split_at
                 else f"Nothing is held out, as no row is from {settings.split_at} or later."

@@ -12,7 +12,7 @@ CLOCK_GAP = 60.0  # seconds by which two systems may stamp one event differently
 def matched(
     pairs: Array, times: Array, known_pairs: Array, known_times: Array, gap: float = CLOCK_GAP
 ) -> Array:
-    """For each row, whether a known row has its pair and nearly its time. No known row matches two."""
+    """Marks the rows whose pair and nearly whose time a known row has. None matches two."""
     found, near = np.zeros(len(pairs), bool), np.isin(known_pairs, pairs)
     waiting: dict[int, list[float]] = {}
     rows = zip(known_times[near].tolist(), known_pairs[near].tolist(), strict=True)

@@ -51,7 +51,8 @@ def result_sums(
 def figures(
     sums: Arrays, rankers: list[str], model: Weights | None, at: int, all_users: float = 0
 ) -> dict[str, Any]:
-    """The first of `rankers` is the default. `all_users` is the federation's number of users, where `sums` are one client's."""
+    """The first of `rankers` is the default. Where `sums` are one client's, `all_users` is the
+    federation's number of users."""
     users, trained, train, test, repeats = (round(size) for size in sums["sizes"].tolist())
     result: dict[str, Any] = {"rmse": None, "mae": None, "test_ratings": test}
     result |= {"users": users, "train_ratings": train, "held_out_repeats": repeats}

@@ -60,12 +60,15 @@ def floats(name: str, *shape: int | None, low: float = -math.inf) -> Check:
     return check
 
 
-def item_rows(name: str, *shape: int | None, padded: bool = False) -> Check:
-    """Places in the catalogue. With `padded`, -1 stands for none."""
+def item_rows(name: str, *shape: int | None, pad: int = 0) -> Check:
+    """Places in the catalogue. `pad` is -1 if that stands for none, or 1 if the next place does."""
 
     def check(request: Packet, known: Known) -> None:
         rows = _array(request.arrays, name, "i", shape, known)
-        require(rows.min(initial=0) >= -padded and rows.max(initial=0) < known.items, name)
+        require(
+            rows.min(initial=0) >= min(pad, 0) and rows.max(initial=0) < known.items + max(pad, 0),
+            name,
+        )
 
     return check
 
@@ -115,7 +118,7 @@ def model(request: Packet, known: Known) -> None:
         if key.startswith("neighbour"):
             shape = ITEMS, _array(arrays, "neighbours", "i", (ITEMS, None), known).shape[1]
         if key == "neighbours":
-            item_rows(key, *shape, padded=True)(request, known)
+            item_rows(key, *shape, pad=1)(request, known)
         elif key != "model":
             _array(arrays, key, "fi" if key == "scale" else "f", shape, known)
     require(arrays["scale"][0] <= arrays["scale"][1], "scale")
@@ -144,7 +147,7 @@ def tables(request: Packet, known: Known) -> None:
             if name in arrays:
                 check(group, known)
         for name in arrays.keys() & {"near", "item_neighbours"}:
-            item_rows(name, ITEMS, None, padded=True)(group, known)
+            item_rows(name, ITEMS, None, pad=-1 if name == "near" else 1)(group, known)
         for name in arrays.keys() & BY_ITEM:
             require(arrays[name].shape[:1] == (known.items,), name)
         size, cells = (len(arrays.get(name, ())) for name in ("core", "partners"))

@@ -11,12 +11,33 @@ from typing import Any
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
+from fedrec.compute.parallel import kernel
 from fedrec.federation.protocol import ROWS, BadUpload, Packet, Shapes
 
 FRACTION_BITS = 24  # of an exact value under masks
 STEP = "@step"
 HALF, HALF_RANGE = 16, 2.0**14
+BIAS_GAP = (127 - 15) << 23  # between the exponents of single and of half precision
 EXACT_CELLS = 2**16  # a smaller table is not worth rounding
+
+
+@kernel
+def _to_halves(words: Array) -> Array:
+    """IEEE half precision without its subnormal numbers. NumPy's own cast is slow."""
+    halves = np.empty(len(words), np.uint16)
+    for n in range(len(words)):
+        size = ((words[n] & 0x7FFFFFFF) + 0x1000 - BIAS_GAP) >> 13
+        halves[n] = (words[n] >> 16) & 0x8000 | size if size >= 0x400 else 0
+    return halves
+
+
+@kernel
+def _from_halves(halves: Array) -> Array:
+    words = np.empty(len(halves), np.uint32)
+    for n in range(len(halves)):
+        size = halves[n] & 0x7FFF
+        words[n] = (halves[n] & 0x8000) << 16 | (size << 13) + BIAS_GAP if size else 0
+    return words
 
 
 def in_halves(cells: int, /, **bounds: float | None) -> dict[str, Any]:
@@ -50,9 +71,12 @@ class Packing:
         for name in self.bounds:
             largest = max(upload[name].max(initial=0), -upload[name].min(initial=0), 1e-20)
             step = np.float32(largest / (HALF_RANGE if self.bits == HALF else self._levels))
-            packed[name + STEP], values = np.array([step]), upload[name] / step
+            packed[name + STEP], values = (
+                np.array([step]),
+                np.divide(upload[name], step, dtype=np.float32, order="C"),
+            )
             if self.bits == HALF:
-                packed[name] = values.astype(np.float16)
+                packed[name] = _to_halves(values.ravel().view(np.int32)).view(np.float16)
                 continue
             codes = (self.rounded(values, client, name) + self._levels).clip(0, 2 * self._levels)
             if self.bits == 8:
@@ -70,10 +94,14 @@ class Packing:
                 if name + ROWS in upload:
                     shape = len(upload[name + ROWS]), *shape[1:]
                 if self.bits not in (8, HALF):
-                    digits = np.unpackbits(values, count=math.prod(shape) * self.bits)
+                    digits = np.unpackbits(values)[: math.prod(shape) * self.bits]
                     values = digits.reshape(-1, self.bits) @ 2 ** np.arange(self.bits)[::-1]
-                values = values.astype(np.float32).reshape(shape)
-                values -= 0 if self.bits == HALF else self._levels
+                if self.bits == HALF:
+                    values = (
+                        _from_halves(values.ravel().view(np.uint16)).view(np.float32).reshape(shape)
+                    )
+                else:
+                    values = values.astype(np.float32).reshape(shape) - np.float32(self._levels)
                 values *= np.float32(upload.pop(name + STEP).item())
                 upload[name] = values
         except (KeyError, ValueError, TypeError):
@@ -95,10 +123,6 @@ class FixedPoint:
         self.names = sorted(shapes, key=lambda name: (name in self.steps, name))
         self.size = sum(map(math.prod, shapes.values()))
         self.exact = self.size - sum(math.prod(shapes[name]) for name in self.steps)
-
-    @property
-    def bytes(self) -> int:
-        return 8 * self.exact + self.width * (self.size - self.exact)
 
     def encoded(self, upload: Arrays, client: int) -> Array:
         bound, parts = 2.0 ** (62 - FRACTION_BITS) / self.clients, []

@@ -88,7 +88,7 @@ PARTNER_CELLS = SumTask(
     reveals="how often each item goes with each of its partners",
     item_pairs=True,
     receives=(
-        checks.item_rows("partners", None, None, padded=True),
+        checks.item_rows("partners", None, None, pad=-1),
         checks.floats("degrees", checks.ITEMS, low=0),
         _within_catalogue,
     ),

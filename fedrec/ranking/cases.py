@@ -13,13 +13,14 @@ from fedrec.evaluation.lists import hits_in, relevant_items, seen
 from fedrec.federation.local import Local
 from fedrec.federation.tasks import Client
 from fedrec.ranking.blend import Term
-from fedrec.ranking.likelihood import Cases
+from fedrec.ranking.likelihood import TINY, Cases
 from fedrec.signals import build_signals, signals_from
 from fedrec.signals.base import Signals
 from fedrec.signals.graph import rating_factor
 from fedrec.signals.scorer import user_blocks
 
-MOST_USERS = 2000
+MOST_USERS, FEWEST_USERS = 2000, 200
+MOST_RELEVANT = 4000  # users with many held-out items each say more, so fewer are needed
 CANDIDATES = 150
 STRANGERS = 30  # random items beside those, so that no weight lifts what the fit never saw
 
@@ -76,6 +77,8 @@ def validation_cases(
     users = np.flatnonzero((relevant.lengths > 0) & (strengths.user_sums(strengths.values) > 0))
     draws = user_draws((shard.users[user] for user in users), seed, "blend")
     users, random = users[np.argsort(draws)[:MOST_USERS]], np.random.default_rng(seed)
+    enough = np.searchsorted(np.cumsum(relevant.lengths[users]), MOST_RELEVANT)
+    users = users[: max(int(enough), FEWEST_USERS)]
     own, shared = sides["own"], sides.get("shared")
     pool = np.flatnonzero((own.counts > 0) & (True if sold is None else sold))
     parts: dict[str, list[tuple[Array, ...]]] = {"alone": [], "joined": []}
@@ -113,6 +116,7 @@ def validation_cases(
                     table[..., column] = np.broadcast_to(each, guess.shape)[
                         rows[useful], found[useful]
                     ]
+            table[np.abs(table) < TINY] = 0
             parts[name].append(
                 (table, factors[useful], hits[useful], wanted.lengths[useful], block[useful])
             )

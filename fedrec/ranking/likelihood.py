@@ -17,6 +17,7 @@ from fedrec.evaluation.lists import discounted_gain, gains, ideal_gains
 STEP_SIZES = (0.05, 0.3, 1.0, 2.0)
 SETTLED = 1e-3  # the gain in log likelihood, for each case, under which fitting stops
 FIRST_GAIN, GAINS, LARGEST_POWER = 2.0, (0.5, 20.0), 2.0
+TINY = 1e-12
 UNLIKELY = 1e-3  # a candidate with a smaller chance is left out of the curvature
 
 
@@ -66,10 +67,12 @@ def _add_measures(
         roots = np.sqrt(np.float32(1) + scores[0] * scores[0])
         links = np.sign(scores[0]) * np.log(np.abs(scores[0]) + roots)
         logits = gain * (links - links.max())
-        chances = np.exp(logits) * (cases.factors[user] > 0)
+        chances = np.exp(np.maximum(logits, np.float32(-40))) * (cases.factors[user] > 0)
         total, worth = chances.sum() + np.float32(1e-30), 1 / min(cases.relevant[user], at)
         chances /= total
         likelihood += worth * (logits[hits].sum() - hits.sum() * np.log(total))
+        if not len(gradient):
+            continue
         kept = np.flatnonzero(hits | (chances > UNLIKELY))
         for row, place in enumerate(kept):
             slope = gain / roots[place]
@@ -91,7 +94,8 @@ def _add_measures(
             for term in range(size):
                 own[row, term] -= mean[term]
                 gradient[term] += worth * hits[place] * own[row, term]
-                columns[term, row] = own[row, term] * root
+                scaled = own[row, term] * root  # products of tiny numbers are very slow
+                columns[term, row] = scaled if abs(scaled) > TINY else 0
         for first in range(size):  # not by BLAS, whose threads would fight those of other clients
             for second in range(first + 1):
                 cell = np.float32(0)
@@ -102,8 +106,8 @@ def _add_measures(
     return likelihood
 
 
-def measures(cases: Cases, trials: Array, summed: int, at: int) -> Measures:
-    count, size = trials.shape
+def measures(cases: Cases, trials: Array, summed: int, at: int, slopes: bool = True) -> Measures:
+    count, size = len(trials), trials.shape[1] * slopes
 
     def measure(span: slice) -> Measures:
         part = Cases(*(each[span] for each in cases))
@@ -147,6 +151,15 @@ class Prior(NamedTuple):
     def cost(self, trials: Array) -> Array:
         gaps = trials - self.mean
         return np.asarray(0.5 * np.sum(gaps @ self.precision * gaps, axis=1))
+
+
+def measures_at_home(cases: Cases, prior: Prior, summed: int, at: int, trials: Array) -> Measures:
+    """Where a step costs no message, the slopes are worked out for the best trial alone."""
+    if len(trials) == 1:
+        return measures(cases, trials, summed, at)
+    found = measures(cases, trials, summed, at, slopes=False).likelihood
+    best = measures(cases, trials[[(found - prior.cost(trials)).argmax()]], summed, at)
+    return Measures(found, *(np.repeat(each, len(trials), 0) for each in best[1:]))
 
 
 def fit(

@@ -154,7 +154,7 @@ def own_weights(client: Client, request: Packet) -> Arrays:
         belief = prior or Prior.vague(np.sqrt(_squares(cases) / max(len(places), 1)), summed)
 
         def fitted(part: Cases) -> Array:
-            measure = partial(likelihood.measures, part, summed=summed, at=at)
+            measure = partial(likelihood.measures_at_home, part, belief, summed, at)
             return likelihood.fit(measure, belief, summed, len(part.hits), OWN_STEPS)[0]
 
         for half in (places % 2 == 0, places % 2 == 1):

@@ -30,7 +30,7 @@ def _by_user(events: Sequence[Event]) -> dict[str, list[Event]]:
 def add(
     members: Members, events: Sequence[Event], clients: Mapping[str, object], untimed: set[str]
 ) -> int:
-    """`clients` holds the client that was named for some users. Returns how many events were new."""
+    """`clients` holds the client that was named for some users. Returns how many were new."""
     if len(members.stores) > 1:  # an id that one member has may come again for another's user
         ids = [event.id for event in events]
         events = new_among(events, [e for s in members.stores for e in s.events_with(ids)], untimed)
@@ -42,7 +42,8 @@ def add(
         )
         if home and named and home is not named:
             raise Conflict(
-                f"User {user[:100]!r} belongs to client {home.name}, not to {named.name}. Nothing was stored."
+                f"User {user[:100]!r} belongs to client {home.name}, not to {named.name}. "
+                "Nothing was stored."
             )
         member = home or named or members.selling(event.item for event in own)
         batch.setdefault(member.live, []).extend(own)
@@ -115,7 +116,7 @@ def change_items(members: Members, changes: ItemChanges, client: object) -> list
 
 
 def forget(run: RunFolder, members: Members, user: str) -> None:
-    """Out of every file of the run. The shared tables keep a trace until a training from scratch."""
+    """From every file of the run. Shared tables keep a trace until a training from scratch."""
     home = members.home_of(user) or members.largest
     home.live.forget(user)  # first, so that no later training brings them back if this is cut short
     for store in members.stores:

@@ -39,12 +39,12 @@ class Users:
 
 
 class Member:
-    """Its files are read when first needed. Without a `store` it has no user, and serves visitors."""
+    """Its files are read when first needed. Without a `store` it serves only visitors."""
 
     def __init__(
         self, trained: Trained, name: str, store: ClientStore | None, stores: list[LiveStore]
     ) -> None:
-        """Of `stores`, the last is its own. The others are former members', whose items count too."""
+        """The last of `stores` is its own. The others are former members', whose items count."""
         self.trained, self.name, self.store, self._stores = trained, name, store, stores
         self._items: tuple[list[int], Items] | None = None
         self._lock = threading.Lock()

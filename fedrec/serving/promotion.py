@@ -113,7 +113,8 @@ def _compared(new: Recommender, current: Recommender) -> Promotion:
         BEYOND_CHANCE * float(np.std(ours - theirs, ddof=1)) / len(ours) ** 0.5,
     )
     verdict = (
-        f"NDCG@{AT} on {len(ours):,} users' recent rows: the new run {ours.mean():.4f}, the current one "
+        f"NDCG@{AT} on {len(ours):,} users' recent rows: the new run {ours.mean():.4f}, "
+        "the current one "
         f"{theirs.mean():.4f}. The new one is {'not ' * (gap + half >= 0)}worse beyond chance."
     )
     return Promotion(

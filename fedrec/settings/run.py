@@ -148,8 +148,8 @@ TOPICS: dict[str, type[Options]] = {
 
 
 class Settings(
-    FileOptions, AttackSettings, PrivacySettings, ListSettings, TrainingSettings, FederationSettings,
-    SplitSettings, DataSettings,
+    FileOptions, AttackSettings, PrivacySettings, ListSettings, TrainingSettings,
+    FederationSettings, SplitSettings, DataSettings,
 ):  # fmt: skip
     """All topics. Further keys are the strategy's own; `fedrec.strategies.resolve` checks them."""
 

@@ -13,8 +13,10 @@ from fedrec.compute.parallel import in_parallel, kernel
 from fedrec.federation.local import Local
 from fedrec.federation.tasks import Federation
 from fedrec.signals.base import LinearSignal, Signals
+from fedrec.signals.ease import Ease
 
 NEIGHBOURS = 100
+LONG_HISTORY = 100  # with longer ones on average, the search is slow and EASE has enough to go by
 
 
 @kernel
@@ -56,6 +58,8 @@ class Cosine(LinearSignal):
         assert isinstance(federation, Local)
         rows, items = federation.shard.histories.strengths, len(signals.catalogue)
         rows = rows.where(rows.values > 1e-6)
+        if signals.has(Ease.name) and len(rows.items) > LONG_HISTORY * rows.user_count:
+            return {}
         by_item, roots = rows.by_item(items), np.sqrt(rows.item_sums(rows.values**2, items) + 1)
         steps = (1 / np.maximum(rows.user_sums(rows.values), 1)).astype(np.float32)
 

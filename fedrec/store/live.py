@@ -266,7 +266,7 @@ class LiveStore:
 def missing_store(link: Path) -> str:
     return (
         f"{link} leads to {os.readlink(link)}, which is missing. That folder holds this run's live "
-        "events, items and forgotten users. Bring it back, or delete the link to start without them."
+        "events, items and forgotten users. Bring it back, or delete the link to do without."
     )
 
 
@@ -277,7 +277,8 @@ def _delete(connection: sqlite3.Connection, users: Sequence[str]) -> None:
 
 def put_served(connection: sqlite3.Connection, counts: Iterable[Sequence[Any]]) -> None:
     """Add so many lists, for each user and arm."""
-    query = "INSERT INTO served VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET lists = lists + excluded.lists"
+    query = """INSERT INTO served VALUES (?, ?, ?)
+        ON CONFLICT DO UPDATE SET lists = lists + excluded.lists"""
     connection.executemany(query, counts)
 
 

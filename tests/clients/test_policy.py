@@ -7,74 +7,20 @@ from pathlib import Path
 
 import pytest
 
-from clients import dispatch
-from clients.app import app
-from clients.context import Context, clear_caches
-from clients.node import Node, Refusal
+from clients.node import Refusal
 from experiments import guard
 from experiments.simulation.driver import simulate
 from fedrec import FedrecError, Recommender
 from fedrec.federation.noise import epsilon_of
-from fedrec.federation.protocol import Packet
-from fedrec.registry import tasks_of
 from fedrec.store.node import NodeFolder
 from fedrec.store.run import RunFolder
-from fedrec.strategies import BUILT_IN, private
+from fedrec.strategies import private
 from server import enrolment
 from server.guard.job import GuardJob
-from tests.support import cli, generated_frame, generated_items, metrics, train_with, unpacked
+from tests.clients.deployed import TASKS, ask, config_of, deployed, nodes
+from tests.support import cli, metrics
 
-PUBLIC = {"items": "items.csv", "scale": "0.5,5", "rounds": 1, "factors": 4}
-TASKS = {name: task for strategy in BUILT_IN for name, task in tasks_of(strategy).items()}
-
-
-def config_of(number, **policy):
-    own = {
-        "partition-id": number,
-        "num-partitions": 3,
-        "data-path": f"{number}.csv",
-        "runs-path": f"node-{number}/runs",
-    }
-    return own | {name.replace("_", "-"): value for name, value in policy.items()}
-
-
-def nodes(sent=None, **policy):
-    """Deployed nodes in this process. The first has the policy."""
-
-    def client(message, context):
-        number = context.node_config["partition-id"]
-        context.node_config = config_of(number, **(policy if number == 0 else {}))
-        reply = app(message, context)
-        if sent is not None and number == 0 and reply.has_content() and unpacked(reply)[1]:
-            sent.append(unpacked(message)[0]["task"])
-        return reply
-
-    return client
-
-
-@pytest.fixture(autouse=True)
-def files():
-    table = generated_frame()
-    for number, part in table.groupby(table.user.str[7:].astype(int) % 3):
-        part.to_csv(f"{number}.csv", index=False)
-    generated_items().to_csv("items.csv", index=False)
-
-
-def deployed(name, policy=None, sent=None, **settings):
-    return train_with(nodes(sent, **policy or {}), name, "sample", **PUBLIC | settings)
-
-
-def ask(run, task, policy, memory=None, **config):
-    clear_caches()
-    header = {
-        "run": str(run),
-        "run_id": RunFolder(run).record()["run_id"],
-        "session": "s",
-        "task": task,
-    }
-    return dispatch.answer(
-        Context(Node(config_of(0, **policy)), Packet(header | config)), memory or {}
-    )
+pytestmark = pytest.mark.usefixtures("node_files")
 
 
 @pytest.mark.parametrize(
@@ -143,12 +89,22 @@ def test_the_ledger_adds_runs_up_and_a_repeat_is_free():
 
 def test_a_server_that_overstates_the_clients_or_lowers_the_threshold_is_refused_at_the_exit():
     run = deployed("run", epsilon=3)  # unmasked, and joined before the policy was set
+    model = RunFolder(run).server.read("model")
     with pytest.raises(Refusal, match="would have spent"):
-        ask(run, "release", {"max_epsilon": 3}, round=1, shape=[2])
+        ask(run, "release", {"max_epsilon": 3}, arrays=model, round=1, shape=[2])
     record = Path("node-0/runs/run/run.json")
     record.write_text(record.read_text().replace('"clients": 3', '"clients": 3000'))
     with pytest.raises(Refusal, match="would have spent"):
-        ask(run, "release", {"max_epsilon": 10}, {"threshold": 3000}, round=1, shape=[2], sealed={})
+        ask(
+            run,
+            "release",
+            {"max_epsilon": 10},
+            {"threshold": 3000, "keys": range(3000)},
+            model,
+            round=1,
+            shape=[2],
+            sealed={},
+        )
 
 
 @pytest.mark.parametrize(

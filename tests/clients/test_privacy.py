@@ -58,7 +58,15 @@ def test_no_message_holds_a_user_id_a_rating_or_a_user_factor(ratings_file, sett
         )
         generated_orders().to_csv("orders.csv", index=False)
         train_with(tapped(record), "shop", "orders.csv", repeats="yes", rounds=2)
-        unused = {"release", "release.pairs", "deviation_products"}
+        unused = {
+            "release",
+            "release.pairs",
+            "deviation_products",
+            "fedavg.errors",
+            "fedavg.votes",
+            "exposure",
+            "periods",
+        }
         assert tasks >= tasks_of("fedavg").keys() - unused
     secrets, private_sizes = [b"person-", "person-".encode("utf-32-le")], set()
     for folder in (run / "clients").iterdir():
@@ -90,7 +98,7 @@ def test_factors_survive_a_skipped_round_and_a_restart(tmp_path):
     assert (ClientStore(RunFolder(tmp_path)).factors_before("test", 2) == 1).all()
 
 
-def ask(run, task, **config):
+def ask(run, task, arrays=None, **config):
     record = json.loads((run / "run.json").read_text())
     header = {
         "run": str(run),
@@ -99,7 +107,10 @@ def ask(run, task, **config):
         "task": task,
     }
     return answer(
-        Context(Node({"partition-id": 0, "num-partitions": 3}), Packet(header | config)), {}
+        Context(
+            Node({"partition-id": 0, "num-partitions": 3}), Packet(header | config, arrays or {})
+        ),
+        {},
     )
 
 
@@ -107,7 +118,8 @@ def test_a_private_run_is_noisy_and_releases_nothing_more(ratings_file):
     run, twin = (train(name, ratings_file, epsilon=2) for name in "ab")
     assert not np.allclose(weights(run)["item_bias"], weights(twin)["item_bias"])
     assert 1.99 < metrics(run)["privacy"]["epsilon"] <= 2
-    repeats = [ask(run, "release", round=2, shape=[160]).arrays["release"] for _ in range(2)]
+    model = weights(run).arrays
+    repeats = [ask(run, "release", model, round=2, shape=[160]).arrays["release"] for _ in range(2)]
     assert (repeats[0] == repeats[1]).all()
     for task, config in (
         ("release", {"round": 10}),

@@ -65,7 +65,13 @@ def find_time(search: Search) -> None:
     if len(times) > 1 or (times and headed and times[0] not in search.hinted("time")):
         times = [p for p in times if not any(search[p].is_fixed_by(each, EVIDENCE) for each in ids)]
     if len(times) == 1 or (times and headed):
-        times.sort(key=lambda p: (not search[p].filled.all(), -len(search[p].texts)))
+        times.sort(
+            key=lambda p: (
+                not search[p].filled.all(),
+                -len(search[p].texts),
+                -len(search[p].texts[0]),
+            )
+        )
         search.roles["time"] = times[0]
         if len(times) > 1:
             label, other = (search.table.label(place) for place in times[:2])
@@ -77,7 +83,7 @@ def find_time(search: Search) -> None:
 def _mention_kinds(search: Search, place: int) -> None:
     if 1 < len(kinds := search[place].texts) <= EVIDENCE and search[place].is_wordy:
         search.tell(
-            f"{search.table.label(place)} holds {len(kinds)} kinds of event, which all count alike. "
+            f"{search.table.label(place)} holds {len(kinds)} kinds of event, which count alike. "
             f"To weigh them, give --event-weights {','.join(f'{kind}=1' for kind in kinds)}"
         )
 

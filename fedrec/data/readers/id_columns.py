@@ -37,7 +37,7 @@ def find_ids(search: Search) -> None:
 
 
 def _fits(search: Search, role: str, place: int) -> bool:
-    """Whether the values bear the role out. Only in a log of some length must ids vary and repeat."""
+    """Whether the values bear the role out. Only in a longer log must ids vary and repeat."""
     column = search[place]
     if search.form is not INTERACTIONS:
         return True
@@ -94,6 +94,13 @@ def _choose_by_name(search: Search, role: str) -> None:
     usual = [place for place in rivals if search.names[place] in USUAL_NAMES[role].split()]
     if role not in search.roles and (usual or len(rivals) == 1):
         search.roles[role] = rivals[0]
+    elif (
+        role == "item"
+        and search.form is INTERACTIONS
+        and search.roles.keys() & {"user", "item"} == {"user"}
+    ):
+        if not rivals and len(others := _other_ids(search)) == 1:
+            search.roles[role] = others[0]
 
 
 def _name_rivals(search: Search, role: str) -> None:
@@ -108,7 +115,8 @@ def _name_rivals(search: Search, role: str) -> None:
             if search[p].filled.all() and (p in suggested or search[p].identifies(taken))
         ]
         if fuller:
-            cause = f"{label} is empty in {np.mean(~taken.filled):.0%} of the rows, and {table.label(fuller[0])} in none"
+            gaps, other_label = np.mean(~taken.filled), table.label(fuller[0])
+            cause = f"{label} is empty in {gaps:.0%} of the rows, and {other_label} in none"
             if not search.options.skip_bad_rows:
                 raise search.refusal(cause, either(f"--{role}-column {p + 1}" for p in fuller[:3]))
             search.tell(f"{cause}. To keep those rows, give --{role}-column {fuller[0] + 1}.")
@@ -124,7 +132,8 @@ def _name_rivals(search: Search, role: str) -> None:
                 and not search[other].is_fixed_by(taken, 0)
             ):
                 search.tell(
-                    f"one {table.names[place]} has several values in {table.label(other)}. If those are different items, "
+                    f"one {table.names[place]} has several values in {table.label(other)}. "
+                    "If those are different items, "
                     f"give --item-column {table.names[other]},{table.names[place]}."
                 )
         elif (
@@ -136,7 +145,8 @@ def _name_rivals(search: Search, role: str) -> None:
         ):
             search.tell(
                 f"{label} was taken as the {role}, and has {len(taken.texts):,} values. "
-                f"{table.label(other)} has {len(search[other].texts):,}; for that, give --{role}-column {table.names[other]}."
+                f"{table.label(other)} has {len(search[other].texts):,}; "
+                f"for that, give --{role}-column {table.names[other]}."
             )
 
 
@@ -146,6 +156,7 @@ def _ids_among_names(search: Search, missing: list[str]) -> None:
         for place in search.spare
         if any(_fits(search, role, place) for role in missing)
         and place not in search.hinted("time")
+        and ("user" in missing or place not in search.hinted("user"))
         and not re.search(f"price|{HINTS['rating']}", search.names[place])
     ]
     if missing == ["item"] and not left and "title" in search.roles:
@@ -156,10 +167,14 @@ def _ids_among_names(search: Search, missing: list[str]) -> None:
             for p in left
             if search.names[p].endswith("id") and not re.search(NOT_AN_ID, search.names[p])
         ] or left
+    third_is_id = len(left) > 2 and search.names[2].endswith("id")
     in_order = left[:2] == [0, 1] and len(search.names) <= 3 and len(missing) == 2
+    group = len(left) == 1 and re.search("parent|group", search.names[left[0]])
+    if group and search.form is INTERACTIONS:
+        raise _unclear_ids(search, missing, left)
     if len(missing) == len(left) == 1 or (search.form is NEWCOMER and len(search.names) == 2):
         search.roles[missing[0]] = left[0] if left else search.spare[0]
-    elif in_order and search[0].is_grouped and not search[1].is_grouped:
+    elif in_order and search[0].is_grouped and not (search[1].is_grouped or third_is_id):
         search.roles |= {"user": 0, "item": 1}
         search.table.notes.append(
             f"{search.table.source}: the header names no user or item, so they were taken in "

@@ -30,7 +30,8 @@ USUAL_NAMES = {
 }
 # A name that holds one of these words suggests a role; the values must still bear it out.
 HINTS = {
-    "user": "user|customer|member|visitor|reviewer|person|account|buyer|player|listener|session|email",
+    "user": "user|customer|member|visitor|reviewer|person|account|buyer|player|listener|"
+    "session|email",
     "item": "item|product|movie|film|book|track|song|artist|article|game|sku|venue|place|asin|isbn",
     "rating": "rating|score|stars",
     "time": "time|date|created|updated|when",

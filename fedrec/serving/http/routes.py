@@ -37,7 +37,7 @@ def _list(result: Any, arm: str | None = None) -> Response:
 
 
 def routes(service: Service) -> APIRouter:
-    """A user's list takes a millisecond or two, and runs on the event loop. All else runs in threads."""
+    """A user's list is quick, and runs on the event loop. All else runs in threads."""
     router = APIRouter(prefix="/v1", responses=PROBLEMS)
 
     def users_list(user: str, options: dict[str, Any]) -> Response:

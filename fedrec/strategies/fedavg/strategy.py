@@ -29,8 +29,8 @@ WARM_ROUNDS = 30
 # Clients are small if there are this many, with fewer ratings each than this on average.
 MANY_CLIENTS, FEW_RATINGS = 50, 500
 # Small clients' changes to an item add up, as in pooled SGD, but for no more raters than this.
-MOST_ADDED = {"item_bias": 20, "item_factors": 20}
-MOST_ADDED_TO_HISTORY = 4  # all users move these the same way
+MOST_ADDED = {"item_bias": 100, "item_factors": 100}
+MOST_ADDED_TO_HISTORY = 50  # all users move these the same way
 
 
 class FedAvg(Strategy):
@@ -70,10 +70,10 @@ class FedAvg(Strategy):
 
     def start(self) -> State:
         state = super().start()
-        if self.own.aggregate != "sum" and not self.settings.user_clients:
-            state.model = robustness.with_voted_biases(self.federation, state.model)
         if state.model.variant.neighbours:
             state.model = self._with_neighbours(state.model)
+        if self.own.aggregate != "sum" and not self.settings.user_clients:
+            state.model = robustness.with_voted_biases(self.federation, state.model)
         return state
 
     def _with_neighbours(self, model: Weights) -> Weights:

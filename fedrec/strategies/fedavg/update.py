@@ -171,7 +171,7 @@ def _update(client: Client, request: Packet) -> Arrays:
     # Averaging divides a client's change to an item by the number of clients. Unless the step
     # makes up for that, one client overfits and twenty barely learn.
     averaged = MOST_AVERAGED if settings.user_clients else min(settings.clients, MOST_AVERAGED)
-    item_rate = rate if request.config.get("small") else rate * (averaged / TUNED_CLIENTS)
+    item_rate = rate * ((1 if request.config.get("small") else averaged) / TUNED_CLIENTS)
     objective = Objective(model, client.shard.stars, own.penalty, own.proximal, rate, item_rate)
     with np.errstate(all="ignore"):  # a diverged update is refused by the upload check
         upload = (_user_clients if settings.user_clients else _one_client)(

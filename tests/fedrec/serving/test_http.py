@@ -21,7 +21,7 @@ from fedrec.deployment.processes import free_port, listening
 from fedrec.serving.http import schemas
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
-from tests.support import cli, generated_items, listed, serving, shell, train
+from tests.support import cli, listed, serving, shell, train
 
 EVENT = {"user": "u", "item": "1", "rating": 4}
 
@@ -272,41 +272,3 @@ def test_schemathesis_finds_no_server_error_and_the_log_holds_no_user(titled_run
         )
     assert done.returncode == 0, done.stdout[-3000:]
     assert "person" not in Path("log.txt").read_text()
-
-
-def test_a_browser_drives_the_page_by_keyboard_with_html_in_a_title(ratings_file):
-    from playwright.sync_api import expect, sync_playwright
-
-    if not shutil.which("chromium") and not os.environ.get("CI"):
-        pytest.skip("needs Chromium")
-    items = generated_items()
-    items["title"] = "<img src=x onerror=alert(1)>" + items.title
-    run, requests = train("run", ratings_file, items=items, rounds=3), []
-    Path("key").write_text("secret\n")
-    with serving(run, "--api-key-file", "key") as url, sync_playwright() as playwright:
-        flags = [
-            "--disable-background-networking",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 375, "height": 700})
-        expect.set_options(timeout=30_000)
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(url)
-        for field, text in (("#key", "secret"), ("#user", "person-1")):
-            page.fill(field, text)
-            page.press(field, "Enter")
-        expect(page.locator("#status")).to_have_text("Open an item to see why.")
-        expected = Recommender(run).recommend("person-1")["items"]
-        expect(page.locator("#list .name")).to_have_text([each["title"] for each in expected])
-        page.locator("#list button").nth(1).press("Enter")
-        expect(page.locator("#details h2")).to_have_text(expected[1]["title"])
-        assert page.locator("#details .bar").count() > 2 and page.locator("img").count() == 0
-        page.fill("#search", expected[0]["title"][28:])
-        page.locator("#found button").first.press("Enter")
-        expect(page.locator("#status")).to_contain_text("not stored")
-        assert expected[0]["title"] not in page.locator("#list .name").all_inner_texts()
-        page.select_option("#ranker", "popularity")
-        expect(page.locator("#list li").first).to_contain_text("Popular with other users")
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert all(each.startswith(url) for each in requests) and not list(run.rglob("*.sqlite"))

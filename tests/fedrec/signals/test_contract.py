@@ -16,7 +16,7 @@ from fedrec.registry import COMBINED
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from fedrec.signals import BUILT_IN, build_signals, signals_from
-from tests.support import cli, docs_file, generated_events, listed, shell, train
+from tests.support import cli, docs_file, generated_events, generated_orders, listed, shell, train
 
 ON_RATINGS = ("rating", "graph", "blend", "alone", "guard")
 CASES = [f"shop_run {name}" for name in (*BUILT_IN, *COMBINED, "rp3beta") if name != "rating"]
@@ -119,7 +119,7 @@ def test_a_signal_of_any_form_gets_its_shares_from_its_score():
 def test_the_manuals_signal_works_everywhere(monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", str(plug_in := docs_file("rp3beta.py")))
     assert len(plug_in.read_text().splitlines()) < 40
-    generated_events().drop(columns="time").to_csv("events.csv", index=False)
+    generated_orders().drop(columns="time").to_csv("events.csv", index=False)
     run = train("run", "events.csv", secure=True, rounds=2)
     measured = json.loads(cli("fedrec", "evaluate", run, "--json").out)["rankers"]
     assert measured["rp3beta"]["ndcg"] > 2 * measured["popularity"]["ndcg"]

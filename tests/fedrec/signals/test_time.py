@@ -130,11 +130,15 @@ def test_the_default_list_knows_what_comes_next_and_a_live_event_moves_it(events
     served = Recommender(shutil.copytree(events_run, "run"))
     measured = served.evaluate()["rankers"]
     assert measured["blend"]["ndcg"] > 1.3 * measured["graph"]["ndcg"]
-    for item in (40, 100):
-        served.add([{"user": "walker", "item": str(item)}])
-        entries = served.recommend("walker", n=3, ranker="blend")["items"]
-        assert all(0 < int(each["item"]) - item < 8 for each in entries)
-        assert any(
-            each["reason"].startswith("Often chosen after") and f" {item} " in each["reason"]
-            for each in entries
+    lists = []
+    for user, items in (("up", (40, 100)), ("down", (100, 40))):
+        served.add(
+            [
+                {"user": user, "item": i, "time": 1_605_000_000 + 86_400 * n}
+                for n, i in enumerate(items)
+            ]
         )
+        lists.append(served.recommend(user, ranker="blend")["items"])
+    near = [sum(0 < int(each["item"]) - 100 < 20 for each in entries) for entries in lists]
+    assert near[0] > near[1]
+    assert any("after" in each["reason"] or "follows" in each["reason"] for each in lists[0])

@@ -1,0 +1,297 @@
+"""Nodes against servers that bend the protocol."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clients import dispatch
+from clients.context import Context, clear_caches
+from clients.node import Node, Refusal
+from experiments.simulation.driver import simulate
+from fedrec import FedrecError
+from fedrec.deployment.credentials import read_partners, write_node_key
+from fedrec.federation import masking, participant
+from fedrec.federation.participant import ProtocolError
+from fedrec.federation.protocol import BadRequest, Packet, unpack
+from fedrec.graph import build
+from fedrec.store.run import RunFolder
+from server.guard.job import GuardJob
+from tests.clients.deployed import TASKS, ask, config_of, deployed, nodes
+from tests.support import generated_orders, train_with
+
+pytestmark = pytest.mark.usefixtures("node_files")
+
+
+class Exchange:
+    """A masked sum among three nodes of a run, one step at a time."""
+
+    def __init__(self, run, **policy):
+        self.memories, self.policy = [{} for _ in range(3)], policy
+        self.header = {
+            "run": str(run),
+            "run_id": RunFolder(run).record()["run_id"],
+            "session": "s",
+            "exchange": "e",
+        }
+        clear_caches()
+        self.keys = {str(n): self.ask(n, "secure.keys")["keys"] for n in range(3)}
+
+    def ask(self, n, task, arrays=None, **config):
+        own = {"key_path": f"node-{n}/node.key"} | self.policy
+        request = Packet(self.header | config | {"task": task}, arrays or {})
+        return dispatch.answer(Context(Node(config_of(n, **own)), request), self.memories[n])
+
+    def unmasked(self, task, requests):
+        sealed = [self.ask(n, "secure.share", keys=self.keys, threshold=3) for n in range(3)]
+        total = sum(
+            self.ask(n, task, arrays, sealed={str(o): sealed[o][str(n)] for o in range(3)}).arrays[
+                "masked"
+            ]
+            for n, arrays in enumerate(requests)
+        )
+        shares = [
+            self.ask(n, "secure.reveal", survivors=list("012"), next="f")["shares"]
+            for n in range(3)
+        ]
+        for owner in "012":
+            secret = masking.join_secret({n: bytes.fromhex(shares[n][owner]) for n in range(3)})
+            masking.apply_mask(total, secret, "e", add=False)
+        return total.view(np.int64) / 2.0**24
+
+
+def test_a_sum_of_different_requests_is_noise():
+    run = deployed("run", secure=True, lists="off")
+    real, blank = (
+        {"basis": np.full((160, 2), v, np.float32), "degrees": np.full(160, 30.0)} for v in (0.1, 0)
+    )
+    assert 0 < np.abs(Exchange(run, min_clients=3).unmasked("lists.basis", [real] * 3)).max() < 10
+    assert (
+        np.median(
+            np.abs(Exchange(run, min_clients=3).unmasked("lists.basis", [real, blank, blank]))
+        )
+        > 1e9
+    )
+
+
+def test_a_node_that_was_given_other_files_uploads_nothing():
+    asked = nodes()
+
+    def client(message, context):
+        request = unpack(message.content)
+        if request["task"] == "blend.sizes" and context.node_config["partition-id"] == 0:
+            files = RunFolder(Path("node-0/runs/run")).public()
+            graph = files.read("lists.graph")
+            files.write("lists.graph", graph | {"spectrum": 0 * graph["spectrum"]})
+        return asked(message, context)
+
+    with pytest.raises(FedrecError, match="not the one that the request names"):
+        train_with(
+            client,
+            "run",
+            "sample",
+            items="items.csv",
+            scale="0.5,5",
+            rounds=1,
+            factors=4,
+            secure=True,
+        )
+
+
+def masked_group(count=5):
+    memories = {str(n): {} for n in range(count)}
+    keys = {n: participant.advertise(memory, "e") for n, memory in memories.items()}
+    sealed = {n: participant.share(memory, "e", n, keys, 3) for n, memory in memories.items()}
+    for n, memory in memories.items():
+        participant.mask(memory, "e", {o: sealed[o][n] for o in sealed}, np.zeros(4, np.uint64), "")
+    return memories
+
+
+def test_different_stories_of_who_dropped_out_get_no_share():
+    memories = masked_group()
+    stories = {"0": "012", "1": "013", "2": "024", "3": "034", "4": "014"}
+    tags = {n: participant.confirm(memories[n], "e", list(story)) for n, story in stories.items()}
+    for n, story in stories.items():
+        with pytest.raises(ProtocolError, match="out of turn"):
+            participant.confirm(memories[n], "e", list("01234"))
+        with pytest.raises(ProtocolError, match="too few clients agree"):
+            participant.reveal(memories[n], "e", list(story), {o: tags[o].get(n, "") for o in tags})
+    with pytest.raises(ProtocolError, match="too few clients agree"):
+        participant.reveal(masked_group()["0"], "e", list("012"), {})
+
+
+def test_with_pinned_partners_an_invented_participant_gets_nothing():
+    Path("partners").mkdir()
+    for n in range(4):
+        write_node_key(Path(f"node-{n}"))
+    for n in range(3):
+        shutil.copy(f"node-{n}/node.pub", f"partners/{n}.pub")
+    run = deployed("run", secure=True, lists="off")
+    assert len(Exchange(run, partner_keys="partners").unmasked("trending.days", [{}] * 3))
+    stranger, partner = (read_partners(Path(f"node-{n}/node.key"), None) for n in (3, 1))
+    for keys in (
+        participant.advertise({}, "e"),
+        participant.advertise({}, "e", stranger),
+        participant.advertise({}, "e", partner),  # one partner cannot count twice
+    ):
+        exchange = Exchange(run, partner_keys="partners")
+        with pytest.raises(ProtocolError, match="partner-keys"):
+            exchange.ask(0, "secure.share", keys=exchange.keys | {"3": keys}, threshold=3)
+    with pytest.raises(Refusal, match="only with secure"):
+        ask(deployed("plain", lists="off"), "counts", {"partner_keys": "partners"}, items=160)
+
+
+def test_a_private_sum_that_could_lack_a_client_is_refused():
+    run = deployed("run", {"max_epsilon": 3}, secure=True, epsilon=2, lists="off")
+    with pytest.raises(Refusal, match="every client"):
+        memory = {"threshold": 3, "keys": "01234"}
+        ask(run, "release", {"max_epsilon": 3}, memory, round=1, shape=[2], sealed={})
+
+
+def test_under_a_budget_no_reply_but_a_noised_one_depends_on_the_data():
+    table, seen = pd.read_csv("0.csv"), []
+    odd = table.assign(item=table.item.where(table.index > 0, 999), rating=table.rating * 3)
+    for n, data in enumerate((table, odd, table.drop(columns="rating"), table[:0])):
+        data.to_csv("0.csv", index=False)
+        replies, asked = [], nodes(max_epsilon=99)
+
+        def client(message, context, replies=replies, asked=asked):
+            reply = asked(message, context)
+            if context.node_config["partition-id"] == 0:
+                packet = unpack(reply.content)
+                replies.append((packet.config, {k: a.shape for k, a in packet.arrays.items()}))
+            return reply
+
+        train_with(
+            client, f"run{n}", "sample", items="items.csv", scale="0.5,5", rounds=1, epsilon=1
+        )
+        seen.append(replies)
+    assert len(seen[0]) > 10 and all(each == seen[0] for each in seen)
+
+
+def honest_requests():
+    """The last request of each kind that a node was sent, in runs that use every task."""
+    found, asked = {}, nodes()
+
+    def client(message, context):
+        request = unpack(message.content)
+        if request["task"] in TASKS and context.node_config["partition-id"] == 0:
+            found[request["task"]] = request
+        return asked(message, context)
+
+    return found, client
+
+
+def spoilt(array, fault):
+    if fault == "short":
+        return array[:-1] if array.ndim else array[None]
+    if fault == "kind":
+        return array.astype(np.float16)
+    changed = array.copy()
+    changed.flat[-1:] = {"f": {"wild": np.nan, "large": np.inf}, "i": {"wild": -7, "large": 10**8}}[
+        array.dtype.kind
+    ][fault]
+    return changed
+
+
+def test_every_task_refuses_spoilt_requests_and_the_node_lives(monkeypatch):
+
+    monkeypatch.setattr(build, "CORE_ITEMS", 50)
+    (found, client), public = (
+        honest_requests(),
+        {"items": "items.csv", "rounds": 1, "lists": "graph"},
+    )
+    rated = public | {"scale": "0.5,5", "factors": 4}
+    for n in range(3):
+        pd.read_csv(f"{n}.csv").assign(time=lambda t: 1e9 + 9999 * t.index).to_csv(
+            f"{n}.csv", index=False
+        )
+    run = train_with(
+        client,
+        "rated",
+        "sample",
+        model="integrated",
+        time_effects=True,
+        aggregate="clipped",
+        **rated,
+    )
+    simulate(
+        GuardJob(
+            RunFolder(run),
+            {"generations": 1, "population": 4, "relevant": 4, "paper_baselines": True},
+        ),
+        3,
+        client=client,
+    )
+    train_with(client, "bayes", "sample", **rated | {"strategy": "bayes", "lists": "off"})
+    train_with(client, "private", "sample", epsilon=3, **rated)
+    for n, part in generated_orders().groupby(lambda row: row // 1700):
+        part.assign(user=part.user + f"-{n}").to_csv(f"{min(n, 2)}.csv", index=False)
+    train_with(client, "shop", "sample", repeats="yes", **public)
+    assert TASKS.keys() - found.keys() == {"exposure", "fedavg.errors"}  # of a simulation only
+
+    def answer(config, arrays):
+        return dispatch.answer(Context(Node(config_of(0)), Packet(config, arrays)), {})
+
+    for request in found.values():
+        for name, array in request.arrays.items():
+            for fault in (
+                ("wild", "large", "kind") if array.size and array.dtype.kind in "fi" else ()
+            ):
+                with pytest.raises(BadRequest):
+                    answer(request.config, request.arrays | {name: spoilt(array, fault)})
+
+    @settings(max_examples=400)
+    @given(st.sampled_from(sorted(found)), st.data())
+    def fuzz(task, data):
+        config, arrays = dict(found[task].config), dict(found[task].arrays)
+        name = data.draw(
+            st.sampled_from(sorted({*arrays, *config} - {"run", "run_id", "session", "task"}))
+        )
+        if name in arrays:
+            arrays[name] = data.draw(
+                st.sampled_from([spoilt(arrays[name], "short"), arrays[name].T, arrays[name][None]])
+            )
+        else:
+            config[name] = data.draw(
+                st.sampled_from([-1, 0, 10**12, np.nan, "x", None, [], [10**9, 10**9]])
+            )
+        try:
+            reply = answer(config, arrays)
+        except Exception:  # any refusal will do; a crash would end this process
+            return
+        assert all(np.isfinite(each).all() for each in reply.arrays.values())
+
+    fuzz()
+
+
+def test_a_published_file_is_checked_before_it_is_kept():
+    run = deployed("run", lists="off")
+    for name, arrays, error in (
+        ("graph", {"core": np.array([160]), "dense": np.zeros((1, 1))}, BadRequest),
+        ("signals", {"a/starts": np.zeros(161, int), "a/partners": np.array([9999])}, BadRequest),
+        ("lists.weights-private", {}, Refusal),
+    ):
+        np.savez("file.npz", **arrays)
+        with pytest.raises(error):
+            ask(
+                run,
+                "receive",
+                {},
+                None,
+                {"piece": np.fromfile("file.npz", np.uint8)},
+                name=name,
+                offset=0,
+                last=True,
+            )
+    assert not Path("node-0/runs/run/graph.npz").exists()
+
+
+def test_an_empty_data_file_is_a_message():
+    Path("1.csv").write_text("")
+    with pytest.raises(FedrecError, match="client 1: it could not read"):
+        deployed("run", timeout=1)
