@@ -125,7 +125,7 @@ def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Pack
 
 
 def _require_planned(task: SumTask, context: Context, memory: participant.Memory | None) -> None:
-    planned, number = private.plan(context.settings), context.request.config.get("round")
+    planned, number = private.plan(context.settings), context.request.config.get("round", 0)
     if number not in range(1, len(planned) + 1) or context.held_out != "test":
         raise Refusal("its privacy budget is spent")
     if task is not private.task_of(planned[int(number) - 1]):

@@ -17,8 +17,9 @@ MODULES = {
     "sequences": "next_item next_order guard_gains",
     "guard": "evolution evaluator",
     "serving": "latency http new_items",
-    "deployment": "rounds example",
+    "deployment": "rounds example against_release",
     "explanations": "faithfulness",
+    "live": "model_change large_shop",
     "leak": "leak",
     "studies": "user_clients dropouts upload_bits poisoning time_effects",
 }

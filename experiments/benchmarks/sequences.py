@@ -94,9 +94,11 @@ def guard_gains(given: Given, scratch: Path) -> Table:
         )
         sums.append({name: each.sums(signals.counts) for name, each in lists.items()})
     found = {
-        n: list_figures({k: sum(s[n][k] for s in sums) for k in ("sums", "listed")}, signals.users)
+        n: list_figures(
+            {k: np.sum([s[n][k] for s in sums], axis=0) for k in ("sums", "listed")}, signals.users
+        )
         for n in named
-    }  # type: ignore[misc]
+    }
     table = np.array([[each["ndcg"], each["coverage"]] for each in found.values()], float)
     rows = [
         [name, *map(number, own), *(number(each, 3) for each in own / table[0]), formula]

@@ -112,7 +112,7 @@ def http(given: Given, scratch: Path) -> Table:
         processes.start(scratch, [str(PROGRAMS / "fedrec"), "serve", str(run), "--port", str(port)])
         processes.await_port(port)
         probe = len(_load(port, [_message("/health/live")], [], CONNECTIONS)) / SECONDS
-        for ranker in reversed(recommender.describe()["rankers"]):
+        for ranker in ("popularity", "graph", "blend", "guard"):
             reads = [
                 _message(f"/v1/users/{user}/recommendations?ranker={ranker}") for user in users
             ]

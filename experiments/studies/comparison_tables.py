@@ -147,7 +147,7 @@ def against_setting(
             break
     else:
         return {}
-    files, others = {}, [other for other in varied[:-1] if other != name]
+    files, others = dict[str, str](), [other for other in varied[:-1] if other != name]
     for stem, key, axis in (
         ("rmse", "rmse", "Held-out RMSE"),
         ("ndcg", "list_ndcg", "NDCG"),

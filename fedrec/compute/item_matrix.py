@@ -60,13 +60,16 @@ class ItemMatrix:
         weighted = rows.with_values(rows.values * self.arrays["inward"][rows.items])
         return weighted_sums(weighted, self.arrays["basis"])
 
-    def apply(self, rows: Rows) -> Array:
-        """[users, items]: each row times W."""
+    def apply(self, rows: Rows, onto: Array | None = None) -> Array:
+        """[users, items]: each row times W, added to `onto` if that is given."""
         arrays = self.arrays
         if "basis" in arrays:
             scores: Array = (self.projected(rows) * arrays["spectrum"]) @ arrays["basis"].T
+            scores = scores if onto is None else np.add(onto, scores, out=onto)
         else:
-            scores = np.zeros((rows.user_count, self.item_count), np.float32)
+            scores = (
+                np.zeros((rows.user_count, self.item_count), np.float32) if onto is None else onto
+            )
         if "dense" in arrays:
             places = self._places[rows.items]
             inside = Rows(rows.starts, np.maximum(places, 0), rows.values * (places >= 0))

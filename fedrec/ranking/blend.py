@@ -115,15 +115,11 @@ class Blend(Signal):
         return histories.once((self, "factor"), multiply)
 
     def _sum(self, histories: Histories) -> Array:
-        parts = (
-            signal.product(histories, weights) for signal, weights in self._weighted(histories)
-        )
-        scores = next(parts, None)
-        scores = (
-            np.zeros((len(histories), len(self.counts)), np.float32) if scores is None else scores
-        )
-        for part in parts:
-            scores += part
+        scores: Any = None
+        for signal, weights in self._weighted(histories):
+            scores = signal.product(histories, weights, scores)
+        if scores is None:
+            scores = np.zeros((len(histories), len(self.counts)), np.float32)
         if self._powers:
             scores *= self._factor(histories)
         return scores

@@ -148,14 +148,16 @@ def own_weights(client: Client, request: Packet) -> Arrays:
 
     def option(name: str, given: Array | None = None, prior: Prior | None = None) -> Option:
         (cases, places), found = cases_in(stored, name), np.zeros(int(stored["users"]))
+        # A term that is zero on every case would cost time in each list, and change none.
+        used = np.append(_squares(cases) > 0, True) if len(places) else True
         if given is not None:
             found[places] = likelihood.ndcg(cases, given, summed, at)
-            return Option(given, found)
+            return Option(given * used, found)
         belief = prior or Prior.vague(np.sqrt(_squares(cases) / max(len(places), 1)), summed)
 
         def fitted(part: Cases) -> Array:
             measure = partial(likelihood.measures_at_home, part, belief, summed, at)
-            return likelihood.fit(measure, belief, summed, len(part.hits), OWN_STEPS)[0]
+            return likelihood.fit(measure, belief, summed, len(part.hits), OWN_STEPS)[0] * used
 
         for half in (places % 2 == 0, places % 2 == 1):
             found[places[half]] = likelihood.ndcg(

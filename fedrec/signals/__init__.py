@@ -10,6 +10,7 @@ from fedrec.signals import activity, faded, follows, neighbours, reorders, trend
 from fedrec.signals.base import Signal, Signals
 from fedrec.signals.basket import Basket
 from fedrec.signals.content import SimilarContent
+from fedrec.signals.deeper import Deeper
 from fedrec.signals.ease import Ease
 from fedrec.signals.graph import Graph
 from fedrec.signals.popularity import Popularity
@@ -25,6 +26,7 @@ BUILT_IN: dict[str, type[Signal]] = {
         *trending.SIGNALS,
         *activity.SIGNALS,
         *faded.SIGNALS,
+        Deeper,
         Ease,
         *neighbours.SIGNALS,
         *follows.SIGNALS,

@@ -15,7 +15,7 @@ from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Histories
 from fedrec.federation.tasks import Federation, SumTask
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer, citing, largest_shares
-from fedrec.signals.views import BY_STEPS, TIMELESS, by_date
+from fedrec.signals.views import BY_STEPS, TIMELESS, by_date, by_rarity
 
 FLOOR = 1e-3  # times popularity: it orders the items of which a history says nothing
 
@@ -129,15 +129,17 @@ class LinearSignal(Signal):
     def blend_terms(cls, timed: bool) -> list[str]:
         if "times" in cls.needs and not timed:
             return []
-        return [name for name in cls.views if timed or name in TIMELESS]
+        return [name for name in cls.views if timed or name in (*TIMELESS, "rare")]
 
     def view(self, name: str, histories: Histories) -> Array:
         def weigh() -> Array:
             if name == "by date":
                 return by_date(histories, self.signals["trending"].calendar.span)
+            if name == "rare":
+                return by_rarity(histories, self.counts)
             return (TIMELESS | BY_STEPS)[name](histories)
 
-        return histories.once((self.signals if name == "by date" else None, name), weigh)
+        return histories.once((self.signals if name in ("by date", "rare") else None, name), weigh)
 
     @cached_property
     def matrix(self) -> Any:
@@ -146,9 +148,11 @@ class LinearSignal(Signal):
     def weights(self, histories: Histories) -> Array:
         return histories.strengths.values
 
-    def product(self, histories: Histories, weights: Array) -> Array:
+    def product(self, histories: Histories, weights: Array, onto: Array | None = None) -> Array:
         rows = histories.rows.with_values(weights)
-        return np.asarray(self.matrix.apply(rows if weights.all() else rows.where(weights != 0)))
+        return np.asarray(
+            self.matrix.apply(rows if weights.all() else rows.where(weights != 0), onto)
+        )
 
     def product_shares(self, history: Histories, weights: Array, items: Array) -> Array:
         return np.asarray(weights[:, None] * self.matrix.cells(history.rows.items, items))

@@ -21,7 +21,7 @@ class ContentMatrix:
         self.vectors = content.vectors(catalogue, range(len(catalogue)))
         self.by_term = self.vectors.by_item(len(content))
 
-    def apply(self, rows: Rows) -> Array:
+    def apply(self, rows: Rows, onto: None = None) -> Array:
         terms = dense_product(rows, self.vectors, self.by_term.user_count)
         users, used = np.nonzero(terms)
         profile = Rows.group(users, used, terms[users, used], rows.user_count)

@@ -37,7 +37,7 @@ def rating_factor(stars: Array) -> Array:
 
 class Graph(LinearSignal):
     name, title, tasks = "graph", "the item graph", tasks.TASKS
-    views, carried = EVERY_VIEW, ("mix", "mix_names", "start")
+    views, carried = (*EVERY_VIEW, "rare"), ("mix", "mix_names", "start")
 
     def __init__(self, signals: Signals) -> None:
         super().__init__(signals)

@@ -25,9 +25,9 @@ class Diagonal:
     def __init__(self, values: Array) -> None:
         self.values = values.astype(np.float32)
 
-    def apply(self, rows: Rows) -> Array:
-        scores = np.zeros((rows.user_count, len(self.values)), np.float32)
-        scores[rows.owners, rows.items] = rows.values * self.values[rows.items]
+    def apply(self, rows: Rows, onto: Array | None = None) -> Array:
+        scores = np.zeros((rows.user_count, len(self.values)), np.float32) if onto is None else onto
+        scores[rows.owners, rows.items] += rows.values * self.values[rows.items]
         return scores
 
     def cells(self, sources: Array, targets: Array) -> Array:

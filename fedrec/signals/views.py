@@ -38,6 +38,13 @@ def by_date(histories: Histories, period: float) -> Array:
     return np.asarray(weights * (weights > FAINTEST), np.float32)
 
 
+def by_rarity(histories: Histories, counts: Array) -> Array:
+    """An item that few people have says more about them."""
+    return np.asarray(
+        histories.strengths.values * (counts[histories.rows.items] + 1) ** -0.5, np.float32
+    )
+
+
 TIMELESS: dict[str, Callable[[Histories], Array]] = {
     "whole": lambda histories: histories.strengths.values,
     "unweighted": lambda histories: (histories.strengths.values > 0).astype(np.float32),

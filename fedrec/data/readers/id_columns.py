@@ -94,13 +94,9 @@ def _choose_by_name(search: Search, role: str) -> None:
     usual = [place for place in rivals if search.names[place] in USUAL_NAMES[role].split()]
     if role not in search.roles and (usual or len(rivals) == 1):
         search.roles[role] = rivals[0]
-    elif (
-        role == "item"
-        and search.form is INTERACTIONS
-        and search.roles.keys() & {"user", "item"} == {"user"}
-    ):
-        if not rivals and len(others := _other_ids(search)) == 1:
-            search.roles[role] = others[0]
+    only_user = search.form is INTERACTIONS and search.roles.keys() & {"user", "item"} == {"user"}
+    if role == "item" and only_user and not rivals and len(others := _other_ids(search)) == 1:
+        search.roles[role] = others[0]
 
 
 def _name_rivals(search: Search, role: str) -> None:

@@ -3,10 +3,10 @@
 import logging
 import os
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from fedrec.errors import FedrecError
+from fedrec.errors import FedrecError, NotFound
 from fedrec.serving import live
 from fedrec.serving.arms import Arms, Counts
 from fedrec.serving.recommender import Recommender
@@ -21,6 +21,7 @@ def loaded(path: Path, arms: Arms | None = None) -> Recommender:
     """With every file read and every kernel compiled, so that no request waits for either."""
     recommender = Recommender(path)
     trained, members = recommender.trained, recommender.members
+    members.catch_up()
     for member in members.require_any():
         rankers = member.rankers
         _ = (
@@ -32,7 +33,8 @@ def loaded(path: Path, arms: Arms | None = None) -> Recommender:
             for ranker in rankers.names if member is members.largest else [rankers.default]:
                 for each in recommender.recommend(user, n=1, ranker=ranker)["items"]:
                     if member is members.largest:
-                        recommender.explain(user, each["item"], ranker=ranker, end_user=True)
+                        with suppress(NotFound):  # they may be forgotten at any moment
+                            recommender.explain(user, each["item"], ranker=ranker, end_user=True)
     if trained.run.stamp() != trained.stamp:
         raise FedrecError(f"{path} changed while it was read. Try again.")
     live.clear_forgotten(trained.run.whole(), members)
