@@ -58,11 +58,20 @@ def _secure_step(context: Context, memory: participant.Memory) -> dict[str, Any]
         )
     if step == "confirm":
         return participant.confirm(memory, exchange, request["survivors"])
+    coming = memory.get("coming", {})
     shares = participant.reveal(
         memory, exchange, request["survivors"], request.config.get("confirmed", {})
     )
-    # The next sum's keys go along, which saves it a message.
-    return {"shares": shares, "keys": participant.advertise(memory, request["next"], partners)}
+    memory |= coming
+    if "keys" not in request.config:
+        return {"shares": shares}
+    own, keys = str(context.index), request["keys"]
+    return {
+        "shares": shares,
+        "sealed": participant.share(
+            memory, request["next"], own, keys, request["threshold"], partners
+        ),
+    }
 
 
 def _masked(task: SumTask, context: Context, memory: participant.Memory, upload: Arrays) -> Packet:
@@ -72,7 +81,12 @@ def _masked(task: SumTask, context: Context, memory: participant.Memory, upload:
     if task is EVALUATE:  # it was measured at an earlier request
         asked += str(context.kept("evaluation").get("asked"))
     binding = participant.mask(memory, request["exchange"], request["sealed"], vector, asked)
-    return Packet({"binding": binding}, layout.sent(vector))
+    # The next sum's keys go along, and its shares with the last step. That saves two messages.
+    memory["coming"] = {}
+    keys = participant.advertise(
+        memory["coming"], request.config.get("next", ""), context.node.partners
+    )
+    return Packet({"binding": binding, "keys": keys}, layout.sent(vector))
 
 
 def _upload(task: SumTask, context: Context, memory: participant.Memory) -> Packet:

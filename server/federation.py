@@ -148,7 +148,9 @@ class Aggregator:
             needed = len(clients) if everyone else math.ceil(self.settings.quorum * len(clients))
             total = Total()
             if self.settings.secure:
-                exchange = SecureSum(self.ask, clients, needed, total.dropped, self.advertised)
+                exchange = SecureSum(
+                    self.ask, clients, needed, total.dropped, self.advertised, not sample
+                )
                 total.sums, total.members = exchange.run(task.name, request, shapes)
                 needed = exchange.threshold
             else:

@@ -17,18 +17,28 @@ Ask = Callable[[str, dict[int, Packet], dict[int, str]], Iterator[tuple[int, Pac
 
 @dataclass
 class Advertised:
-    """Public keys for the next exchange, which clients send along with their last reply."""
+    """Public keys and sealed shares for the next exchange, which come along with this one's."""
 
     exchange: str = ""
     keys: dict[int, list[str]] = field(default_factory=dict)
+    sealed: dict[int, dict[str, str]] = field(default_factory=dict)
+    threshold: int = 0
 
 
 class SecureSum:
     """One exchange: keys, sealed shares, masked uploads, and the shares that unmask their sum."""
 
     def __init__(
-        self, ask: Ask, clients: list[int], needed: int, dropped: dict[int, str], ahead: Advertised
+        self,
+        ask: Ask,
+        clients: list[int],
+        needed: int,
+        dropped: dict[int, str],
+        ahead: Advertised,
+        repeats: bool = False,
     ) -> None:
+        """With `repeats`, the next exchange is likely to have the same clients."""
+        self.repeats = repeats
         self.ask, self.clients, self.dropped, self.ahead = ask, clients, dropped, ahead
         self.threshold = max(needed, masking.lowest_threshold(len(clients)))
         self.exchange = secrets.token_hex(16)
@@ -56,7 +66,11 @@ class SecureSum:
 
     def _keys_and_shares(self) -> tuple[dict[int, list[str]], dict[int, dict[str, str]]]:
         ahead, self.ahead.keys = self.ahead.keys, {}
-        if set(self.clients) <= set(ahead):
+        shared, self.ahead.sealed = self.ahead.sealed, {}
+        if list(shared) == self.clients and self.ahead.threshold == self.threshold:
+            self.exchange = self.ahead.exchange
+            return ahead, shared
+        if not shared and set(self.clients) <= set(ahead):
             self.exchange, keys = (
                 self.ahead.exchange,
                 {client: ahead[client] for client in self.clients},
@@ -75,11 +89,15 @@ class SecureSum:
         keys, sealed = self._keys_and_shares()
         if len(sealed) < self.threshold:
             return {}, []
+        self.ahead.exchange = secrets.token_hex(16)
         layout = FixedPoint(shapes, Packing.of(packet), len(sealed))
         total, survivors, binding = self._masked_sum(task, packet, layout, sealed)
         if len(survivors) < self.threshold:
             return {}, []
-        self.ahead.exchange, named = secrets.token_hex(16), list(map(str, survivors))
+        named, coming = list(map(str, survivors)), dict[str, Any]()
+        if self.repeats and survivors == self.clients:
+            public = {str(client): each for client, each in self.ahead.keys.items()}
+            coming = {"next": self.ahead.exchange, "keys": public, "threshold": self.threshold}
         late: dict[int, str] = {}  # their uploads are in the sum all the same
         confirmed: dict[int, dict[str, str]] = {client: {} for client in survivors}
         if len(survivors) < len(sealed):
@@ -87,7 +105,7 @@ class SecureSum:
             tags = {c: reply.config for c, reply in self.ask("secure.confirm", asked, late)}
             confirmed = {c: {str(o): tags[o].get(str(c), "") for o in tags} for c in tags}
         requests = {
-            client: self._packet(survivors=named, confirmed=own, next=self.ahead.exchange)
+            client: self._packet(survivors=named, confirmed=own, **coming)
             for client, own in confirmed.items()
             if len(confirmed) >= self.threshold
         }
@@ -97,7 +115,11 @@ class SecureSum:
         if len(revealed) < self.threshold:
             self.dropped |= late
             return {}, []
-        self.ahead.keys = {client: reply["keys"] for client, reply in revealed.items()}
+        self.ahead.keys = {client: self.ahead.keys[client] for client in revealed}
+        self.ahead.sealed = {
+            c: r["sealed"] for c, r in revealed.items() if set(r.get("sealed", ())) == owners
+        }
+        self.ahead.threshold = self.threshold
         places, holders = (
             {c: place for place, c in enumerate(keys)},
             list(revealed)[: self.threshold],
@@ -121,7 +143,11 @@ class SecureSum:
         requests = {}
         for client in sealed:
             mail = {str(sender): boxes[str(client)] for sender, boxes in sealed.items()}
-            config = packet.config | {"exchange": self.exchange, "sealed": mail}
+            config = packet.config | {
+                "exchange": self.exchange,
+                "sealed": mail,
+                "next": self.ahead.exchange,
+            }
             requests[client] = Packet(config, packet.arrays)
         totals: dict[str, Array] = {}
         groups: dict[str, list[int]] = {"": []}
@@ -134,6 +160,7 @@ class SecureSum:
             vector += totals.get(binding, np.uint64(0))
             totals[binding] = vector
             groups.setdefault(binding, []).append(client)
+            self.ahead.keys[client] = reply.config.get("keys", [])
         survivors = groups.pop(binding := max(groups, key=lambda each: len(groups[each])))
         for others in groups.values():
             self.dropped |= dict.fromkeys(others, "its settings or files are not the others'")

@@ -30,13 +30,17 @@ def _events(given: Given) -> tuple[pd.DataFrame, Given]:
 
 
 def next_item(given: Given, scratch: Path) -> Table:
-    """Each user's last item. Equal times keep the file's order, as in the papers."""
+    """Each user's last item. Equal times keep the file's order, as in the papers.
+
+    `only=5` runs the first row alone.
+    """
+    only = given.pop("only", None)
     table, rest = _events(given)
     table["time"] += table.groupby(["user", "time"]).cumcount() / 10_000
     table.to_parquet(file := scratch / "events.parquet")
     cases: dict[str, Given] = {"5": {}, "1": {"clients": 1}, "5, secure": {"secure": True}}
     rows = []
-    for name, own in cases.items():
+    for name, own in ({only: cases[only]} if only else cases).items():
         whole, metrics = experiment(scratch / name, rest | own | {"dataset": file, "split": "last"})
         figures = (
             metrics["rankers"][r][key]

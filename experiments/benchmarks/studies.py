@@ -86,7 +86,7 @@ def poisoning(given: Given, scratch: Path) -> Table:
     ]
     cases: dict[str, Given] = {"no attack": {}}
     for attack in ("promote", "noise"):
-        lists = {"lists": "graph"} if attack == "promote" else {}
+        lists = {"lists": "low-rank"} if attack == "promote" else {}
         cases |= {
             f"{attack}, {how}": {"attack": attack, "aggregate": how} | lists
             for how in ("sum", "clipped", "median")

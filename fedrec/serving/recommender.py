@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedrec.compute.arrays import Arrays
-from fedrec.data.ids import near_miss, positions, report_join
+from fedrec.data.ids import positions, report_join
 from fedrec.errors import FedrecError, NotFound
 from fedrec.registry import COMBINED, ranker_titles
-from fedrec.serving import arms, checks, evaluation, live
+from fedrec.serving import evaluation
 from fedrec.serving import results as answers
 from fedrec.serving.explanation import ranking_parts, rating_parts
-from fedrec.serving.export import exported, one_item
 from fedrec.serving.filters import Filters, Texts, texts
 from fedrec.serving.items import Items
 from fedrec.serving.lists import Lister, Seen
-from fedrec.serving.members import Member, Members
+from fedrec.serving.live_methods import LiveMethods
+from fedrec.serving.members import Member
 from fedrec.serving.neighbours import neighbourhood
 from fedrec.serving.similar import basket_items, similar_items
-from fedrec.serving.tables import Tables
-from fedrec.serving.trained import Trained
-from fedrec.serving.users import User, find_user
-from fedrec.settings import FileOptions
-from fedrec.store.run import RunFolder, find_run
+from fedrec.serving.users import find_user
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,74 +50,13 @@ def _with_unknown(result: Any, filters: Filters, items: Items) -> Any:
     return result | {"unknown_items": unknown} if (unknown := filters.unknown(items)) else result
 
 
-class Recommender:
+class Recommender(LiveMethods):
     """A trained run. Its methods are public, and their results have the commands' keys.
 
     `trained`, `members` and `tables` are for fedrec's own commands and service, and may change.
     Where a method takes `client`, that names the member; by default it is the user's own, else the
     one that sells the items, else the largest.
     """
-
-    def __init__(self, path: str | Path | None = None, **file_options: Any) -> None:
-        self._given, options = find_run(path), FileOptions.of(file_options)
-        self._given.record()
-        # A link may be moved to a newer run at any moment; this object stays with one run.
-        linked = self._given.path.absolute() != self._given.path.resolve()
-        self.trained = Trained(RunFolder(self._given.path.resolve()) if linked else self._given)
-        self.members, self.tables = Members(self.trained), Tables(options, self.trained.scale)
-
-    @property
-    def path(self) -> Path:
-        return self._given.path
-
-    @property
-    def metrics(self) -> dict[str, Any]:
-        return dict(self.trained.run.read("metrics"))
-
-    def _member(self, client: object, user: object = None, items: Iterable[str] = ()) -> Member:
-        self.members.catch_up()
-        home = None if user is None else self.members.home_of(str(user))
-        named = None if client is None else self.members.named(client)
-        if home and named and home is not named:
-            raise NotFound(f"User {str(user)[:300]!r} is not a user of client {named.name}.")
-        return home or named or self.members.selling(items)
-
-    def _user(
-        self,
-        user: object,
-        ratings: Rows | None = None,
-        client: object = None,
-        ranker: str | None = None,
-        with_held_out: bool = False,
-        as_user: object = None,
-    ) -> tuple[User, Items, str]:
-        """With their member's items, and the name of the ranker."""
-        if (user is None) == (ratings is None):
-            raise FedrecError("Give either a user (--user) or a newcomer's history (--ratings).")
-        if ratings is None:
-            member, events = self._member(client, user), self.members.events_of(str(user))
-        else:
-            events = self.tables.history(ratings, self._member(client, as_user).items().catalogue)
-            member = self._member(client, as_user, (event.item for event in events))
-        items, name = member.items(), member.rankers.chosen(ranker)
-        if ratings is not None and events and not len(items.rows_of(e.item for e in events)):
-            raise FedrecError(
-                f"None of the items, such as {events[0].item!r}, is in the catalogue."
-            )
-        # The rankers of earlier releases keep to the training rows, and so to their lists.
-        later = name in COMBINED and member.rankers.home is not None and not with_held_out
-        found = find_user(member, items, None if user is None else str(user), events, later)
-        return (found if as_user is None else found.in_place_of(str(as_user))), items, name
-
-    def _known_user(self, user: object, ranker: str | None = None) -> tuple[User, Items, str]:
-        if not (found := self._user(user, ranker=ranker))[0].is_known:
-            raise self.unknown(user)
-        return found
-
-    def unknown(self, user: object) -> NotFound:
-        """The error for a user of whom nothing is known."""
-        hint = near_miss([str(user)], (each for m in self.members for each in m.users.rows))
-        return NotFound(f"User {str(user)[:300]!r} is not in this run.{hint}")
 
     def recommend(
         self,
@@ -361,94 +294,6 @@ class Recommender:
         if ((rows := positions(map(str, items), self.trained.catalogue.ids)) < 0).any():
             raise NotFound(f"Item {items[int(rows.argmin())]!r} is not in the catalogue.")
         return keras_inputs(model, found.history.stars, rows)
-
-    def add(self, events: Rows, *, client: object = None) -> answers.Stored:
-        """Store new ratings or events, all or none: a table, or a list of events."""
-        members, scale = self.members, self.trained.scale
-        members.require_any()
-        catalogue, named = self._member(client).items().catalogue, dict[str, object]()
-        if isinstance(events, list | tuple):
-            checked = fresh = checks.as_events(events, scale, with_users=True)
-            pairs = list(zip(checked, events, strict=True))
-            untimed = {event.id for event, given in pairs if given.get("time") is None}
-            named = {
-                e.user: given["client"] for e, given in pairs if given.get("client") is not None
-            }
-        else:
-            data = self.tables.interactions(events, catalogue)
-            checked = checks.from_interactions(data, scale)
-            untimed = {event.id for event in checked} if data.times is None else set()
-            fresh = live.unseen_rows(members, checked, data.times is not None)
-        named = ({} if client is None else dict.fromkeys((e.user for e in fresh), client)) | named
-        stored = live.add(members, fresh, named, untimed)
-        unknown = {event.item for event in checked if event.item not in catalogue.rows}
-        unknown = unknown.difference(
-            *(store.items_among(list(unknown)) for store in members.stores if unknown)
-        )
-        return {
-            "stored": stored,
-            "duplicates": len(checked) - stored,
-            "unknown_items": len(unknown),
-        }
-
-    def put_item(
-        self,
-        item: object,
-        *,
-        title: str | None = None,
-        genres: Iterable[str] | None = None,
-        available: bool | None = None,
-        attributes: Mapping[str, Any] | None = None,
-        client: object = None,
-    ) -> answers.DescribedItem:
-        """Add an item, or change what is given of one."""
-        fields = {
-            "item": item,
-            "title": title,
-            "genres": genres,
-            "available": available,
-            "attributes": attributes,
-        }
-        member = live.change_items(self.members, self.tables.item_changes([fields]), client)[0]
-        return one_item(member, str(item))
-
-    def put_items(self, items: Rows, *, client: object = None) -> dict[str, int]:
-        """The same for many, all or none: an items file, or a list of dicts with `item`."""
-        live.change_items(self.members, changes := self.tables.item_changes(items), client)
-        return {"stored": len(changes)}
-
-    def users(self, query: str = "", n: int = 20) -> list[str]:
-        """The first ids that begin with `query`."""
-        self.members.catch_up()
-        trained = (
-            user for member in self.members for user in member.users.rows if user.startswith(query)
-        )
-        first = list(islice(trained, n))
-        return list(
-            dict.fromkeys(
-                chain(first, self.members.live_users(query, 2 * n) if len(first) < n else ())
-            )
-        )[:n]
-
-    def export(self, user: object) -> answers.Export:
-        """All that is held about a user."""
-        found, items, _ = self._known_user(user)
-        return exported(str(user), found, items)
-
-    def forget(self, user: object) -> None:
-        """Remove a user from every file of the run, and from every later training on it."""
-        self.members.require_any()
-        mentioned = any(store.mentions(str(user)) for store in self.members.stores)
-        if not (
-            self._user(user)[0].is_known or mentioned or self.members.forgotten.among([str(user)])
-        ):
-            raise self.unknown(user)
-        live.forget(self.trained.run.whole(), self.members, str(user))
-
-    def results(self) -> arms.Results:
-        """How often the lists that a service gave led to an event, by arm."""
-        self.members.require_any()
-        return arms.results(self.members)
 
     def describe(self) -> answers.RunDescription:
         """What a page needs to know of the run."""

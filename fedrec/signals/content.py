@@ -21,11 +21,12 @@ class ContentMatrix:
         self.vectors = content.vectors(catalogue, range(len(catalogue)))
         self.by_term = self.vectors.by_item(len(content))
 
-    def apply(self, rows: Rows, onto: None = None) -> Array:
+    def apply(self, rows: Rows, onto: Array | None = None) -> Array:
         terms = dense_product(rows, self.vectors, self.by_term.user_count)
         users, used = np.nonzero(terms)
         profile = Rows.group(users, used, terms[users, used], rows.user_count)
-        return dense_product(profile, self.by_term, self.vectors.user_count)
+        scores = dense_product(profile, self.by_term, self.vectors.user_count)
+        return scores if onto is None else np.add(onto, scores, out=onto)
 
     def cells(self, sources: Array, targets: Array) -> Array:
         by_term = self.vectors.take(targets).by_item(self.by_term.user_count)

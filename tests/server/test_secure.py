@@ -4,7 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from fedrec import FedrecError
+from clients import dispatch
+from clients.context import Context
+from clients.node import Node
+from fedrec import FedrecError, SumTask
 from fedrec.federation import masking, participant
 from fedrec.federation.packing import FixedPoint, Packing
 from fedrec.federation.participant import ProtocolError
@@ -13,6 +16,7 @@ from server.secure import Advertised, SecureSum
 from tests.support import assert_same_model, metrics, train
 
 SIZE = 4096
+TASK = SumTask("upload", lambda request: {"x": (SIZE,)}, None, "")
 LAYOUT = FixedPoint({"x": (SIZE,)}, Packing(), 5)
 STEPS = ["secure.keys", "secure.share", "upload", "secure.reveal"]
 
@@ -33,27 +37,13 @@ class Clients:
     def ask(self, task, requests, dropped):
         self.steps.append(task)
         for client, packet in requests.items():
-            memory, config, me = self.memory[client], packet.config, str(client)
-            exchange = config["exchange"]
-            if task == "secure.keys":
-                reply = Packet({"keys": participant.advertise(memory, exchange)})
-            elif task == "secure.share":
-                reply = Packet(
-                    participant.share(memory, exchange, me, config["keys"], config["threshold"])
-                )
-            elif task == "upload":
-                vector = LAYOUT.encoded({"x": np.full(SIZE, client + 0.5)}, client)
-                binding = participant.mask(memory, exchange, config["sealed"], vector, "asked")
-                reply = Packet({"binding": binding}, LAYOUT.sent(vector))
-            elif task == "secure.confirm":
-                reply = Packet(participant.confirm(memory, exchange, config["survivors"]))
+            memory, node = self.memory[client], Node({"partition-id": client})
+            context = Context(node, Packet(packet.config | {"task": task, "session": ""}))
+            if task == "upload":
+                context.asked = lambda: "the same"
+                reply = dispatch._masked(TASK, context, memory, {"x": np.full(SIZE, client + 0.5)})
             else:
-                shares = participant.reveal(
-                    memory, exchange, config["survivors"], config["confirmed"]
-                )
-                reply = Packet(
-                    {"shares": shares, "keys": participant.advertise(memory, config["next"])}
-                )
+                reply = dispatch.answer(context, memory)
             self.said[task, client] = reply
             if self.lost.get(client) == task:
                 dropped[client] = "lost"
@@ -61,7 +51,7 @@ class Clients:
                 yield client, reply
 
     def run(self):
-        self.server = SecureSum(self.ask, list(range(5)), 0, {}, self.ahead)
+        self.server = SecureSum(self.ask, list(range(5)), 0, {}, self.ahead, True)
         return self.server.run("upload", Packet(), {"x": (SIZE,)})
 
 
@@ -129,10 +119,10 @@ def test_a_secure_run_gives_the_plain_model_and_no_client_figures(small_run, rat
         train("two", ratings_file, clients=2, secure=True)
 
 
-def test_a_second_sum_needs_three_messages():
+def test_a_second_sum_needs_two_messages():
     clients = Clients()
     assert (clients.run()[0]["x"] == clients.run()[0]["x"]).all()
-    assert clients.steps == STEPS + STEPS[1:]
+    assert clients.steps == STEPS + STEPS[2:]
 
 
 @given(st.binary(min_size=16, max_size=16), st.permutations(range(9)), st.integers(3, 9))

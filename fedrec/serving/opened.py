@@ -1,0 +1,84 @@
+"""An opened run, and how a request finds its member and its user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedrec.data.ids import near_miss
+from fedrec.errors import FedrecError, NotFound
+from fedrec.registry import COMBINED
+from fedrec.serving.items import Items
+from fedrec.serving.members import Member, Members
+from fedrec.serving.tables import Tables
+from fedrec.serving.trained import Trained
+from fedrec.serving.users import User, find_user
+from fedrec.settings import FileOptions
+from fedrec.store.run import RunFolder, find_run
+
+if TYPE_CHECKING:
+    from fedrec.serving.tables import Rows
+
+
+class OpenedRun:
+    def __init__(self, path: str | Path | None = None, **file_options: Any) -> None:
+        self._given, options = find_run(path), FileOptions.of(file_options)
+        self._given.record()
+        # A link may be moved to a newer run at any moment; this object stays with one run.
+        linked = self._given.path.absolute() != self._given.path.resolve()
+        self.trained = Trained(RunFolder(self._given.path.resolve()) if linked else self._given)
+        self.members, self.tables = Members(self.trained), Tables(options, self.trained.scale)
+
+    @property
+    def path(self) -> Path:
+        return self._given.path
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return dict(self.trained.run.read("metrics"))
+
+    def _member(self, client: object, user: object = None, items: Iterable[str] = ()) -> Member:
+        self.members.catch_up()
+        home = None if user is None else self.members.home_of(str(user))
+        named = None if client is None else self.members.named(client)
+        if home and named and home is not named:
+            raise NotFound(f"User {str(user)[:300]!r} is not a user of client {named.name}.")
+        return home or named or self.members.selling(items)
+
+    def _user(
+        self,
+        user: object,
+        ratings: Rows | None = None,
+        client: object = None,
+        ranker: str | None = None,
+        with_held_out: bool = False,
+        as_user: object = None,
+    ) -> tuple[User, Items, str]:
+        """With their member's items, and the name of the ranker."""
+        if (user is None) == (ratings is None):
+            raise FedrecError("Give either a user (--user) or a newcomer's history (--ratings).")
+        if ratings is None:
+            member, events = self._member(client, user), self.members.events_of(str(user))
+        else:
+            events = self.tables.history(ratings, self._member(client, as_user).items().catalogue)
+            member = self._member(client, as_user, (event.item for event in events))
+        items, name = member.items(), member.rankers.chosen(ranker)
+        if ratings is not None and events and not len(items.rows_of(e.item for e in events)):
+            raise FedrecError(
+                f"None of the items, such as {events[0].item!r}, is in the catalogue."
+            )
+        # The rankers of earlier releases keep to the training rows, and so to their lists.
+        later = name in COMBINED and member.rankers.home is not None and not with_held_out
+        found = find_user(member, items, None if user is None else str(user), events, later)
+        return (found if as_user is None else found.in_place_of(str(as_user))), items, name
+
+    def _known_user(self, user: object, ranker: str | None = None) -> tuple[User, Items, str]:
+        if not (found := self._user(user, ranker=ranker))[0].is_known:
+            raise self.unknown(user)
+        return found
+
+    def unknown(self, user: object) -> NotFound:
+        """The error for a user of whom nothing is known."""
+        hint = near_miss([str(user)], (each for m in self.members for each in m.users.rows))
+        return NotFound(f"User {str(user)[:300]!r} is not in this run.{hint}")
