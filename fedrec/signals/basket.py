@@ -9,7 +9,7 @@ from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.graph import build, tasks
 from fedrec.signals.base import LinearSignal, Signals
 
-PENALTY = 1.0
+PENALTY = 0.3
 FEWEST_BASKETS = 20  # of several items
 
 

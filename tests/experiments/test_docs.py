@@ -6,11 +6,12 @@ import subprocess
 from pathlib import Path
 
 import click
+import pandas as pd
 
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
 from experiments.simulation.export import BackgroundExport
-from fedrec.graph import build
+from fedrec.data import sources
 from tests.support import PROJECT, cli
 
 README = PROJECT / "README.md"
@@ -32,8 +33,16 @@ def blocks(pages):
 
 def test_the_examples_run(monkeypatch):
     monkeypatch.setattr(BackgroundExport, "start", lambda *_: None)  # tested elsewhere, and slow
-    for name, size in (("CORE_ITEMS", 1024), ("RANK", 32), ("PARTNERS", 16)):  # likewise
-        monkeypatch.setattr(build, name, size)
+    Path("small").mkdir()  # the sample's first users and most rated films
+    ratings, films = (
+        pd.read_csv(sources._sample_folder() / f"{n}.csv.gz") for n in ("ratings", "movies")
+    )
+    films = films[films.movieId.isin(ratings.movieId.value_counts().index[:300])]
+    ratings[ratings.movieId.isin(films.movieId) & (ratings.userId < 200)].to_csv(
+        "small/ratings.csv.gz", index=False
+    )
+    films.to_csv("small/movies.csv.gz", index=False)
+    monkeypatch.setattr(sources, "_sample_folder", Path("small").resolve)
     assert set(PAGES) == set((PROJECT / "docs").glob("*.md"))
     names = {}
     for kind, file, text in blocks(PAGES):

@@ -102,7 +102,8 @@ class Search:
         return (unnamed and self[place].is_distinct) or self[place].is_row_number
 
     def could_be_id(self, place: int) -> bool:
-        return not self.is_index(place) and not self[place].is_fractional
+        named = re.search("(?<!pa)id$", self.names[place])  # some have a dot, as 847333.17000107
+        return not self.is_index(place) and bool(named or not self[place].is_fractional)
 
     def tell(self, note: str) -> None:
         self.table.notes.append(f"{self.table.source}: {note}")

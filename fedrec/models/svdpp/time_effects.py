@@ -11,15 +11,19 @@ import numpy as np
 from fedrec.compute.arrays import Array, Rows
 from fedrec.compute.parallel import kernel
 from fedrec.models.svdpp.score import UserVectors
+from fedrec.models.svdpp.solve import solved
 
 # For each scale: its seconds, the ratings' worth of evidence that damps it, and its weight.
 # They were fitted on validation rows of MovieLens-1M and -100K.
-SCALES = np.array([(1, 4, 0.19), (100, 8, 0.45), (1000, 15, 0.64), (30 * 86_400, 50, 0.35)])
+SCALES = np.array([(1, 4, 0.19), (100, 8, 0.45), (1000, 15, 0.64), (30 * 86_400, 50, 0.15)])
 REACH = 6  # of a scale
 
 
 @kernel
-def _nearby_means(residuals: Rows, times: Array, wanted: Rows, when: Array, scales: Array) -> Array:
+def _nearby_means(
+    residuals: Rows, times: Array, wanted: Rows, when: Array, scales: Array, own: bool = False
+) -> Array:
+    """With `own`, the wanted pairs are the ratings themselves, and each is left out of its mean."""
     effects = np.zeros(len(when), np.float32)
     for user in range(len(wanted.starts) - 1):
         span = slice(residuals.starts[user], residuals.starts[user + 1])
@@ -27,7 +31,9 @@ def _nearby_means(residuals: Rows, times: Array, wanted: Rows, when: Array, scal
         moments, values = times[span][order], residuals.values[span][order]
         for place in range(wanted.starts[user], wanted.starts[user + 1]):
             for seconds, damping, weight in scales:
-                total, evidence = 0.0, damping
+                total, evidence = (
+                    (-float(residuals.values[place]), damping - 1) if own else (0.0, damping)
+                )
                 first = np.searchsorted(moments, when[place] - REACH * seconds)
                 for other in range(first, np.searchsorted(moments, when[place] + REACH * seconds)):
                     spread = 1 + ((moments[other] - when[place]) / seconds) ** 2
@@ -45,7 +51,14 @@ def time_effects(
     if "period_bias" not in model.arrays or times is None:
         return np.zeros(len(wanted.items), np.float32)
     when = np.full(len(wanted.items), time.time()) if when is None else when
-    residuals = stars.with_values(stars.values - users.score(stars))
+    times, when = np.array(times, float), np.array(when, float)
+
+    def nearby(vectors: UserVectors, pairs: Rows, moments: Array, own: bool) -> Array:
+        residuals = stars.with_values(stars.values - vectors.score(stars))
+        return _nearby_means(residuals, times, pairs, moments, SCALES, own)
+
+    # A mood is no taste, so the user is solved again without it.
+    calm = solved(model, stars.with_values(stars.values - nearby(users, stars, times, True)))
+    own = calm.score(wanted) - users.score(wanted) + nearby(calm, wanted, when, False)
     shared = model["period_bias"][wanted.items, np.searchsorted(model["period_ends"], when)]
-    own = _nearby_means(residuals, np.array(times, float), wanted, np.array(when, float), SCALES)
     return np.asarray(own + shared * (wanted.items >= 0))

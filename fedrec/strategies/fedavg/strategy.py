@@ -112,9 +112,9 @@ class FedAvg(Strategy):
         if (bits := self.own.upload_bits or 32) == 32 or self.settings.user_clients:
             return {}
         names = state.model.variant.weight_names
-        ranges = (
-            state.memory["ranges"].tolist() if "ranges" in state.memory else [None] * len(names)
-        )
+        # At first: a change of two stars, times an average client's weight.
+        first = np.full(len(names), 2.0 * state.model["counts"].sum() / self.settings.clients)
+        ranges = state.memory.get("ranges", first).tolist()
         seed = (self.settings.seed + 7919 * number) % 2**63
         packing = {"bits": bits, "bounds": dict(zip(names, ranges, strict=True)), "seed": seed}
         return {"packing": packing, "ranges": self.settings.secure}

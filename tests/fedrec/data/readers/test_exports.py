@@ -70,7 +70,7 @@ def test_a_fuller_user_column_is_named_and_a_view_needs_no_quantity():
         event_timestamp=SECONDS * 10**6,
         event_name=np.where(bought, "purchase", "view"),
         user_id=HALF,
-        user_pseudo_id="p" + USER.astype(str),
+        user_pseudo_id=USER.astype(str) + ".17000107",
         item_id=ITEM,
         quantity=np.where(bought, "2", ""),
     )
