@@ -55,12 +55,20 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_modifyitems(items):
-    """Each worker takes an equal slice. Flower's engines are slow, so each leads a slice."""
-    slow = [item for item in items if item.get_closest_marker("flower_engine")]
+    """Each worker takes an equal slice. Flower's engines are slow, so they lead the slices, and
+    are shared out by the seconds that their marks give."""
+    seconds = {
+        item: mark.args[0] for item in items if (mark := item.get_closest_marker("flower_engine"))
+    }
     workers, total = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), len(items)
-    items[:] = [item for item in items if item not in slow]
-    for worker, item in enumerate(slow):
-        items.insert(worker % workers * (total // workers), item)
+    shares = [[] for _ in range(workers)]
+    for item in sorted(seconds, key=seconds.get, reverse=True):
+        min(shares, key=lambda share: sum(map(seconds.get, share))).append(item)
+    items[:] = [item for item in items if item not in seconds]
+    start = 0
+    for worker, share in enumerate(shares):
+        items[start:start] = share
+        start += (total - start) // (workers - worker)
 
 
 @pytest.fixture(autouse=True)

@@ -23,7 +23,7 @@ from fedrec.evaluation.lists import user_measures
 from fedrec.serving.recommender import Recommender
 from fedrec.strategies import resolve
 
-CONNECTIONS, SECONDS, MEMORY_REQUESTS = 4, 4, 100_000
+CONNECTIONS, SECONDS, MEMORY_REQUESTS = 4, 4, 20_000
 
 
 def latency(given: Given, scratch: Path) -> Table:
@@ -135,7 +135,7 @@ def http(given: Given, scratch: Path) -> Table:
             with suppress(psutil.Error):
                 sizes.append(f"{server.memory_info().rss / 1e6:.0f} MB")
     title = (
-        f"/health/live: {probe:.0f} a second. Memory after 5,000 and 100,000 lists: "
+        f"/health/live: {probe:.0f} a second. Memory after 1,000 and 20,000 lists: "
         f"{' and '.join(sizes)}"
     )
     return Table(

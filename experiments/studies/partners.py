@@ -24,6 +24,8 @@ def _joined_ndcg(run: RunFolder, staying: list[int], scratch: Path) -> dict[int,
     data["dataset"] = data["dataset"].assign(member=data["dataset"].user.map(homes))
     if "test" in data:  # a user with no training row would get a client by chance
         data["test"] = data["test"][data["test"].user.isin(data["dataset"].user)]
+    if not len(data.get("test", ())):
+        return {}
     given = (
         method_of(run)
         | data

@@ -91,17 +91,17 @@ class Attributes:
 
     def _marks(self, condition: str) -> Array:
         """The items that meet a condition. An item with no value meets only `!=`."""
-        splits = [
-            (condition[: m.start()], m[0], condition[m.end() :])
-            for m in OPERATOR.finditer(condition)
-        ]
-        if not splits:
+        # An attribute's own name may hold an operator, so the known names are tried first.
+        ends = sorted(
+            (len(name) for name in self.names if condition.startswith(name)), reverse=True
+        )
+        found = next(filter(None, (OPERATOR.match(condition, end) for end in ends)), None)
+        if not (found := found or OPERATOR.search(condition)):
             raise FedrecError(
                 f"{condition[:100]!r} is no condition. Give an attribute, one of = != < <= > >=, "
                 "and a value, as price<20."
             )
-        # An attribute's own name may hold an operator.
-        name, sign, value = next((each for each in splits if each[0] in self.names), splits[0])
+        name, sign, value = condition[: found.start()], found[0], condition[found.end() :]
         column = self.column(self.known(name))
         if sign in ORDERS and np.isnan(_number(value)) and np.isfinite(column.numbers).all():
             raise FedrecError(

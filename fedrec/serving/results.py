@@ -1,5 +1,6 @@
 """What serving answers. These are the keys of `--json`, of the Python API and of HTTP."""
 
+from collections.abc import Sequence
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -132,7 +133,7 @@ class Export(TypedDict):
 
 class RunDescription(TypedDict):
     feedback: str
-    scale: tuple[float, float] | None
+    scale: Sequence[float] | None  # the lowest and the highest rating
     rankers: list[str]
     titles: dict[str, str]
     default: str

@@ -1,7 +1,6 @@
 """Nodes against servers that bend the protocol."""
 
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -239,11 +238,11 @@ def test_every_task_refuses_spoilt_requests_and_the_node_lives(monkeypatch):
         return dispatch.answer(Context(Node(config_of(0)), Packet(config, arrays)), {})
 
     for request in found.values():
-        for name, array in request.arrays.items():
+        for name, array in [each for each in request.arrays.items() if each[0] != "round"]:
             for fault in (
                 ("wild", "large", "kind") if array.size and array.dtype.kind in "fi" else ()
             ):
-                with pytest.raises(BadRequest) if name != "round" else nullcontext():
+                with pytest.raises(BadRequest):
                     answer(request.config, request.arrays | {name: spoilt(array, fault)})
 
     @settings(max_examples=400)

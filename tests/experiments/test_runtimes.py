@@ -23,7 +23,7 @@ def test_flower_still_has_the_internals_that_are_used(monkeypatch):
     assert flower_internals.FLOWER.problems() == ["flwr.superlink.main:create_app is gone"]
 
 
-@pytest.mark.flower_engine
+@pytest.mark.flower_engine(300)
 def test_smoke_flwr_run_trains_the_sample_and_runs_guard_on_events(tmp_path):
     out, events = tmp_path / "flwr", tmp_path / "events"
     generated_events().to_csv("events.csv", index=False)
@@ -45,7 +45,7 @@ def test_smoke_flwr_run_trains_the_sample_and_runs_guard_on_events(tmp_path):
     )
 
 
-@pytest.mark.flower_engine
+@pytest.mark.flower_engine(110)
 def test_ray_runs_the_manuals_strategy_and_the_graph_as_threads_do(ratings_file, monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", str(docs_file("als.py")))
     flags = (

@@ -29,7 +29,9 @@ def test_compare_has_both_references_and_skips_finished_cells(ratings_file):
     ]
     first = cli("fedrec", *words, "--models", "biases,svdpp")
     table = pd.read_csv("comparison/table.csv")
-    assert table.training.tolist() == ["pooled", *["federated"] * 3, "alone"], first.err
+    assert table.training.tolist() == ["pooled", *["federated"] * 3, "alone", *["baseline"] * 2], (
+        first.err
+    )
     assert (pd.read_csv("comparison/gains.csv").Gain > 0).sum() == 3 and Path(
         "comparison/rmse.svg"
     ).exists()

@@ -182,7 +182,7 @@ def test_a_large_clients_groups_do_not_depend_on_workers_and_cost_little(monkeyp
     """Eight groups, on histories that overlap much: adding the groups up would overshoot."""
     dense = generated_frame(40_000, 800, 120)
     whole = metrics(train("whole", dense, clients=1, lists="off"))["rmse"]
-    monkeypatch.setattr(fedavg, "PARALLEL_RATINGS", 3900)
+    monkeypatch.setattr(fedavg.update, "PARALLEL_RATINGS", 3900)
     found = []
     for workers in "12":
         monkeypatch.setenv("FEDREC_WORKERS", workers)

@@ -148,11 +148,12 @@ def test_a_cumulative_export_counts_once_and_an_id_keeps_its_content():
 
 def test_held_out_live_events_stay_in_the_history():
     served = Recommender(train("run", SHOPS["north"], rounds=1))
-    served.add([{"user": "new", "item": item} for item in ITEMS])
+    items = listed(served.recommend("new", n=3))
+    served.add([{"user": "new", "item": item} for item in items])
     later = Recommender(train("later", SHOPS["north"], live_from="run", rounds=1))
     assert len(later.export("new")["history"]) == 3 and not set(
         listed(later.recommend("new"))
-    ) & set(ITEMS)
+    ) & set(items)
 
 
 def test_first_writes_and_forgets_from_many_threads_all_succeed(own_run):

@@ -19,8 +19,12 @@ from fedrec.signals import BUILT_IN, build_signals, signals_from
 from tests.support import cli, docs_file, generated_events, generated_orders, listed, shell, train
 
 ON_RATINGS = ("rating", "graph", "blend", "alone", "guard")
-CASES = [f"shop_run {name}" for name in (*BUILT_IN, *COMBINED, "rp3beta") if name != "rating"]
-CASES += [f"titled_run {name}" for name in ON_RATINGS]
+CASES = [
+    f"shop_run {name}"
+    for name in (*BUILT_IN, *COMBINED, "rp3beta")
+    if name not in ("rating", "deeper")
+]
+CASES += [f"titled_run {name}" for name in (*ON_RATINGS, "deeper")]
 # Their shares keep the weights of the other entries, which fade by position, as they are.
 EXACT = {"graph", "rating", "popularity", "rp3beta", "cosine", "twins", "walk", "ease_at_home"}
 EXACT |= {"basket", "reordered", "frequency", "trending", "best_sellers"}

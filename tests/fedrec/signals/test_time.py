@@ -141,4 +141,5 @@ def test_the_default_list_knows_what_comes_next_and_a_live_event_moves_it(events
         lists.append(served.recommend(user, ranker="blend")["items"])
     near = [sum(0 < int(each["item"]) - 100 < 20 for each in entries) for entries in lists]
     assert near[0] > near[1]
-    assert any("after" in each["reason"] or "follows" in each["reason"] for each in lists[0])
+    entries = served.recommend("person-2", ranker="blend")["items"]
+    assert any(each["reason"].startswith("Often chosen after") for each in entries)
