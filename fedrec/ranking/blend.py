@@ -8,7 +8,7 @@ is also multiplied by the graph's power of the predicted rating, and heeds disli
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +101,8 @@ class Blend(Signal):
     def _weighted(self, histories: Histories) -> Iterator[tuple[Any, Any]]:
         """Each signal with the weight of each history entry, over all of its views."""
         for signal, views in self._views.items():
-            yield signal, sum(weight * signal.view(view, histories) for view, weight in views)
+            weights = (weight * signal.view(view, histories) for view, weight in views)
+            yield signal, histories.once((self, signal), partial(sum, weights))
 
     def _factor(self, histories: Histories) -> Array:
         """It broadcasts to [users, items]."""
@@ -158,11 +159,12 @@ class Blend(Signal):
     def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
         """The entry with the largest share, in the words of the signal that gave most of that."""
         parts, signals = self._by_signal(history, items), list(self._views)
+        entries = largest_shares(parts.sum(0), history, self._baseline[items])
         return [
             signals[parts[:, entry, n].argmax()].words(history, entry, titles)
             if entry >= 0
             else Reason(POPULAR)
-            for n, entry in enumerate(largest_shares(parts.sum(0), history, self._baseline[items]))
+            for n, entry in enumerate(entries)
         ]
 
     def similar(self, item: int) -> Array:

@@ -4,7 +4,9 @@ import json
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Query, Response
+from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 
 from fedrec.errors import FedrecError
 from fedrec.serving import results
@@ -18,6 +20,32 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 Count = Annotated[int, Query(ge=1, le=schemas.LIST_ITEMS)]
 Search = Annotated[str, Query(max_length=200)]
 Client = Annotated[schemas.Text | None, Query()]
+LIST_FIELDS = schemas.ListQuery.model_json_schema()["properties"]
+LIST_PARAMETERS = {
+    "parameters": [
+        {"name": "user", "in": "path", "required": True, "schema": {"type": "string"}},
+        *(
+            {"name": name, "in": "query", "required": False, "schema": each}
+            for name, each in LIST_FIELDS.items()
+        ),
+    ]
+}
+
+
+def _list_query(request: Request) -> schemas.ListQuery:
+    """FastAPI's own reading of these parameters takes as long as making the list."""
+    given, repeats = (
+        request.query_params,
+        lambda name: LIST_FIELDS.get(name, {}).get("type") == "array",
+    )
+    try:
+        return schemas.ListQuery.model_validate(
+            {name: given.getlist(name) if repeats(name) else given[name] for name in given}
+        )
+    except ValidationError as error:
+        raise RequestValidationError(
+            [each | {"loc": ("query", *each["loc"])} for each in error.errors()]
+        ) from None
 
 
 def as_json(content: Any, status: int = 200) -> Response:
@@ -49,10 +77,14 @@ def routes(service: Service) -> APIRouter:
         service.counts.add(user, result["ranker"])
         return _list(result, result["ranker"])
 
-    @router.get("/users/{user}/recommendations", response_model=results.RecommendedList)
-    async def recommend(user: str, query: Annotated[schemas.ListQuery, Query()]) -> Response:
+    @router.get(
+        "/users/{user}/recommendations",
+        response_model=results.RecommendedList,
+        openapi_extra=LIST_PARAMETERS,
+    )
+    async def recommend(request: Request) -> Response:
         """A user's list. An unknown user gets best sellers."""
-        return users_list(_id(user), query.given())
+        return users_list(_id(request.path_params["user"]), _list_query(request).given())
 
     @router.post("/users/{user}/recommendations", response_model=results.RecommendedList)
     def recommend_by_post(user: str, body: schemas.UserList) -> Response:

@@ -17,8 +17,8 @@ from fedrec.signals import signals_from
 from fedrec.strategies import fedavg
 from tests.support import generated_frame, metrics, random_problem, train, weights
 
-register_model(Model("signed", ("signed",), lambda rows, deviation: deviation * rows["signed"]))
-every_model = pytest.mark.parametrize("name", [*BUILT_IN, "signed"])
+register_model(Model("tilted", ("signed",), lambda rows, deviation: deviation * rows["signed"]))
+every_model = pytest.mark.parametrize("name", [*BUILT_IN, "tilted"])
 
 
 def direct_scores(model, items, ratings):
