@@ -22,7 +22,7 @@ done
 
 # The serving install is small, serves the full one's run, and says what it cannot do.
 python3 -m venv light
-light/bin/pip install --quiet "$project/serving"
+light/bin/pip install --quiet --no-compile "$project/serving"
 megabytes=$(du -s --apparent-size --block-size=1000000 light | cut -f1)
 echo "The serving install takes $megabytes MB."
 test "$megabytes" -le 700
