@@ -11,7 +11,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.compute.pair_tables import core_places
 from fedrec.compute.parallel import kernel
-from fedrec.compute.sparse import add_sparse_product, weighted_sums
+from fedrec.compute.sparse import add_sparse_product, weighted_sum, weighted_sums
 
 
 @kernel
@@ -19,6 +19,17 @@ def _add_columns(block: Array, columns: Array, scores: Array) -> None:
     for user in range(len(scores)):
         for place in range(len(columns)):
             scores[user, np.uint32(columns[place])] += block[user, place]
+
+
+@kernel
+def _add_dense_cells(
+    dense: Array, places: Array, sources: Array, targets: Array, found: Array
+) -> None:
+    columns = places[targets]
+    for n, source in enumerate(sources):
+        for place in range(len(columns) if places[source] >= 0 else 0):
+            if columns[place] >= 0:
+                found[n, place] += dense[places[source], columns[place]]
 
 
 @kernel
@@ -62,7 +73,7 @@ class ItemMatrix:
 
     def apply(self, rows: Rows, onto: Array | None = None) -> Array:
         """[users, items]: each row times W, added to `onto` if that is given."""
-        arrays = self.arrays
+        arrays, several = self.arrays, rows.user_count != 1
         if "basis" in arrays:
             scores: Array = (self.projected(rows) * arrays["spectrum"]) @ arrays["basis"].T
             scores = scores if onto is None else np.add(onto, scores, out=onto)
@@ -71,9 +82,12 @@ class ItemMatrix:
                 np.zeros((rows.user_count, self.item_count), np.float32) if onto is None else onto
             )
         if "dense" in arrays:
-            places = self._places[rows.items]
-            inside = Rows(rows.starts, np.maximum(places, 0), rows.values * (places >= 0))
-            _add_columns(weighted_sums(inside, arrays["dense"]), arrays["core"], scores)
+            if several:
+                inside = rows._replace(items=self._places[rows.items])
+                sums = weighted_sums(inside.where(inside.items >= 0), arrays["dense"])
+            else:
+                sums = weighted_sum(self._places[rows.items], rows.values, arrays["dense"])[None]
+            _add_columns(sums, arrays["core"], scores)
         if "table" in arrays:
             add_sparse_product(rows, self.table, scores)
         return scores
@@ -87,8 +101,7 @@ class ItemMatrix:
                 basis[sources] @ (basis[targets] * arrays["spectrum"]).T
             )
         if "dense" in arrays:
-            rows, columns = self._places[sources, None], self._places[targets]
-            found += arrays["dense"][rows, columns] * ((rows >= 0) & (columns >= 0))
+            _add_dense_cells(arrays["dense"], self._places, sources, targets, found)
         if "table" in arrays:
             found += sparse_cells(self.table, sources, targets)
         return found

@@ -6,7 +6,7 @@ from fedrec.compute.arrays import Array, Rows, blocks
 from fedrec.compute.parallel import in_parallel, kernel
 from fedrec.compute.simd import Width, load, store, width_of, zeros
 
-GATHERED_ROWS = 1024
+GATHERED_ROWS, SPARSE_ROWS = 1024, 64
 STRIP, WIDE = 128, 1024
 
 
@@ -37,17 +37,27 @@ def _gather(
 
 
 @kernel
-def _gather_one(partners: Array, weights: Array, table: Array) -> Array:
-    """A single sum reuses nothing in cache, so it reads whole rows, four at a time."""
-    sums, whole = np.zeros(table.shape[1], np.float32), len(partners) // 4 * 4
-    for n in range(0, whole, 4):
-        a, b = table[partners[n]], table[partners[n + 1]]
-        c, d = table[partners[n + 2]], table[partners[n + 3]]
-        wa, wb, wc, wd = weights[n : n + 4]
+def weighted_sum(partners: Array, weights: Array, table: Array) -> Array:
+    """One row of `weighted_sums`, without the partners of -1.
+
+    A single sum reuses nothing in cache, so it reads whole rows, eight at a time.
+    """
+    used = np.flatnonzero((partners >= 0) & (weights != 0))
+    sums, whole = np.zeros(table.shape[1], np.float32), len(used) // 8 * 8
+    partners, weights = partners[used], weights[used]
+    for n in range(0, whole, 8):
+        a, b, c = table[partners[n]], table[partners[n + 1]], table[partners[n + 2]]
+        d, e, f = table[partners[n + 3]], table[partners[n + 4]], table[partners[n + 5]]
+        g, h = table[partners[n + 6]], table[partners[n + 7]]
+        wa, wb, wc, wd, we, wf, wg, wh = weights[n : n + 8]
         for column in range(len(sums)):
-            sums[column] += wa * a[column] + wb * b[column] + wc * c[column] + wd * d[column]
-    for n in range(whole, len(partners)):
-        sums += weights[n] * table[partners[n]]
+            first = wa * a[column] + wb * b[column] + wc * c[column] + wd * d[column]
+            second = we * e[column] + wf * f[column] + wg * g[column] + wh * h[column]
+            sums[column] += first + second
+    for n in range(whole, len(used)):
+        row, weight = table[partners[n]], weights[n]
+        for column in range(len(sums)):
+            sums[column] += weight * row[column]
     return sums
 
 
@@ -56,7 +66,7 @@ def weighted_sums(rows: Rows, table: Array) -> Array:
     table, weights = (np.ascontiguousarray(a, np.float32) for a in (table, rows.values))
     if rows.user_count == 1:
         span = slice(*rows.starts)
-        return _gather_one(rows.items[span], weights[span], table)[None]
+        return weighted_sum(rows.items[span], weights[span], table)[None]
     sums = np.empty((rows.user_count, table.shape[1]), np.float32)
     # The compiler keeps a sum in registers only if its width is a power of two.
     strip = width_of(min(STRIP // (1 + (table.shape[1] > WIDE)), 1 << int(np.log2(table.shape[1]))))
@@ -75,15 +85,19 @@ def _add_product(left: Rows, right: Rows, sums: Array) -> None:
         line = sums[row]
         for place in range(left.starts[row], left.starts[row + 1]):
             middle, weight = left.items[place], left.values[place]
+            if not weight:
+                continue
             for cell in range(np.uint64(right.starts[middle]), np.uint64(right.starts[middle + 1])):
                 line[np.uint32(right.items[cell])] += weight * right.values[cell]
 
 
 def add_sparse_product(left: Rows, right: Rows, sums: Array) -> None:
     """Add the product of two sparse matrices to a dense one."""
-    in_parallel(
-        lambda span: _add_product(left.view(span), right, sums[span]), blocks(left.user_count, 64)
-    )
+    if left.user_count <= SPARSE_ROWS:
+        _add_product(left, right, sums)
+        return
+    spans = blocks(left.user_count, SPARSE_ROWS)
+    in_parallel(lambda span: _add_product(left.view(span), right, sums[span]), spans)
 
 
 def dense_product(left: Rows, right: Rows, width: int) -> Array:

@@ -8,7 +8,7 @@ from fedrec.compute.arrays import Array, Rows, blocks
 from fedrec.compute.parallel import in_parallel, kernel
 
 BLOCK_CELLS = 2**24  # the most scores, users times items, that exist at a time
-STRIDE = 32
+STRIDE, LANES = 32, 4
 CELLS_A_TASK = 2**21
 
 
@@ -34,9 +34,32 @@ def _sink(scores: Array, heap: Array, size: int, item: int) -> None:
 
 
 @kernel
+def _first_bar(scores: Array, is_open: Array, wanted: int) -> np.float32:
+    """A score that this many open items exceed. Starting from it saves most of a long list's work.
+
+    The items are dealt into lanes, and the best of each lane is one such item.
+    """
+    lanes = np.full(LANES * wanted, -np.inf, np.float32)
+    if wanted < STRIDE or len(scores) < 2 * len(lanes):
+        return np.float32(-np.inf)
+    for first in range(0, len(scores) - len(lanes) + 1, len(lanes)):
+        part, marks = scores[first:], is_open[first:]
+        for lane in range(len(lanes)):
+            lanes[lane] = part[lane] if marks[lane] & (part[lane] > lanes[lane]) else lanes[lane]
+    low, high = np.float32(-np.inf), lanes.max()
+    for trial in lanes:  # a bisection on values that occur: the highest that enough lanes exceed
+        if low < trial < high:
+            above = np.int32(0)
+            for value in lanes:
+                above += np.int32(value > trial)
+            low, high = (trial, high) if above >= wanted else (low, trial)
+    return low
+
+
+@kernel
 def _fill(scores: Array, is_open: Array, heap: Array) -> int:
     """Put the best open items into `heap`, best first. Returns how many there are."""
-    size, bar = 0, np.float32(-np.inf)
+    size, bar = 0, _first_bar(scores, is_open, len(heap))
     for first in range(0, len(scores), STRIDE):
         part, above = scores[first : first + STRIDE], np.int32(0)
         for offset in range(len(part)):  # this loop is vectorised, and most parts end here
@@ -88,9 +111,27 @@ def top_items(scores: Array, excluded: Rows | None, preferred: Array | None, n: 
     def select(span: slice) -> None:
         _top(scores[span], starts[span.start : span.stop + 1], items, first, lists[span])
 
-    if lists.size:
+    if count == 1 and lists.size:
+        _top(scores, starts, items, first, lists)
+    elif lists.size:
         in_parallel(select, blocks(count, max(1, CELLS_A_TASK // width)))
     return lists
+
+
+@kernel
+def largest_outside(scores: Array, excluded: Rows) -> Array:
+    """[users, 1]: each row's best score outside its `excluded` columns. It is above 0."""
+    found, line = np.empty((len(scores), 1), np.float32), np.empty(scores.shape[1], np.float32)
+    bits = line.view(np.int32)  # positive floats order as their bits do, and integers vectorise
+    for user in range(len(scores)):
+        for item in range(len(line)):
+            line[item] = scores[user, item] if scores[user, item] > 1e-9 else 1e-9
+        line[excluded.items[excluded.starts[user] : excluded.starts[user + 1]]] = 1e-9
+        best = np.int32(0)
+        for value in bits:
+            best = max(best, value)
+        found[user, 0] = np.int32(best).view(np.float32)
+    return found
 
 
 class Lists(NamedTuple):

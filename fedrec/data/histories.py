@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
+from fedrec.compute.parallel import kernel
 from fedrec.data.catalogue import Scale
 
 LIKED_STARS = 4.0
@@ -67,6 +68,7 @@ class Histories:
     scale: Scale | None
     client_rows: Array | None = None  # each user's row in their client's shard, or -1
     log: Events | None = None  # the events that the entries sum up
+    unlisted: Array | None = None  # of one user who is served: held-out items, which no list shows
 
     def __len__(self) -> int:
         return self.rows.user_count
@@ -152,19 +154,33 @@ class Histories:
         return self.rows.with_values(self.stars.values / 5 * ~self.disliked)
 
     @cached_property
+    def last_times(self) -> Array:
+        """Of each user's latest entry; minus infinity without one."""
+        last = np.full(len(self), -np.inf)
+        if self.times is not None:
+            np.maximum.at(last, self.rows.owners, self.times)
+        return last
+
+    @cached_property
     def steps_back(self) -> Array:
         """How many of its user's entries are later than each one. Equal times share their mean."""
         rows = self.rows
         if self.times is None:
             return np.repeat((rows.lengths - 1) / 2, rows.lengths)
-        owners = rows.owners
-        order = np.lexsort((-self.times, owners))
-        new = np.ones(len(order), bool)
-        new[1:] = (np.diff(self.times[order]) != 0) | (np.diff(owners) != 0)
-        groups, steps = np.cumsum(new) - 1, np.empty(len(order))
-        first = np.flatnonzero(new) + (np.bincount(groups) - 1) / 2
-        steps[order] = first[groups] - rows.starts[owners]
-        return steps
+        return _steps_back(rows.starts, np.array(self.times, np.float64))
+
+
+@kernel
+def _steps_back(starts: Array, times: Array) -> Array:
+    steps = np.empty(len(times))
+    for user in range(len(starts) - 1):
+        order, first = starts[user] + np.argsort(-times[starts[user] : starts[user + 1]]), 0
+        for end in range(1, len(order) + 1):
+            if end == len(order) or times[order[end]] != times[order[first]]:
+                for place in range(first, end):
+                    steps[order[place]] = (first + end - 1) / 2
+                first = end
+    return steps
 
 
 def _pairs(rows: Rows) -> Array:

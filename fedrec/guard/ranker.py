@@ -6,11 +6,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
+from fedrec.compute.parallel import kernel
 from fedrec.data.histories import Histories
 from fedrec.guard.formulas.formula import parse, terminals_of
 from fedrec.guard.formulas.program import Programs, run, workspace
 from fedrec.guard.terminals import Block, Terminal, formula_blocks, terminal_values
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer
+
+
+@kernel
+def _falls(program: Programs, own: Array, rivals: Array, scratch: Array, stack: Array) -> Array:
+    (count, items), values = own.shape, np.concatenate((own, rivals), axis=1)
+    places, levels = np.empty((count + 1, items)), np.empty((count + 1, items))
+    for row in range(count + 1):  # the last removes nothing
+        trial = values.copy()
+        if row < count:
+            trial[row] = np.median(rivals[row] if rivals.shape[1] else own[row])
+        scores = run(program, 0, trial, scratch, stack)
+        for item in range(items):
+            above = np.int32(0)
+            for other in scores[items:]:
+                above += np.int32(other >= scores[item])
+            places[row, item], levels[row, item] = above, scores[item]
+    for item in range(items):
+        lifts = levels[-1, item] - levels[:-1, item]
+        places[:-1, item] += lifts / (3 * np.abs(lifts).max() + 1e-30) - places[-1, item]
+    return places[:-1]
 
 
 class FormulaRanker(Scorer):
@@ -36,7 +57,7 @@ class FormulaRanker(Scorer):
 
     def values(self, histories: Histories, items: Array) -> Array:
         """[users, terminals, items]."""
-        wanted = Rows.of_table(np.tile(items, (len(histories), 1)))
+        wanted = Rows.of_table(items[None].repeat(len(histories), 0))
         found = terminal_values(self.block(histories), self.names, wanted)
         return found.reshape(len(histories), len(self.names), len(items))
 
@@ -70,15 +91,9 @@ class FormulaRanker(Scorer):
     def falls(self, history: Histories, items: Array) -> Array:
         """[terminals, items]: how many places each item loses when that terminal is removed, which
         is to say that every item gets its median. The fall in score settles a tie."""
-        rivals, count = self.rivals(history), len(self.names)
-        values = np.hstack([self.values(history, items)[0], rivals])
-        trials = np.repeat(values[:, None], count + 1, axis=1)  # the last removes nothing
-        typical = np.median(rivals if rivals.shape[1] else values, axis=1)
-        trials[np.arange(count), np.arange(count)] = typical[:, None]
-        scores, others = np.hsplit(self.apply(trials), [len(items)])
-        places = (others[:, None] >= scores[:, :, None]).sum(2)
-        lifts = scores[-1] - scores[:-1]
-        return np.asarray(places[:-1] - places[-1] + lifts / (3 * np.abs(lifts).max(0) + 1e-30))
+        own, rivals = self.values(history, items)[0], self.rivals(history)
+        space = workspace(self._program, len(items) + rivals.shape[1])
+        return _falls(self._program, own, rivals, *space)
 
     def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
         """Each in the words of the terminal that raised the item most."""
@@ -86,7 +101,9 @@ class FormulaRanker(Scorer):
         falls = self.falls(history, items) if self.names else np.zeros((0, len(items)))
         pending = np.ones(len(items), bool)
         for causes in np.argsort(-falls, axis=0, kind="stable"):
-            for row in np.unique(causes[pending]).tolist():
+            if not pending.any():
+                break
+            for row in set(causes[pending].tolist()):
                 places = np.flatnonzero(pending & (causes == row))
                 # A plug-in's terminal has no words, and leaves the reason to the next.
                 if words := block.terminals[self.names[row]].reasons(block, items[places], titles):

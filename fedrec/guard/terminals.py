@@ -106,8 +106,11 @@ def terminal(block: Block, name: str) -> Array:
 
     def compute() -> Array:
         values = np.asarray(block.terminals[name].values(block), np.float32)
+        shape = len(block.histories), len(block.catalogue)
+        if values.shape in (shape, shape[1:] if shape[0] == 1 else None):
+            return values.reshape(shape)
         try:
-            return np.broadcast_to(values, (len(block.histories), len(block.catalogue)))
+            return np.broadcast_to(values, shape)
         except ValueError:
             raise FedrecError(f"The terminal {name} must broadcast to [users, items].") from None
 

@@ -7,23 +7,24 @@ The sum is linear in the history, so shares are exact. On ratings, a blend that 
 is also multiplied by the graph's power of the predicted rating, and heeds dislikes as it does.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
-from fedrec.data.histories import DISLIKED_STARS, Histories
+from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
 from fedrec.plugins import VARIABLE
 from fedrec.settings import Settings
 from fedrec.signals import all_signals
 from fedrec.signals.base import FLOOR, Signal, Signals
-from fedrec.signals.graph import rating_factor
+from fedrec.signals.graph import heed_ratings, rating_factor
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, largest_shares
 
 BORROWED_ROWS = 200  # the federation's best sellers count as this many of the member's own rows
+NOBODY = Histories(Rows.of_table(np.zeros((1, 0))), None, None)
 
 
 class Term(NamedTuple):
@@ -79,6 +80,7 @@ class Blend(Signal):
         self.rating = shared["rating"] if self.joined and shared.has("rating") else None
         self._views: dict[Any, list[tuple[str, np.float32]]] = {}
         self._powers: list[tuple[Any, np.float32]] = []
+        self._common_factor = np.ones((1, len(self.counts)), np.float32)
         for term, weight in zip(terms, fitted["weights"].astype(np.float32), strict=True):
             if term.signal not in shared.kinds:
                 raise FedrecError(
@@ -86,7 +88,9 @@ class Blend(Signal):
                 )
             if self.sides[term.side].has(term.signal):
                 signal = self.sides[term.side][term.signal]
-                if term.is_power:
+                if term.is_power and signal.same_for_all:
+                    self._common_factor *= np.asarray(signal.values(NOBODY), np.float32) ** weight
+                elif term.is_power:
                     self._powers.append((signal, weight))
                 else:
                     self._views.setdefault(signal, []).append((term.view, weight))
@@ -98,17 +102,21 @@ class Blend(Signal):
     def preferred(self) -> Array:  # type: ignore[override]
         return np.asarray(self.sides["shared" if self.joined else "own"].counts > 0)
 
-    def _weighted(self, histories: Histories) -> Iterator[tuple[Any, Any]]:
+    def _weighted(self, histories: Histories) -> list[tuple[Any, Array]]:
         """Each signal with the weight of each history entry, over all of its views."""
-        for signal, views in self._views.items():
-            weights = (weight * signal.view(view, histories) for view, weight in views)
-            yield signal, histories.once((self, signal), partial(sum, weights))
+
+        def add_up(signal: Any, views: list[tuple[str, np.float32]]) -> Array:
+            return reduce(np.add, [weight * signal.view(view, histories) for view, weight in views])
+
+        return histories.once(
+            (self, "weights"), lambda: [(s, add_up(s, views)) for s, views in self._views.items()]
+        )
 
     def _factor(self, histories: Histories) -> Array:
         """It broadcasts to [users, items]."""
 
         def multiply() -> Array:
-            factor = np.ones((1, len(self.counts)), np.float32)
+            factor = self._common_factor
             for signal, power in self._powers:
                 factor = factor * np.asarray(signal.values(histories), np.float32) ** power
             return factor
@@ -121,20 +129,15 @@ class Blend(Signal):
             scores = signal.product(histories, weights, scores)
         if scores is None:
             scores = np.zeros((len(histories), len(self.counts)), np.float32)
-        if self._powers:
-            scores *= self._factor(histories)
+        scores *= self._factor(histories)
         return scores
 
     def score(self, histories: Histories) -> Array:
         scores = self._sum(histories)
         scores += self._baseline
         if self.rating:
-            scores, stars = (
-                self.signals["graph"].penalties(histories, scores),
-                self.rating.scores(histories),
-            )
-            scores *= rating_factor(stars)
-            scores[stars < DISLIKED_STARS] = -np.inf
+            self.signals["graph"].penalties(histories, scores)
+            heed_ratings(scores, self.rating.scores(histories))
         return scores
 
     def _by_signal(self, history: Histories, items: Array) -> Array:
@@ -160,11 +163,12 @@ class Blend(Signal):
         """The entry with the largest share, in the words of the signal that gave most of that."""
         parts, signals = self._by_signal(history, items), list(self._views)
         entries = largest_shares(parts.sum(0), history, self._baseline[items])
+        if not parts.size:
+            return [Reason(POPULAR)] * len(items)
+        strongest = parts[:, entries, np.arange(len(items))].argmax(0).tolist()
         return [
-            signals[parts[:, entry, n].argmax()].words(history, entry, titles)
-            if entry >= 0
-            else Reason(POPULAR)
-            for n, entry in enumerate(entries)
+            signals[signal].words(history, entry, titles) if entry >= 0 else Reason(POPULAR)
+            for signal, entry in zip(strongest, entries, strict=True)
         ]
 
     def similar(self, item: int) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows, prefixed, unprefixed
 from fedrec.compute.parallel import kernel
-from fedrec.compute.top_n import tiers, top_items
+from fedrec.compute.top_n import largest_outside, tiers, top_items
 from fedrec.data.histories import DISLIKED_STARS, Histories
 from fedrec.data.split import user_draws
 from fedrec.evaluation.lists import hits_in, relevant_items, seen
@@ -52,17 +52,10 @@ def _values(term: Term, sides: Mapping[str, Signals], histories: Histories) -> A
 
 
 @kernel
-def _add_relative(scores: Array, own: Rows, total: Array) -> None:
-    """Add each user's scores, divided by the best outside `own`."""
+def _add_relative(scores: Array, largest: Array, total: Array) -> None:
     for user in range(len(scores)):
-        line, places = scores[user], own.items[own.starts[user] : own.starts[user + 1]]
-        kept, best = line[places], np.float32(1e-9)
-        line[places] = 0
-        for value in line:
-            best = value if value > best else best
-        line[places] = kept
-        for item in range(len(line)):
-            total[user, item] += line[item] / best
+        for item in range(scores.shape[1]):
+            total[user, item] += scores[user, item] / largest[user, 0]
 
 
 def validation_cases(
@@ -98,7 +91,7 @@ def validation_cases(
         for name, side in (("alone", "own"), ("joined", "shared")):
             for term, each in zip(terms, values, strict=True):
                 if term.side == side and each is not None and not term.is_power:
-                    _add_relative(each, left_out, guess)
+                    _add_relative(each, largest_outside(each, left_out), guess)
             known = (shared if shared and name == "joined" else own).counts > 0
             best = top_items(
                 guess, left_out, tiers(known, sold), max(CANDIDATES, 3 * client.settings.at)

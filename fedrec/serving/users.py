@@ -17,11 +17,14 @@ NONE = np.zeros(0, np.int32)
 @dataclass(frozen=True)
 class User:
     history: Histories  # of this one user, over the trained catalogue
-    held_out: Array
     new_items: Array  # items of their history that were added since training
     member: Member
     peers: Users  # the member's users, among whom this one has `row`
     events: Sequence[Event]  # those that the model was not trained on
+
+    @property
+    def held_out(self) -> Array:
+        return NONE if self.history.unlisted is None else self.history.unlisted
 
     @property
     def row(self) -> int:
@@ -35,8 +38,10 @@ class User:
         """The same history, for one who is then not their own neighbour."""
         row = self.peers.rows.get(user, -1)
         held_out = self.peers.shard.test.of(row)[0] if row >= 0 else NONE
-        history = replace(self.history, client_rows=np.array([row]))
-        return replace(self, history=history, held_out=held_out[held_out >= 0])
+        history = replace(
+            self.history, client_rows=np.array([row]), unlisted=held_out[held_out >= 0]
+        )
+        return replace(self, history=history)
 
 
 def columns_of(events: Events, row: int) -> tuple[Array, Array, Array]:
@@ -72,13 +77,13 @@ def find_user(
     own, values, times = (
         parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     )
-    log = Events(Rows.single(own, values), times)
+    log, held_out = Events(Rows.single(own, values), times), held_out[held_out >= 0]
     if scale and len(parts) == 1:  # stored ratings are one for each item already
-        history = Histories(log.rows, times, scale, np.array([row]))
+        history = Histories(log.rows, times, scale, np.array([row]), None, held_out)
     else:
         log = log.sorted_by(times) if len(parts) > 1 else log
-        history = replace(Histories.of(log, scale), client_rows=np.array([row]))
-    return User(history, held_out[held_out >= 0], new, member, peers, events)
+        history = replace(Histories.of(log, scale), client_rows=np.array([row]), unlisted=held_out)
+    return User(history, new, member, peers, events)
 
 
 def together(users: Sequence[User]) -> Histories:

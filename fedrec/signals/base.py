@@ -11,6 +11,8 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.compute.item_matrix import ItemMatrix
+from fedrec.compute.parallel import kernel
+from fedrec.compute.top_n import largest_outside
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Histories
 from fedrec.federation.tasks import Federation, SumTask
@@ -18,6 +20,16 @@ from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer, citing
 from fedrec.signals.views import BY_STEPS, TIMELESS, by_date, by_rarity
 
 FLOOR = 1e-3  # times popularity: it orders the items of which a history says nothing
+
+
+@kernel
+def _scaled(scores: Array, largest: Array, popularity: Array) -> Array:
+    scaled = np.empty(scores.shape, np.float32)
+    for user in range(len(scores)):
+        for item in range(len(popularity)):
+            share = max(scores[user, item], np.float32(0)) / largest[user, 0]
+            scaled[user, item] = share + np.float32(FLOOR) * popularity[item]
+    return scaled
 
 
 class Signal(Scorer):
@@ -99,22 +111,16 @@ class Signal(Scorer):
         return histories.once((self, "scores"), lambda: np.asarray(self.score(histories)))
 
     def _largest_unseen(self, histories: Histories) -> Array:
-        def find() -> Array:
-            scores, cells = self.scores(histories), (histories.rows.owners, histories.rows.items)
-            kept, scores[cells] = scores[cells], 0
-            largest = np.maximum(scores.max(1, keepdims=True), 1e-9)
-            scores[cells] = kept
-            return np.asarray(largest)
-
-        return histories.once((self, "largest"), find)
+        return histories.once(
+            (self, "largest"), lambda: largest_outside(self.scores(histories), histories.rows)
+        )
 
     def values(self, histories: Histories) -> Array:
         """As a formula sees it: 1 for a user's best unseen item, so that one formula suits long
         and short histories. It need only broadcast to [users, items]."""
-        scaled: Array = np.maximum(self.scores(histories), 0, dtype=np.float32)
-        scaled /= self._largest_unseen(histories)
-        scaled += FLOOR * self.signals.popularity
-        return scaled
+        return _scaled(
+            self.scores(histories), self._largest_unseen(histories), self.signals.popularity
+        )
 
     def value_shares(self, history: Histories, items: Array) -> Array | None:
         return np.asarray(self.split(history, items).shares / self._largest_unseen(history))
@@ -150,9 +156,9 @@ class LinearSignal(Signal):
 
     def product(self, histories: Histories, weights: Array, onto: Array | None = None) -> Array:
         rows = histories.rows.with_values(weights)
-        return np.asarray(
-            self.matrix.apply(rows if weights.all() else rows.where(weights != 0), onto)
-        )
+        if len(histories) > 1 and not weights.all():
+            rows = rows.where(weights != 0)
+        return np.asarray(self.matrix.apply(rows, onto))
 
     def product_shares(self, history: Histories, weights: Array, items: Array) -> Array:
         return np.asarray(weights[:, None] * self.matrix.cells(history.rows.items, items))
@@ -170,6 +176,7 @@ class GeneralSignal(Signal):
 
     ranks = is_personal = False
     scales_blend: ClassVar[bool] = False  # whether the blend is multiplied by a power of it
+    same_for_all: ClassVar[bool] = False  # then that power is worked out only once
 
     @classmethod
     def blend_terms(cls, timed: bool) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.compute.item_matrix import sparse_cells
+from fedrec.compute.parallel import kernel
 from fedrec.compute.sparse import add_sparse_product
 from fedrec.data.histories import DISLIKED_STARS, Histories
 from fedrec.federation.tasks import Federation
@@ -28,11 +29,18 @@ RATING_POWER = 2
 
 
 def rating_factor(stars: Array) -> Array:
-    factor: Array = np.maximum(stars, 1)
-    np.minimum(factor, 5, out=factor)  # a block of scores is too large to copy lightly
-    factor /= 5
-    factor **= RATING_POWER
-    return factor
+    return np.asarray((stars.clip(1, 5) / 5) ** RATING_POWER)
+
+
+@kernel
+def heed_ratings(scores: Array, stars: Array) -> None:
+    """Multiply by `rating_factor`, and bar each predicted dislike."""
+    for user in range(len(scores)):
+        for item in range(scores.shape[1]):
+            rating = stars[user, item]
+            factor = min(max(rating, np.float32(1)), np.float32(5)) / np.float32(5)
+            score = scores[user, item] * factor**RATING_POWER
+            scores[user, item] = np.float32(-np.inf) if rating < DISLIKED_STARS else score
 
 
 class Graph(LinearSignal):
@@ -76,9 +84,7 @@ class Graph(LinearSignal):
         scores += self._baseline
         scores = self.penalties(histories, scores)
         if self.rating:
-            stars = self.rating.scores(histories)
-            scores *= rating_factor(stars)
-            scores[stars < DISLIKED_STARS] = -np.inf
+            heed_ratings(scores, self.rating.scores(histories))
         return scores
 
     def penalty_shares(self, history: Histories, items: Array) -> Array:

@@ -12,7 +12,7 @@ from fedrec.signals.base import GeneralSignal, Signals
 
 
 class Popularity(GeneralSignal):
-    name, ranks = "popularity", True
+    name, ranks, same_for_all = "popularity", True, True
     sums_of = ("shared", "own")
 
     @classmethod

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows, blocks
+from fedrec.compute.parallel import kernel
 from fedrec.compute.top_n import BLOCK_CELLS, Lists, best_of, tiers
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import LIKED_STARS, Histories
@@ -87,12 +88,20 @@ def user_blocks(users: int, cells_each: int) -> list[Array]:
     return [np.arange(span.start, span.stop) for span in blocks(users, size)]
 
 
+@kernel
+def _largest(shares: Array, barred: Array, bars: Array) -> Array:
+    entries = np.full(len(bars), -1)
+    for entry in np.flatnonzero(~barred):
+        for item in range(len(bars)):
+            if shares[entry, item] > bars[item]:
+                bars[item], entries[item] = shares[entry, item], entry
+    return entries
+
+
 def largest_shares(shares: Array, history: Histories, above: Array | float = 0) -> list[int]:
     """For each item, the entry to cite, or -1. A dislike is never cited."""
-    if not len(shares):
-        return [-1] * shares.shape[1]
-    shares = np.where(history.disliked[:, None], -np.inf, shares)
-    return list(np.where(shares.max(0) > above, shares.argmax(0), -1).tolist())
+    bars = np.zeros(shares.shape[1]) + above
+    return list(_largest(np.ascontiguousarray(shares, np.float64), history.disliked, bars).tolist())
 
 
 def citing(history: Histories, entry: int, titles: Sequence[str], words: str = "") -> Reason:

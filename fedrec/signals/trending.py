@@ -43,10 +43,7 @@ class Calendar:
 
     def last_times(self, histories: Histories) -> Array:
         """A user with no history is here now."""
-        last = np.full(len(histories), -np.inf)
-        if histories.times is not None:
-            np.maximum.at(last, histories.rows.owners, histories.times)
-        return np.where(np.isfinite(last), last, self.end)
+        return np.where(np.isfinite(histories.last_times), histories.last_times, self.end)
 
     @cached_property
     def ages(self) -> Array:
@@ -95,7 +92,7 @@ ACTIVITY = SumTask(
 class Trending(GeneralSignal):
     name, tasks, candidates = "trending", (ROWS_BY_DAY, ACTIVITY), 60
     general_reason = "In demand right now"
-    sums_of, scales_blend = ("shared", "own"), True
+    sums_of, scales_blend, same_for_all = ("shared", "own"), True, True
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
@@ -135,7 +132,7 @@ class PopularThen(GeneralSignal):
 class ItemAge(GeneralSignal):
     name, needs = "item_age", ("times",)
     general_reason = "Chosen for how long it has been on offer"
-    sums_of, scales_blend = ("shared", "own"), True
+    sums_of, scales_blend, same_for_all = ("shared", "own"), True, True
 
     def values(self, histories: Histories) -> Array:
         return np.asarray(self.signals["trending"].calendar.ages)

@@ -6,34 +6,39 @@ from functools import partial
 import numpy as np
 
 from fedrec.compute.arrays import Array
+from fedrec.compute.parallel import kernel
 from fedrec.data.histories import Histories
 
 HISTORY_SHARE = 1 / 6  # the half-life of the view by date, as a share of the data's period
 FAINTEST = 2e-3  # a smaller weight counts as none
 
 
+@kernel
+def _faded(starts: Array, strengths: Array, steps: Array, decay: float) -> Array:
+    weights = np.zeros(len(steps), np.float32)
+    for user in range(len(starts) - 1):
+        nearest = np.inf  # a large last basket is still the last
+        for place in range(starts[user], starts[user + 1]):
+            nearest = min(nearest, steps[place])
+        for place in range(starts[user], starts[user + 1]):
+            weight = strengths[place] * decay ** (steps[place] - nearest)
+            weights[place] = weight if weight > FAINTEST else 0
+    return weights
+
+
 def by_steps(histories: Histories, decay: float) -> Array:
     """Each entry's strength, times `decay` for each step back from its user's latest."""
     if histories.times is None:
         return histories.strengths.values
-
-    def find_steps() -> Array:
-        steps, owners = histories.steps_back, histories.rows.owners
-        nearest = np.full(len(histories), np.inf)
-        np.minimum.at(nearest, owners, steps)  # a large last basket is still the last
-        return np.asarray(steps - nearest[owners])
-
-    weights = histories.strengths.values * decay ** histories.once("steps", find_steps)
-    return np.asarray(weights * (weights > FAINTEST), np.float32)
+    starts, strengths = histories.rows.starts, histories.strengths.values
+    return _faded(starts, strengths, histories.steps_back, decay)
 
 
 def by_date(histories: Histories, period: float) -> Array:
     """Each entry's strength, faded by its age at its user's latest."""
     if histories.times is None:
         return histories.strengths.values
-    last = np.full(len(histories), -np.inf)
-    np.maximum.at(last, histories.rows.owners, histories.times)
-    ages = last[histories.rows.owners] - histories.times
+    ages = histories.last_times[histories.rows.owners] - histories.times
     weights = histories.strengths.values * 0.5 ** (ages / (HISTORY_SHARE * period))
     return np.asarray(weights * (weights > FAINTEST), np.float32)
 

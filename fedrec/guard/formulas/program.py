@@ -1,6 +1,7 @@
 """Formulas as compiled programs: a stack machine whose every step works on a whole row."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,7 +134,7 @@ def run(programs: Programs, index: int, values: Array, scratch: Array, stack: Ar
 
 
 def workspace(programs: Programs, width: int) -> tuple[Array, Array]:
-    levels = int(np.diff(programs.starts).max()) // 2 + 2
+    levels = max(b - a for a, b in pairwise(programs.starts.tolist())) // 2 + 2
     return np.empty((2 * levels, width), np.float32), np.empty(levels, np.int64)
 
 

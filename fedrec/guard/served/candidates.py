@@ -19,13 +19,16 @@ FROM_DEFAULT = 150
 
 
 @kernel
-def _merge(lists: Array, scores: Array, barred_below: Array) -> tuple[Array, Array]:
-    """Each row's distinct items in order, less those whose score is under its bar."""
+def _merge(lists: Array, known: Array, scores: Array, penalties: Array) -> tuple[Array, Array]:
+    """Each row's distinct `known` items, in order. No source may bring back a predicted dislike,
+    or an item that a dislike has pushed down."""
     starts, items = np.zeros(len(lists) + 1, np.int64), np.empty(lists.size, np.int32)
     taken, count = np.full(scores.shape[1], -1, np.int32), 0
     for user in range(len(lists)):
         for item in lists[user]:
-            if item >= 0 and taken[item] != user and scores[user, item] > barred_below[user, item]:
+            if item < 0 or known[item] <= 0 or taken[item] == user:
+                continue
+            if scores[user, item] > (0 if penalties[user, item] < 0 else -np.inf):
                 taken[item], items[count] = user, item
                 count += 1
         starts[user + 1] = count
@@ -124,10 +127,7 @@ def gather(
     known = tiers(pool.default.preferred, pool.sold if allowed is None else allowed)
     lists = [top_items(default, excluded, known, FROM_DEFAULT)]
     lists += [top_items(terminal(block, s), excluded, known, n) for s, n in pool.sources.items()]
-    found = np.hstack(lists)
-    # No source may bring back a predicted dislike, or an item that a dislike has pushed down.
-    pushed = pool.signals["graph"].penalties(histories) < 0
-    bars = np.where(pushed, np.float32(0), np.float32(-np.inf))
-    starts, items = _merge(np.where(known[found] > 0, found, -1).astype(np.int32), default, bars)
+    penalties = pool.signals["graph"].penalties(histories)
+    starts, items = _merge(np.concatenate(lists, axis=1), known, default, penalties)
     rows = Rows(starts, items, np.zeros(len(items), np.float32))
     return Candidates(rows, names, terminal_values(block, names, rows))

@@ -6,7 +6,9 @@ from urllib.parse import unquote
 
 from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from fedrec.errors import FedrecError
 from fedrec.serving import results
@@ -21,6 +23,7 @@ Count = Annotated[int, Query(ge=1, le=schemas.LIST_ITEMS)]
 Search = Annotated[str, Query(max_length=200)]
 Client = Annotated[schemas.Text | None, Query()]
 LIST_FIELDS = schemas.ListQuery.model_json_schema()["properties"]
+REPEATED = {name for name, each in LIST_FIELDS.items() if each.get("type") == "array"}
 LIST_PARAMETERS = {
     "parameters": [
         {"name": "user", "in": "path", "required": True, "schema": {"type": "string"}},
@@ -32,15 +35,18 @@ LIST_PARAMETERS = {
 }
 
 
+class Direct(APIRoute):
+    """Its function gets the bare request, since FastAPI reads parameters slowly."""
+
+    def get_route_handler(self) -> Any:
+        return self.endpoint
+
+
 def _list_query(request: Request) -> schemas.ListQuery:
-    """FastAPI's own reading of these parameters takes as long as making the list."""
-    given, repeats = (
-        request.query_params,
-        lambda name: LIST_FIELDS.get(name, {}).get("type") == "array",
-    )
+    given = request.query_params
     try:
         return schemas.ListQuery.model_validate(
-            {name: given.getlist(name) if repeats(name) else given[name] for name in given}
+            {name: given.getlist(name) if name in REPEATED else given[name] for name in given}
         )
     except ValidationError as error:
         raise RequestValidationError(
@@ -61,7 +67,8 @@ def _id(encoded: str) -> str:
 
 
 def _list(result: Any, arm: str | None = None) -> Response:
-    return as_json(result | {"list_id": list_id(arm), "arm": arm})
+    content = to_json(result | {"list_id": list_id(arm), "arm": arm})  # faster than `json`
+    return Response(content, media_type="application/json")
 
 
 def routes(service: Service) -> APIRouter:
@@ -77,14 +84,17 @@ def routes(service: Service) -> APIRouter:
         service.counts.add(user, result["ranker"])
         return _list(result, result["ranker"])
 
-    @router.get(
-        "/users/{user}/recommendations",
-        response_model=results.RecommendedList,
-        openapi_extra=LIST_PARAMETERS,
-    )
     async def recommend(request: Request) -> Response:
         """A user's list. An unknown user gets best sellers."""
         return users_list(_id(request.path_params["user"]), _list_query(request).given())
+
+    router.add_api_route(
+        "/users/{user}/recommendations",
+        recommend,
+        response_model=results.RecommendedList,
+        openapi_extra=LIST_PARAMETERS,
+        route_class_override=Direct,
+    )
 
     @router.post("/users/{user}/recommendations", response_model=results.RecommendedList)
     def recommend_by_post(user: str, body: schemas.UserList) -> Response:

@@ -43,19 +43,24 @@ class PageQuery(Body):
     """In an address, every value is text, and a parameter may repeat."""
 
     n: int = Field(10, ge=1, le=LIST_ITEMS)
-    genre: list[str] = Field([], max_length=100, description="An item must have one of these.")
-    exclude: list[Text] = Field([], max_length=FILTER_IDS)
-    only: list[Text] = Field([], max_length=FILTER_IDS)
-    where: Rules = Field([], description="Conditions that must all hold, as price<20.")
-    boost: Rules = Field(
-        [], description="As brand=Acme:1.5, which divides those items' places by 1.5."
+    genre: list[str] = Field(
+        default_factory=list, max_length=100, description="An item must have one of these."
     )
-    at_most: Rules = Field([], description="As genre:3.")
+    exclude: list[Text] = Field(default_factory=list, max_length=FILTER_IDS)
+    only: list[Text] = Field(default_factory=list, max_length=FILTER_IDS)
+    where: Rules = Field(
+        default_factory=list, description="Conditions that must all hold, as price<20."
+    )
+    boost: Rules = Field(
+        default_factory=list,
+        description="As brand=Acme:1.5, which divides those items' places by 1.5.",
+    )
+    at_most: Rules = Field(default_factory=list, description="As genre:3.")
     client: Text | None = None
 
     def given(self) -> dict[str, Any]:
         """An address cannot hold an empty list, so there an empty `only` was left out."""
-        return dict(self) | {"only": self.only or None}
+        return vars(self) | {"only": self.only or None}
 
 
 class ListQuery(PageQuery):

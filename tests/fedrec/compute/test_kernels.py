@@ -5,24 +5,32 @@ from hypothesis import strategies as st
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Rows
 from fedrec.compute.sparse import dense_product, product_on, weighted_sums
-from fedrec.compute.top_n import top_items
+from fedrec.compute.top_n import largest_outside, top_items
 from tests.support import random_problem
 
 seeds = st.integers(0, 10**6)
 
 
-@given(seeds, st.integers(1, 120), st.sampled_from([3, 1000]))
-def test_top_items_is_a_stable_sort_of_the_open_items(seed, n, levels):
+@given(seeds, st.integers(1, 120), st.sampled_from([3, 1000]), st.sampled_from([100, 1000]))
+def test_top_items_is_a_stable_sort_of_the_open_items(seed, n, levels, width):
     random, excluded = np.random.default_rng(seed), random_problem(seed, items=100)[1]
     scores, preferred = (
-        random.integers(levels, size=(7, 100)).astype(np.float32),
-        random.random(100) < 0.3,
+        random.integers(levels, size=(7, width)).astype(np.float32),
+        random.random(width) < 0.3,
     )
     scores[:, ::9] = -np.inf
     for user, found in enumerate(top_items(scores, excluded, preferred, n)):
-        items = [i for i in range(100) if i not in excluded.of(user)[0] and i % 9]
+        items = [i for i in range(width) if i not in excluded.of(user)[0] and i % 9]
         expected = sorted(items, key=lambda i, row=scores[user]: (not preferred[i], -row[i]))[:n]
         assert found.tolist() == expected + [-1] * (len(found) - len(expected))
+
+
+@given(seeds)
+def test_the_largest_score_leaves_out_the_excluded_and_is_positive(seed):
+    excluded = random_problem(seed)[1]
+    scores = np.random.default_rng(seed).normal(-1, 1, (7, 12)).astype(np.float32)
+    expected = np.where(excluded.matrix(12).toarray() != 0, 0, scores).max(1).clip(1e-9)
+    np.testing.assert_allclose(largest_outside(scores, excluded)[:, 0], expected)
 
 
 @given(seeds)
