@@ -21,7 +21,7 @@ from fedrec.errors import FedrecError
 from fedrec.store.files import read_json
 
 log = logging.getLogger("fedrec")
-FIRST_PAUSE, LONGEST_PAUSE, IDLE_PAUSE, IDLE_SECONDS = 0.03, 0.2, 1.0, 60
+FIRST_PAUSE, LONGEST_PAUSE, IDLE_PAUSE, IDLE_SECONDS = 0.06, 0.2, 1.0, 60
 RETRY_SECONDS = 2
 # Flower refuses a signature that is dated over 5 s ahead of its clock, or 305 s behind.
 CLOCK_AHEAD, CLOCK_BEHIND = 5, 300

@@ -85,6 +85,7 @@ class ClientStore:
         if last:
             check(arrays := read_arrays(partial))
             self.write(name, arrays)
+            partial.unlink()
 
     def release(self, number: int, make: Callable[[], Arrays]) -> Arrays:
         """A noised release is made once. Asked again, the client repeats it, which is free."""

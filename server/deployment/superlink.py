@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 
 from fedrec.serving.http.gate import App, Message, Receive, Send, is_loopback
 from server.deployment.flower_internals import run_superlink
+from server.deployment.middleware import buffered
 
 NODES_API = "/v1/fleet/"
 BODY_BYTES = 2**24  # Flower sends a large message in pieces of 5 MiB
@@ -45,4 +46,4 @@ class Fence:
 
 
 if __name__ == "__main__":
-    run_superlink(Fence)
+    run_superlink(lambda app: Fence(buffered(app)))

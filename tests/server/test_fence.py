@@ -25,7 +25,7 @@ def test_a_large_or_unsized_body_is_refused_unread():
     assert client.post("/v1/fleet/x", content=iter([b"x"])).status_code == 413
 
 
-def test_the_fence_believes_no_forwarded_address(monkeypatch):
+def test_no_forwarded_address_is_believed_and_no_unsigned_request_answered(monkeypatch):
     monkeypatch.setenv("FORWARDED_ALLOW_IPS", "*")
     folders.initialise(Path("f"), 1, "127.0.0.1", port := free_port(), [], keys=False)
     with Processes() as processes:
@@ -36,7 +36,13 @@ def test_the_fence_believes_no_forwarded_address(monkeypatch):
             headers={"X-Forwarded-For": "192.0.2.1"},
             verify=context,
         )
+        unsigned = httpx.post(
+            f"https://127.0.0.1:{port}/v1/fleet/pull-messages",
+            headers={"Content-Type": "application/protobuf"},
+            verify=context,
+        )
     assert reply.status_code == 404  # had it believed the header, the fence would say 403
+    assert (unsigned.status_code, "authentication" in unsigned.text) == (401, True)
 
 
 def test_a_node_looks_for_the_server_through_its_proxy(monkeypatch):
