@@ -6,6 +6,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.compute.item_matrix import ItemMatrix
+from fedrec.compute.parallel import kernel
 from fedrec.compute.sparse import product_on
 from fedrec.compute.top_n import top_items
 
@@ -14,6 +15,21 @@ SPARSE = ("one step", "two steps")
 # The eigenvectors' weights are linear in the logarithm of their rank between these, and the last.
 KNOTS = (1, 8, 32, 96)
 POPULARITY = "popularity exponent"
+
+
+@kernel
+def _band_scores(projected: Array, spectra: Array, basis: Array, items: Array) -> Array:
+    """[users, items, knots]: the low-rank scores of each user's `items` under each spectrum."""
+    found = np.empty((len(items), items.shape[1], len(spectra)), np.float32)
+    for user in range(len(items)):
+        filtered = spectra * projected[user]
+        for place, item in enumerate(items[user]):
+            for knot in range(len(spectra)):
+                left, right, total = filtered[knot], basis[item], np.float32(0)
+                for cell in range(len(left)):
+                    total += left[cell] * right[cell]
+                found[user, place, knot] = total
+    return found
 
 
 class Components:
@@ -85,8 +101,8 @@ class Components:
             table = first.table._replace(values=arrays[name])
             found = product_on(rows, table, Rows.of_table(items), self.item_count)
             columns.append(found.reshape(*items.shape, 1))
-        spectra = first.projected(rows)[:, :, None] * self._spectra.T
-        features = np.concatenate([*columns, first.arrays["basis"][items] @ spectra], axis=2)
+        bands = _band_scores(first.projected(rows), self._spectra, first.arrays["basis"], items)
+        features = np.concatenate([*columns, bands], axis=2)
         if self.dense:  # its weight in the first mix is 1, so it is what the others leave
             rest = features @ self.first_mix()[1:-1].astype(np.float32)
             features = np.dstack([np.take_along_axis(scores, items, 1) - rest, features])

@@ -53,6 +53,7 @@ def blend_terms(settings: Settings) -> list[Term]:
     terms = [
         Term(side, name, view)
         for name, kind in all_signals().items()
+        if settings.repeats == "yes" or not kind.for_repeats
         for side in kind.sums_of
         for view in kind.blend_terms(timed)
     ]

@@ -25,12 +25,18 @@ CANDIDATES = 150
 STRANGERS = 30  # random items beside those, so that no weight lifts what the fit never saw
 
 
-def own_signals(client: Client, terms: Sequence[Term], more: Sequence[str] = ()) -> Signals:
-    """Built by the same code as the federation's. They never leave, so pairs are allowed."""
+def own_signals(
+    client: Client, terms: Sequence[Term], more: Sequence[str] = (), weighed: Sequence[Term] = ()
+) -> Signals:
+    """Built by the same code as the federation's. They never leave, so pairs are allowed.
+
+    A signal finds its name in `earlier` if it is among the `weighed`, and must then be built.
+    """
     home = Local(
         client.settings.model_copy(update={"lists": "graph"}), client.shard, client.catalogue
     )
     signals = signals_from(client.catalogue, {})
+    signals.earlier = {term.signal: {} for term in weighed if term.side == "own"}
     build_signals(
         home, signals, ["popularity", *more, *(t.signal for t in terms if t.side == "own")]
     )

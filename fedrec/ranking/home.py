@@ -4,7 +4,7 @@ from functools import cached_property
 
 from fedrec.compute.arrays import Array, Arrays, prefixed, unprefixed
 from fedrec.federation.tasks import Client
-from fedrec.ranking.blend import Blend, blend_terms
+from fedrec.ranking.blend import Blend, Term, blend_terms
 from fedrec.ranking.cases import own_signals
 from fedrec.signals import in_one_file, signals_from
 from fedrec.signals.base import Signals
@@ -14,7 +14,8 @@ from fedrec.signals.basket import Basket
 def home_arrays(client: Client, shared: Signals, weights: Arrays) -> Arrays:
     """The weights, with the member's own tables from all of its training rows."""
     more = [] if shared.has(Basket.name) else [Basket.name]
-    own = own_signals(client, blend_terms(client.settings), more)
+    weighed = [Term.parse(t) for name in ("alone", "blend") for t in weights[f"{name}/terms"]]
+    own = own_signals(client, blend_terms(client.settings), more, weighed)
     return weights | prefixed("own", in_one_file(own.tables))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, blocks
 from fedrec.compute.parallel import in_parallel, kernel
+from fedrec.compute.series import exp, log
 from fedrec.evaluation.lists import discounted_gain, gains, ideal_gains
 
 STEP_SIZES = (0.05, 0.3, 1.0, 2.0)
@@ -50,8 +51,29 @@ def _scores(terms: Array, factors: Array, trial: Array, summed: int, out: Array)
             total += terms[place, term] * trial[term]
         for term in range(summed, terms.shape[1]):
             power += terms[place, term] * trial[term]
-        out[1, place] = factors[place] * np.exp(min(power, np.float32(20)))
-        out[0, place] = total * out[1, place]
+        out[0, place], out[1, place] = total, min(max(power, np.float32(-60)), np.float32(20))
+    sums, scales = out[0], out[1]
+    for place in range(len(sums)):
+        scales[place] = factors[place] * exp(scales[place])
+        sums[place] *= scales[place]
+
+
+@kernel
+def _chances(scores: Array, factors: Array, gain: np.float32, out: Array) -> np.float32:
+    """`out` gets sqrt(1 + score^2), asinh(score) and the chance. Returns the log of the divisor."""
+    roots, links, chances = out[0], out[1], out[2]
+    for place in range(len(scores)):
+        roots[place] = np.sqrt(np.float32(1) + scores[place] * scores[place])
+        size = log(abs(scores[place]) + roots[place])
+        links[place] = size if scores[place] > 0 else -size
+    top, total = links.max(), np.float32(1e-30)
+    for place in range(len(scores)):
+        logit = gain * (links[place] - top)
+        chance = exp(logit if logit > -40 else np.float32(-40))
+        chances[place] = chance if factors[place] > 0 else np.float32(0)
+        total += chances[place]
+    chances /= total
+    return np.float32(gain * top + np.log(total))
 
 
 @kernel
@@ -60,17 +82,16 @@ def _add_measures(
 ) -> float:
     width, size, gain, likelihood = cases.hits.shape[1], len(trial), trial[-1], 0.0
     scores, slopes = np.empty((2, width), np.float32), np.empty((width, size), np.float32)
-    columns = np.empty((size, width), np.float32)
+    columns, room = np.empty((size, width), np.float32), np.empty((3, width), np.float32)
+    roots, links, chances = room[0], room[1], room[2]
     for user in range(len(cases.hits)):
         terms, hits = cases.terms[user], cases.hits[user]
         _scores(terms, cases.factors[user], trial, summed, scores)
-        roots = np.sqrt(np.float32(1) + scores[0] * scores[0])
-        links = np.sign(scores[0]) * np.log(np.abs(scores[0]) + roots)
-        logits = gain * (links - links.max())
-        chances = np.exp(np.maximum(logits, np.float32(-40))) * (cases.factors[user] > 0)
-        total, worth = chances.sum() + np.float32(1e-30), 1 / min(cases.relevant[user], at)
-        chances /= total
-        likelihood += worth * (logits[hits].sum() - hits.sum() * np.log(total))
+        divisor = _chances(scores[0], cases.factors[user], gain, room)
+        worth = 1 / min(cases.relevant[user], at)
+        for place in range(width):
+            if hits[place]:
+                likelihood += worth * (gain * links[place] - divisor)
         if not len(gradient):
             continue
         kept = np.flatnonzero(hits | (chances > UNLIKELY))
@@ -91,10 +112,10 @@ def _add_measures(
                 mean[term] += weights[row] * own[row, term]
         for row, place in enumerate(kept):
             root = np.sqrt(weights[row] * spread)
+            for term in range(size * hits[place]):
+                gradient[term] += worth * (own[row, term] - mean[term])
             for term in range(size):
-                own[row, term] -= mean[term]
-                gradient[term] += worth * hits[place] * own[row, term]
-                scaled = own[row, term] * root  # products of tiny numbers are very slow
+                scaled = (own[row, term] - mean[term]) * root  # products of tiny numbers are slow
                 columns[term, row] = scaled if abs(scaled) > TINY else 0
         for first in range(size):  # not by BLAS, whose threads would fight those of other clients
             for second in range(first + 1):

@@ -22,6 +22,8 @@ from fedrec.signals import published_signals
 COMMON_STEPS, OWN_STEPS = 8, 10
 BORROWED_CASES = 50  # the federation's weights count as this many of a member's own cases
 FEWEST_CASES = 10  # with fewer, a member cannot tell any two blends apart
+# A smaller share of NDCG is not worth further signals, each of which adds to every list's time.
+LEAST_GAIN = 0.01
 
 
 def _terms(client: Client, request: Packet) -> list[Term]:
@@ -116,7 +118,8 @@ def common_weights(validating: Federation, sources: dict[str, str], most_steps: 
 
     vague = Prior.vague(np.sqrt(np.maximum(total["squares"], 0) / cases), summed)
     mean, curvature = likelihood.fit(measure, vague, summed, cases, min(most_steps, COMMON_STEPS))
-    usual = max((_graph_alone(terms), mean), key=lambda each: round(tried[each.tobytes()], 3))
+    simple, fitted = (round(tried[each.tobytes()], 3) for each in (_graph_alone(terms), mean))
+    usual = mean if fitted > (1 + LEAST_GAIN) * simple else _graph_alone(terms)
     precision = BORROWED_CASES / cases * curvature + 0.1 * vague.precision
     return {"mean": mean, "precision": precision, "usual": usual}
 
@@ -129,7 +132,10 @@ class Option(NamedTuple):
 
     def clearly_beats(self, other: "Option") -> bool:
         gains = self.ndcg - other.ndcg
-        return len(gains) >= FEWEST_CASES and bool(gains.mean() > gains.std() / len(gains) ** 0.5)
+        if len(gains) < FEWEST_CASES:
+            return False
+        error = gains.std() / len(gains) ** 0.5
+        return bool(gains.mean() > max(error, LEAST_GAIN * other.ndcg.mean()))
 
 
 def own_weights(client: Client, request: Packet) -> Arrays:

@@ -49,6 +49,7 @@ class Signal(Scorer):
 
     # Whose sums it is built from for the blend: all clients', the member's own, or each in turn.
     sums_of: ClassVar[Collection[str]] = ("shared",)
+    for_repeats: ClassVar[bool] = False  # whether it exists only under --repeats yes
     carried: ClassVar[Collection[str]] = ()  # the tables of `tune` that are meant for `build`
 
     def __init__(self, signals: Signals) -> None:

@@ -21,7 +21,7 @@ class Deeper(Signal):
         return signals.has("graph") and not signals.has("times")
 
     def _first_step(self, histories: Histories) -> Rows:
-        scores = self.signals["graph"].matrix.apply(histories.strengths)
+        scores = self.signals["graph"].product(histories, histories.strengths.values)
         best = top_items(scores, histories.rows, None, STEPPING_ITEMS)
         rows = Rows.of_table(best, np.take_along_axis(scores, best, 1))
         return rows.where((rows.items >= 0) & (rows.values > 0))

@@ -9,7 +9,7 @@ from fedrec.graph import build, tasks
 from fedrec.signals.base import LinearSignal, Signals
 
 PENALTY = 1.0
-FEWEST_ITEMS = 1024  # past this, its table has at most two items for each user
+FEWEST_ITEMS = 1024  # past this, its table has at most three items for every two users
 
 
 class Ease(LinearSignal):
@@ -19,9 +19,10 @@ class Ease(LinearSignal):
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
-        counts, size = signals.counts, max(FEWEST_ITEMS, 2 * int(signals.users))
+        counts, size = signals.counts, max(FEWEST_ITEMS, int(1.5 * signals.users))
         core = np.sort(core_items(counts, min(size, build.CORE_ITEMS)))
-        if counts[core].sum() <= build.CORE_SHARE * counts.sum():
+        is_minor = counts[core].sum() <= build.CORE_SHARE * counts.sum()
+        if is_minor and cls.name not in signals.earlier:
             return {}
         return {
             "core": core,

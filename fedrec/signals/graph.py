@@ -79,8 +79,15 @@ class Graph(LinearSignal):
             add_sparse_product(histories.rows.with_values(histories.disliked), self._near, scores)
         return scores
 
+    def product(self, histories: Histories, weights: Array, onto: Array | None = None) -> Array:
+        """A blend is often this graph's own product, which is then worked out once for both."""
+        if onto is not None or not np.array_equal(weights, self.weights(histories)):
+            return super().product(histories, weights, onto)
+        whole = histories.once((self, "product"), lambda: self.matrix.apply(histories.strengths))
+        return np.array(whole)
+
     def score(self, histories: Histories) -> Array:
-        scores = self.matrix.apply(histories.strengths)
+        scores = self.product(histories, self.weights(histories))
         scores += self._baseline
         scores = self.penalties(histories, scores)
         if self.rating:

@@ -16,7 +16,7 @@ from fedrec.signals.base import LinearSignal, Signals
 from fedrec.signals.ease import Ease
 
 NEIGHBOURS = 100
-LONG_HISTORY = 100  # with longer ones on average, the search is slow and EASE has enough to go by
+LONG_HISTORY = 80  # with longer ones on average, the search is slow and EASE has enough to go by
 
 
 @kernel
@@ -58,7 +58,8 @@ class Cosine(LinearSignal):
         assert isinstance(federation, Local)
         rows, items = federation.shard.histories.strengths, len(signals.catalogue)
         rows = rows.where(rows.values > 1e-6)
-        if signals.has(Ease.name) and len(rows.items) > LONG_HISTORY * rows.user_count:
+        is_long = len(rows.items) > LONG_HISTORY * rows.user_count
+        if is_long and signals.has(Ease.name) and cls.name not in signals.earlier:
             return {}
         by_item, roots = rows.by_item(items), np.sqrt(rows.item_sums(rows.values**2, items) + 1)
         steps = (1 / np.maximum(rows.user_sums(rows.values), 1)).astype(np.float32)

@@ -60,6 +60,7 @@ REORDERS = SumTask(
 
 class Reordered(LinearSignal):
     name, ranks, reason = "reordered", False, "You have had {} before"
+    for_repeats = True
     tasks: ClassVar[tuple[SumTask, ...]] = (REORDERS,)
     sums_of: ClassVar[Collection[str]] = ("shared", "own")
     views: ClassVar[Collection[str]] = ("often", "lately", "unweighted")

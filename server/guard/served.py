@@ -27,6 +27,7 @@ POOL_SAMPLES = 5  # the search draws its fresh samples from this many times thei
 # Standard errors by which a formula must beat the default ranker: on the users of the search, and
 # on those that it never saw.
 MARGINS = {"search": 2.0, "check": 1.0}
+FRONT_REACH = 0.04  # how far below --keep the front goes
 Figures = dict[str, float]
 
 
@@ -142,7 +143,8 @@ class ListEvaluator(FederatedEvaluator):
 
         variation = Variation(self.terminals, search.cap, Random(f"{self.settings.seed}/front"))
         starts = list(dict.fromkeys([winner, self.default]))
-        front = evolved_front(starts, variation, objectives, search.generations // 4)
+        generations, useful = 2 * (search.generations // 4), self.settings.kept_share - FRONT_REACH
+        front = evolved_front(starts, variation, objectives, generations, useful)
         floor = self.settings.kept_share * self.validated([self.default])[0]["ndcg"]
         best = next(iter(front.values()))[0]
         choices = choices_among(list(front), front, min(floor / max(best, 1e-9), 1))

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from fedrec.compute.arrays import Array
 from fedrec.compute.parallel import kernel
+from fedrec.compute.series import exp, log
 from fedrec.guard.formulas.formula import ARITY, LARGEST, SMALLEST, VANISHING, Formula
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, ROOT, LOGARITHM, CONSTANT = range(-8, 0)
@@ -38,37 +36,6 @@ class Programs(NamedTuple):
         )
 
 
-@intrinsic
-def _bits(typing: Any, number: Any) -> Any:
-    return types.int32(types.float32), lambda _, b, __, given: b.bitcast(given[0], ir.IntType(32))
-
-
-@intrinsic
-def _from_bits(typing: Any, bits: Any) -> Any:
-    return types.float32(types.int32), lambda _, b, __, given: b.bitcast(given[0], ir.FloatType())
-
-
-# The C library's log and exp take one number at a time. These series vectorise.
-@kernel
-def _log(x: np.float32) -> np.float32:
-    bits = _bits(x)
-    exponent = np.int32((bits - 0x3F3504F3) >> 23)  # leaves a mantissa within sqrt(2) of 1
-    mantissa = _from_bits(np.int32(bits - (exponent << 23)))
-    s = (mantissa - f32(1)) / (mantissa + f32(1))
-    z = s * s
-    series = f32(2) + z * (f32(2 / 3) + z * (f32(2 / 5) + z * (f32(2 / 7) + z * f32(2 / 9))))
-    return f32(f32(exponent) * f32(0.6931471805599453) + s * series)
-
-
-@kernel
-def _exp(x: np.float32) -> np.float32:
-    twos = np.floor(x * f32(1.4426950408889634) + f32(0.5))
-    r = x - twos * f32(0.6931471805599453)
-    tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
-    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * tail)))
-    return f32(series * _from_bits(np.int32((np.int32(twos) + 127) << 23)))
-
-
 @kernel
 def _within(x: np.float32, low: np.float32, high: np.float32) -> np.float32:
     x = x if x < high else high
@@ -92,15 +59,15 @@ def _operate(code: int, a: Array, b: Array, out: Array) -> None:
             out[n] = f32(1) if abs(b[n]) < LOW else quotient
     elif code == POWER:
         for n in range(len(out)):
-            exponent = b[n] * _log(_within(abs(a[n]), LOW, HIGH))
-            power = _exp(_within(exponent, LOG_LOW, LOG_HIGH))
+            exponent = b[n] * log(_within(abs(a[n]), LOW, HIGH))
+            power = exp(_within(exponent, LOG_LOW, LOG_HIGH))
             out[n] = f32(0) if exponent < LOG_LOW else power
     elif code == ROOT:
         for n in range(len(out)):
             out[n] = np.sqrt(abs(a[n]))
     else:
         for n in range(len(out)):
-            out[n] = _log(_within(abs(a[n]), LOW, HIGH))
+            out[n] = log(_within(abs(a[n]), LOW, HIGH))
 
 
 @kernel

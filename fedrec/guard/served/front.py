@@ -1,9 +1,9 @@
 """Trading hits against novelty and diversity: NSGA-II on the served lists.
 
-It starts from the best formulas of the search, each also divided by powers of popularity.
+It starts from the best formulas of the search, each also in some forms that favour rare items.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 
 import numpy as np
@@ -16,17 +16,20 @@ from fedrec.guard.formulas.variation import Variation
 # For each formula: its NDCG, its novelty and its diversity.
 Fitness = Callable[[list[Formula]], Array]
 POWERS = (0.05, 0.1, 0.2, 0.3, 0.45, 0.7)
+OFFSETS = (3.0, 12.0, 50.0)
 SIZE = 40
-USEFUL_SHARE = 0.85  # of the best NDCG: the front is spread above this
 
 
 def evolved_front(
-    starts: list[Formula], variation: Variation, score: Fitness, generations: int
+    starts: list[Formula], variation: Variation, score: Fitness, generations: int, useful: float
 ) -> dict[Formula, list[float]]:
-    """The formulas that no other beats on all three measures, with those; the most hits first."""
+    """The formulas that no other beats on all three measures, with those; the most hits first.
+
+    The front is spread above the `useful` share of the best NDCG.
+    """
     fitness: dict[Formula, list[float]] = {}
-    divided = [("/", *each, "pow", "popularity", power) for each in starts for power in POWERS]
-    population, children = list[Formula](), [*starts, *divided]
+    population = list[Formula]()
+    children = [form for each in starts for form in _novel_forms(each, variation.terminals)]
     for number in range(generations + 1):
         fitting = (each for each in map(for_ranking, children) if len(each) <= variation.cap)
         if new := list(dict.fromkeys(each for each in fitting if each not in fitness)):
@@ -36,12 +39,26 @@ def evolved_front(
         everyone = sorted([*population, *new], key=len, reverse=True)
         distinct = list({tuple(fitness[each]): each for each in everyone}.values())
         table = np.array([fitness[each] for each in distinct])
-        order = crowded_order(table, USEFUL_SHARE * table[:, HITS].max())
+        order = crowded_order(table, useful * table[:, HITS].max())
         population = [distinct[n] for n in order[:SIZE]]
         if number < generations:
             children = [_child(population, variation, variation.random) for _ in range(2 * SIZE)]
     best = [population[n] for n in front(np.array([fitness[each] for each in population]))]
     return {each: fitness[each] for each in sorted(best, key=lambda f: -fitness[f][HITS])}
+
+
+def _novel_forms(formula: Formula, terminals: Sequence[str]) -> list[Formula]:
+    """A power of popularity reorders the best sellers too, which costs hits and covers nothing.
+    The last forms leave those alone, and lift a rare item if a second signal speaks for it."""
+    return [
+        formula,
+        *(("/", *formula, "pow", "popularity", power) for power in POWERS),
+        *(
+            ("*", *formula, "+", offset, "/", second, "popularity")
+            for second in (1.0, *terminals)
+            for offset in OFFSETS
+        ),
+    ]
 
 
 def _child(population: list[Formula], variation: Variation, random: Random) -> Formula:
