@@ -15,13 +15,17 @@ from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer
 
 
 @kernel
-def _falls(program: Programs, own: Array, rivals: Array, scratch: Array, stack: Array) -> Array:
+def _falls(
+    program: Programs, own: Array, rivals: Array, scratch: Array, stack: Array
+) -> tuple[Array, Array]:
     (count, items), values = own.shape, np.concatenate((own, rivals), axis=1)
     places, levels = np.empty((count + 1, items)), np.empty((count + 1, items))
+    low = np.empty((count, items), np.bool_)
     for row in range(count + 1):  # the last removes nothing
         trial = values.copy()
         if row < count:
             trial[row] = np.median(rivals[row] if rivals.shape[1] else own[row])
+            low[row] = own[row] < trial[row, 0]
         scores = run(program, 0, trial, scratch, stack)
         for item in range(items):
             above = np.int32(0)
@@ -31,7 +35,7 @@ def _falls(program: Programs, own: Array, rivals: Array, scratch: Array, stack: 
     for item in range(items):
         lifts = levels[-1, item] - levels[:-1, item]
         places[:-1, item] += lifts / (3 * np.abs(lifts).max() + 1e-30) - places[-1, item]
-    return places[:-1]
+    return places[:-1], low
 
 
 class FormulaRanker(Scorer):
@@ -88,9 +92,12 @@ class FormulaRanker(Scorer):
         shares = scores - left[:-1]
         return Contributions(left[-1], shares, scores - left[-1] - shares.sum(0))
 
-    def falls(self, history: Histories, items: Array) -> Array:
+    def _causes(self, history: Histories, items: Array) -> tuple[Array, Array]:
         """[terminals, items]: how many places each item loses when that terminal is removed, which
-        is to say that every item gets its median. The fall in score settles a tie."""
+        is to say that every item gets its median. The fall in score settles a tie.
+
+        Then whether the item's value is below that median.
+        """
         own, rivals = self.values(history, items)[0], self.rivals(history)
         space = workspace(self._program, len(items) + rivals.shape[1])
         return _falls(self._program, own, rivals, *space)
@@ -98,16 +105,26 @@ class FormulaRanker(Scorer):
     def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
         """Each in the words of the terminal that raised the item most."""
         block, found = self.block(history), [Reason(POPULAR)] * len(items)
-        falls = self.falls(history, items) if self.names else np.zeros((0, len(items)))
-        pending = np.ones(len(items), bool)
-        for causes in np.argsort(-falls, axis=0, kind="stable"):
-            if not pending.any():
-                break
-            for row in set(causes[pending].tolist()):
-                places = np.flatnonzero(pending & (causes == row))
-                # A plug-in's terminal has no words, and leaves the reason to the next.
-                if words := block.terminals[self.names[row]].reasons(block, items[places], titles):
-                    pending[places] = False
-                    for place, reason in zip(places.tolist(), words, strict=True):
+        if not self.names:
+            return found
+        (falls, low), pending = self._causes(history, items), set(range(len(items)))
+        for causes in np.argsort(-falls, axis=0, kind="stable").tolist():
+            for row in {causes[place] for place in pending}:
+                terminal = block.terminals[self.names[row]]
+                places = [place for place in sorted(pending) if causes[place] == row]
+                words = _words(terminal, block, items[places], low[row, places], titles)
+                # A terminal that has no true words for an item leaves its reason to the next.
+                for place, reason in zip(places, words, strict=True):
+                    if reason is not None:
                         found[place] = reason
+                        pending.remove(place)
         return found
+
+
+def _words(
+    terminal: Terminal, block: Block, items: Array, low: Array, titles: Sequence[str]
+) -> list[Reason | None]:
+    low = low & (terminal.low_reason is not None)
+    usual = iter(() if low.all() else terminal.reasons(block, items[~low], titles) or ())
+    for_low = Reason(terminal.low_reason) if terminal.low_reason else None
+    return [for_low if is_low else next(usual, None) for is_low in low.tolist()]

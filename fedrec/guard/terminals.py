@@ -35,6 +35,10 @@ class Block:
 
 
 class Terminal(Protocol):
+    @property
+    def low_reason(self) -> str | None:
+        """Its words for an item that a low value raised. Empty: it has none. None: the usual."""
+
     def values(self, block: Any) -> Any: ...
 
     def shares(self, block: Any, items: Array) -> Array | None:
@@ -46,6 +50,10 @@ class Terminal(Protocol):
 @dataclass(frozen=True)
 class SignalTerminal:
     signal: Signal
+
+    @property
+    def low_reason(self) -> str:
+        return self.signal.low_reason
 
     def values(self, block: Block) -> Array:
         return self.signal.values(block.histories)
@@ -64,6 +72,7 @@ class FunctionTerminal:
     function: Callable[[Any], Any]
     words: str = ""
     shares_of: Callable[[Any, Array], Array] | None = None
+    low_reason: str | None = None
 
     def values(self, block: Block) -> Any:
         return self.function(block)

@@ -89,9 +89,9 @@ def _add_measures(
         _scores(terms, cases.factors[user], trial, summed, scores)
         divisor = _chances(scores[0], cases.factors[user], gain, room)
         worth = 1 / min(cases.relevant[user], at)
-        for place in range(width):
-            if hits[place]:
-                likelihood += worth * (gain * links[place] - divisor)
+        for hit in range(width):
+            if hits[hit]:
+                likelihood += worth * (gain * links[hit] - divisor)
         if not len(gradient):
             continue
         kept = np.flatnonzero(hits | (chances > UNLIKELY))

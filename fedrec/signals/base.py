@@ -43,6 +43,7 @@ class Signal(Scorer):
     ranks: ClassVar[bool] = True  # whether `--ranker` offers it
     reason: ClassVar[str] = ""  # {} stands for the title of the history's strongest item
     general_reason: ClassVar[str] = POPULAR  # where no item of the history speaks for it
+    low_reason: ClassVar[str] = ""  # where a formula rewards a low value of it
     terminal: ClassVar[str] = ""  # its name in a formula; by default `name`
     in_formulas: ClassVar[bool] = True
     candidates = 0  # how many of its best items a formula gets to rank

@@ -13,7 +13,7 @@ from fedrec.signals.base import GeneralSignal, Signals
 
 class Popularity(GeneralSignal):
     name, ranks, same_for_all = "popularity", True, True
-    sums_of = ("shared", "own")
+    sums_of, low_reason = ("shared", "own"), "Less well known, and may suit you"
 
     @classmethod
     def blend_terms(cls, timed: bool) -> list[str]:

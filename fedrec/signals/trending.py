@@ -132,6 +132,7 @@ class PopularThen(GeneralSignal):
 class ItemAge(GeneralSignal):
     name, needs = "item_age", ("times",)
     general_reason = "Chosen for how long it has been on offer"
+    low_reason = "Among the newer items"
     sums_of, scales_blend, same_for_all = ("shared", "own"), True, True
 
     def values(self, histories: Histories) -> Array:

@@ -12,6 +12,7 @@ from fedrec import Recommender
 from fedrec.errors import NotFound
 from fedrec.evaluation.gains import gain_of
 from fedrec.ranking import likelihood
+from fedrec.signals import neighbours
 from fedrec.store.run import RunFolder
 from tests.clients.deployed import nodes
 from tests.support import (
@@ -127,3 +128,14 @@ def test_the_blends_likelihood_and_gradient_equal_a_slow_version():
     assert found.likelihood[0] == pytest.approx(slow(trial), rel=1e-4)
     np.testing.assert_allclose(found.gradient[0], approx_fprime(trial, slow), atol=1e-3)
     assert np.linalg.eigvalsh(found.curvature[0]).min() > 0
+
+
+def test_an_own_signal_that_was_weighed_is_built_again_from_all_rows(monkeypatch):
+    # Histories are under this length without their validation rows, and over it with them.
+    monkeypatch.setattr(neighbours, "LONG_HISTORY", 19.5)
+    random = np.random.default_rng(0)
+    pairs = [(u, i) for u in range(120) for i in random.permutation(40)[:25] + u % 2 * 20]
+    table = pd.DataFrame(pairs, columns=["user", "item"])
+    for member in Recommender(train(Path("run"), dataset=table, clients=2)).members:
+        home = member.rankers.home
+        assert "own/cosine/whole" in home.arrays["alone/terms"] and home.own.has("cosine")

@@ -4,6 +4,7 @@ It starts from the best formulas of the search, each also in some forms that fav
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -50,15 +51,11 @@ def evolved_front(
 def _novel_forms(formula: Formula, terminals: Sequence[str]) -> list[Formula]:
     """A power of popularity reorders the best sellers too, which costs hits and covers nothing.
     The last forms leave those alone, and lift a rare item if a second signal speaks for it."""
-    return [
-        formula,
-        *(("/", *formula, "pow", "popularity", power) for power in POWERS),
-        *(
-            ("*", *formula, "+", offset, "/", second, "popularity")
-            for second in (1.0, *terminals)
-            for offset in OFFSETS
-        ),
-    ]
+    forms: list[Formula] = [("/", *formula, "pow", "popularity", power) for power in POWERS]
+    seconds: list[str | float] = [1.0, *terminals]
+    for second, offset in product(seconds, OFFSETS):
+        forms.append(("*", *formula, "+", offset, "/", second, "popularity"))
+    return [formula, *forms]
 
 
 def _child(population: list[Formula], variation: Variation, random: Random) -> Formula:

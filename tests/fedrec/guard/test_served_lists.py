@@ -103,3 +103,20 @@ def test_removing_the_signal_that_a_reason_names_lowers_the_item_most(shop_run, 
             ]
             named |= set(causes)
     assert len(named) > 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("graph / pow(popularity, 9)", "Less well known"),
+        ("graph * pow(popularity, 9)", "Popular with"),
+        ("graph / pow(trending, 9)", "Goes with"),
+    ],
+)
+def test_an_item_that_a_low_value_raised_is_not_said_to_have_a_high_one(shop_run, formula, words):
+    member = Recommender(shop_run).members.all[0]
+    ranker = ServedRanker(formula, member.rankers["guard"].pool)
+    history = member.users.shard.histories.take(np.array([0]))
+    first = ranker.best(history, 1, history.rows).items[0]
+    [reason] = ranker.reasons(history, first, member.trained.catalogue.titles)
+    assert reason.text.startswith(words)
