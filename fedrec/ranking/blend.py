@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.parallel import kernel
+from fedrec.compute.series import exp, log
 from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
 from fedrec.plugins import VARIABLE
@@ -68,6 +70,15 @@ def weight_arrays(terms: Sequence[Term], weights: Array) -> Arrays:
     }
 
 
+@kernel
+def _powers(values: Array, power: np.float32) -> Array:
+    """In place, and several times as fast as NumPy. Values are kept from 1e-12 to 1e12."""
+    for line in values:
+        for item in range(len(line)):
+            line[item] = exp(power * log(min(max(line[item], np.float32(1e-12)), np.float32(1e12))))
+    return values
+
+
 class Blend(Signal):
     name = "blend"
 
@@ -117,9 +128,11 @@ class Blend(Signal):
         """It broadcasts to [users, items]."""
 
         def multiply() -> Array:
-            factor = self._common_factor
+            factor, shape = self._common_factor, (len(histories), len(self.counts))
             for signal, power in self._powers:
-                factor = factor * np.asarray(signal.values(histories), np.float32) ** power
+                values = np.empty(shape, np.float32)
+                values[:] = signal.values(histories)
+                factor = np.multiply(_powers(values, power), factor, out=values)
             return factor
 
         return histories.once((self, "factor"), multiply)

@@ -81,7 +81,8 @@ def validation_cases(
     own, shared = sides["own"], sides.get("shared")
     pool = np.flatnonzero((own.counts > 0) & (True if sold is None else sold))
     parts: dict[str, list[tuple[Array, ...]]] = {"alone": [], "joined": []}
-    for block in user_blocks(len(users), len(terms) * items) or [np.zeros(0, int)]:
+    # Four times the usual cells, since a product for only a few users is slow.
+    for block in user_blocks(len(users), len(terms) * items // 4 + 1) or [np.zeros(0, int)]:
         histories, wanted = shard.histories.take(users[block]), relevant.take(users[block])
         values, left_out = (
             [_values(t, sides, histories) for t in terms],

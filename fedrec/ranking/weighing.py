@@ -134,8 +134,9 @@ class Option(NamedTuple):
         gains = self.ndcg - other.ndcg
         if len(gains) < FEWEST_CASES:
             return False
-        error = gains.std() / len(gains) ** 0.5
-        return bool(gains.mean() > max(error, LEAST_GAIN * other.ndcg.mean()))
+        # Two standard errors, since the prior of its weights has seen these users.
+        margin = 2 * gains.std() / len(gains) ** 0.5
+        return bool(gains.mean() > max(margin, LEAST_GAIN * other.ndcg.mean()))
 
 
 def own_weights(client: Client, request: Packet) -> Arrays:
