@@ -13,6 +13,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.compute.item_matrix import sparse_cells
 from fedrec.compute.parallel import kernel
+from fedrec.compute.simd import Width, width_of
 from fedrec.compute.sparse import add_sparse_product
 from fedrec.data.histories import DISLIKED_STARS, Histories
 from fedrec.federation.tasks import Federation
@@ -33,14 +34,18 @@ def rating_factor(stars: Array) -> Array:
 
 
 @kernel
-def heed_ratings(scores: Array, stars: Array) -> None:
-    """Multiply by `rating_factor`, and bar each predicted dislike."""
+def _heed(scores: Array, stars: Array, power: Width) -> None:
     for user in range(len(scores)):
         for item in range(scores.shape[1]):
             rating = stars[user, item]
             factor = min(max(rating, np.float32(1)), np.float32(5)) / np.float32(5)
-            score = scores[user, item] * factor**RATING_POWER
+            score = scores[user, item] * factor ** len(power)
             scores[user, item] = np.float32(-np.inf) if rating < DISLIKED_STARS else score
+
+
+def heed_ratings(scores: Array, stars: Array) -> None:
+    """Multiply by `rating_factor`, and bar each predicted dislike."""
+    _heed(scores, stars, width_of(RATING_POWER))
 
 
 class Graph(LinearSignal):
