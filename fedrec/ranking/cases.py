@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fedrec import limits
 from fedrec.compute.arrays import Array, Arrays, Rows, prefixed, unprefixed
 from fedrec.compute.parallel import kernel
 from fedrec.compute.top_n import largest_outside, tiers, top_items
@@ -81,8 +82,9 @@ def validation_cases(
     own, shared = sides["own"], sides.get("shared")
     pool = np.flatnonzero((own.counts > 0) & (True if sold is None else sold))
     parts: dict[str, list[tuple[Array, ...]]] = {"alone": [], "joined": []}
-    # Four times the usual cells, since a product for only a few users is slow.
-    for block in user_blocks(len(users), len(terms) * items // 4 + 1) or [np.zeros(0, int)]:
+    # A product for only a few users is slow, so blocks are larger where memory allows.
+    cells = len(terms) * items // (4 if items <= limits.LARGE_CATALOGUE else 1) + 1
+    for block in user_blocks(len(users), cells) or [np.zeros(0, int)]:
         histories, wanted = shard.histories.take(users[block]), relevant.take(users[block])
         values, left_out = (
             [_values(t, sides, histories) for t in terms],
@@ -120,6 +122,7 @@ def validation_cases(
             parts[name].append(
                 (table, factors[useful], hits[useful], wanted.lengths[useful], block[useful])
             )
+        del values  # before the next block's are made
     arrays = {"users": np.array(len(users))}
     for name, pieces in parts.items():
         columns = map(np.concatenate, zip(*pieces, strict=True))
