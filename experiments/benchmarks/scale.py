@@ -63,7 +63,7 @@ def _table(title: str, runs: dict[str, tuple[Process, dict[str, Any]]]) -> Table
     ]
     return Table(
         title,
-        ["Run", "Rounds (s)", "Item graph (s)", "Whole command (s)", "Peak GB, all processes"],
+        ["Run", "Rounds (s)", "Lists (s)", "Whole command (s)", "Peak GB, all processes"],
         rows,
     )
 
