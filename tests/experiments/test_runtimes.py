@@ -23,29 +23,35 @@ def test_flower_still_has_the_internals_that_are_used(monkeypatch):
     assert flower_internals.FLOWER.problems() == ["flwr.superlink.main:create_app is gone"]
 
 
-@pytest.mark.flower_engine(300)
-def test_smoke_flwr_run_trains_the_sample_and_runs_guard_on_events(tmp_path):
-    out, events = tmp_path / "flwr", tmp_path / "events"
-    generated_events().to_csv("events.csv", index=False)
-    flwr_run(
-        PROJECT, 2,
-        [
-            f"out='{out}' rounds=8 lists='off'",
-            f"out='{events}' dataset='{tmp_path}/events.csv' rounds=1",
-            f"out='{events}' task='guard' guard-generations=1 guard-population=8",
-        ],
-    )  # fmt: skip
+@pytest.mark.flower_engine(100)
+def test_smoke_flwr_run_trains_the_sample(tmp_path):
+    out = tmp_path / "flwr"
+    flwr_run(PROJECT, 2, [f"out='{out}' rounds=8 lists='off'"])
     assert metrics(out)["rmse"] < metrics(out)["baselines"]["biases"]["rmse"]
-    assert (out / "server/model.keras").exists() and Recommender(events).recommend(
-        "person-1", ranker="guard"
-    )["items"]
+    assert (out / "server/model.keras").exists()
     assert_same_model(train("local", "sample", clients=2, rounds=8, lists="off"), out)
+
+
+@pytest.mark.flower_engine(150)
+def test_flwr_run_builds_lists_and_runs_guard_on_events(tmp_path):
+    # A bundle of no code runs the installed one, whose kernels are compiled already.
+    (project := tmp_path / "project").mkdir()
+    manifest = (PROJECT / "pyproject.toml").read_text()
+    (project / "pyproject.toml").write_text(manifest.replace("fab-include", "# fab-include"))
+    generated_events().to_csv("events.csv", index=False)
+    events = tmp_path / "events"
+    configs = [
+        f"out='{events}' dataset='{tmp_path}/events.csv' rounds=1",
+        f"out='{events}' task='guard' guard-generations=1 guard-population=8",
+    ]
+    flwr_run(project, 2, configs)
+    assert Recommender(events).recommend("person-1", ranker="guard")["items"]
     assert metrics(events)["lists"] == pytest.approx(
         metrics(train("same", "events.csv", clients=2, rounds=1))["lists"], abs=1e-3
     )
 
 
-@pytest.mark.flower_engine(110)
+@pytest.mark.flower_engine(160)
 def test_ray_runs_the_manuals_strategy_and_the_graph_as_threads_do(ratings_file, monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", str(docs_file("als.py")))
     flags = (

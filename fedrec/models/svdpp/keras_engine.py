@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
+from fedrec.compute.parallel import PYTHON_PARSER
 from fedrec.models.svdpp import keras_graph
 from fedrec.models.svdpp.objective import Objective
 from fedrec.models.svdpp.variants import Model
@@ -196,7 +197,9 @@ def run_epoch(
         users, order, sizes = order[:count], order[count:], sizes[count:]
         inputs = _padded(private[users], room), _batches(objective, users, room, random)
         inputs = tf.nest.map_structure(tf.constant, inputs)
-        tables, vectors = _compiled(model.variant)(tables, *inputs, fixed)
+        with PYTHON_PARSER:  # tracing parses the epoch's source
+            epoch = _compiled(model.variant).get_concrete_function(tables, *inputs, fixed)
+        tables, vectors = epoch(tables, *inputs, fixed)
         private[users] = vectors.numpy()[:count]
     for name, table in tables.items():
         weights[name][...] = table.numpy()
