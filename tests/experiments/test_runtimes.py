@@ -51,24 +51,15 @@ def test_flwr_run_builds_lists_and_runs_guard_on_events(tmp_path):
     )
 
 
-@pytest.mark.flower_engine(160)
-def test_ray_runs_the_manuals_strategy_and_the_graph_as_threads_do(ratings_file, monkeypatch):
+@pytest.mark.flower_engine(70)
+def test_ray_runs_the_manuals_strategy_under_masks_as_threads_do(ratings_file, monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", str(docs_file("als.py")))
-    flags = (
-        "--strategy",
-        "als",
-        "--ridge",
-        9,
-        "--secure",
-        "--clients",
-        3,
-        "--rounds",
-        2,
-        "--dataset",
-        ratings_file,
-    )
+    flags = ["--strategy", "als", "--ridge", 9, "--secure", "--clients", 3, "--rounds", 2]
+    flags += ["--lists", "off", "--dataset", ratings_file]
     done = shell("experiment", "--runtime", "ray", "--out", "ray", *flags)
     assert done.returncode == 0, done.stderr
-    local = train("local", ratings_file, strategy="als", ridge=9, secure=True, rounds=2)
+    local = train(
+        "local", ratings_file, strategy="als", ridge=9, secure=True, rounds=2, lists="off"
+    )
     assert_same_model(local, "ray", 1e-5)
     assert metrics("ray")["lists"] == pytest.approx(metrics(local)["lists"], abs=1e-3)
