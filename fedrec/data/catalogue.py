@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ class Catalogue:
     titles: list[str]
     genres: list[list[str]]
     years: list[int | None]
+    barcodes: dict[str, str] = field(default_factory=dict)  # by id, as written; "|" parts several
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -71,10 +72,11 @@ class Catalogue:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Catalogue:
-        return cls(content["ids"], content["titles"], content["genres"], content["years"])
+        return cls(**content)
 
     def as_json(self) -> dict[str, Any]:
-        return {"ids": self.ids, "titles": self.titles, "genres": self.genres, "years": self.years}
+        lists = {"ids": self.ids, "titles": self.titles, "genres": self.genres, "years": self.years}
+        return lists | ({"barcodes": self.barcodes} if self.barcodes else {})
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -95,6 +97,7 @@ class Catalogue:
             ],
             [self.genres[row] if row >= 0 else [] for row in rows],
             [self.years[row] if row >= 0 else None for row in rows],
+            self.barcodes,
         )
 
     def edited(self, changes: Mapping[str, Mapping[str, Any]], add: bool) -> Catalogue:
@@ -102,7 +105,7 @@ class Catalogue:
         new = [item for item in changes if add and item not in self.rows]
         edited = Catalogue(
             self.ids + new, self.titles + new, self.genres + [[]] * len(new),
-            self.years + [None] * len(new),
+            self.years + [None] * len(new), self.barcodes,
         )  # fmt: skip
         for item, change in changes.items():
             if (row := edited.rows.get(item)) is not None:
