@@ -9,10 +9,10 @@ from typing import Any
 from clients.node import Node
 from clients.policy import Policy
 from fedrec.errors import FedrecError
-from fedrec.settings import FileOptions
+from fedrec.settings import FileOptions, Settings
 
 REQUIRED = ("partition-id", "num-partitions", "data-path", "runs-path")
-OPTIONAL = ("assortment-path", "test-path", "key-path")
+OPTIONAL = ("assortment-path", "links-path", "test-path", "key-path", "scale")
 KEYS = [
     *REQUIRED,
     *OPTIONAL,
@@ -41,6 +41,7 @@ def check_config(config: Mapping[str, Any], where: str) -> None:
             raise FedrecError(f'{where}: "{key}" must be a whole number.')
     try:
         Policy.of_node(Node(config))
+        Settings.of({"scale": config.get("scale", "")})
     except FedrecError as error:
         raise FedrecError(f"{where}: {str(error).removeprefix('--')}") from None
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from clients.node import Node, Refusal
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.own_items import OwnData, OwnItems
 from fedrec.data.shard import Shard
 from fedrec.federation.checks import Known, require
 from fedrec.federation.protocol import Packet, digest_of
@@ -77,12 +78,29 @@ class Context:
         return self.store.settings
 
     @property
+    def _items(self) -> tuple[OwnItems, str]:
+        """With a digest of the items that the server has called rare."""
+
+        def read() -> tuple[OwnItems, str]:
+            rare = {name: marks for name, marks in self.kept("rare").items() if name == "shared"}
+            return self.store.own_items(self.catalogue), digest_of(None, rare)
+
+        return by_publication.get(self._version, (self.store.path, "items"), read)
+
+    @property
+    def own(self) -> OwnData:
+        def make() -> OwnData:
+            shard, seed = self.store.shard, self.settings.data_seed
+            if self.held_out != "test":
+                validating = self.held_out == "validation"
+                shard = shard.for_validation(seed) if validating else shard.for_sampled_cases(seed)
+            return OwnData(self._items[0], shard, self.kept("assortment").get("sold"))
+
+        return self.cached("own", make)
+
+    @property
     def shard(self) -> Shard:
-        whole = self.store.shard
-        if self.held_out == "test":
-            return whole
-        cut = whole.for_validation if self.held_out == "validation" else whole.for_sampled_cases
-        return self.cached("shard", lambda: cut(self.settings.data_seed))
+        return self.cached("shard", lambda: self.own.items.shared_shard(self.own.shard))
 
     @property
     def run(self) -> RunFolder:
@@ -103,12 +121,10 @@ class Context:
         run = by_session.get(
             self.request["session"],
             (self.store.path, "digest"),
-            lambda: digest_of(
-                [self.settings.model_dump(), self.catalogue.as_json(), self.store.shard.scale]
-            ),
+            lambda: digest_of([self.settings.model_dump(), self.catalogue.as_json()]),
         )
         config = {k: v for k, v in self.request.config.items() if k != "client"}
-        return digest_of([run, config], self.request.arrays)
+        return digest_of([run, self._items[1], config], self.request.arrays)
 
     def _public_files(self) -> PublicFiles:
         """Simulated clients share the server's files, and so one copy in memory."""
@@ -119,7 +135,8 @@ class Context:
 
     @property
     def assortment(self) -> Array | None:
-        return self.cached("assortment", lambda: self.kept("assortment").get("sold"))
+        items, _, sold = self.own
+        return None if sold is None else self.cached("sold", lambda: items.to_shared(sold) > 0)
 
     def shared(self, key: str, make: Callable[[], Value]) -> Value:
         return by_publication.get(self._version, (self._public_files().path, key), make)

@@ -9,7 +9,8 @@ import numpy as np
 from clients.context import by_session
 from clients.node import Node
 from fedrec.compute.arrays import Array
-from fedrec.data.dataset import Dataset, Simulation, Update, read_dataset
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.dataset import Dataset, Simulation, Update, products_in, read_dataset
 from fedrec.data.interactions import Interactions, joined
 from fedrec.data.overlap import held_already
 from fedrec.errors import FedrecError
@@ -59,17 +60,18 @@ class Loaded:
     live: Live
     earlier: list[RunFolder]  # the runs whose live data this one shares, oldest first
     simulation: Simulation | None = None
+    products: Catalogue = field(default_factory=Catalogue.empty)  # as a node's files describe them
     misfit: tuple[int, ...] = ()  # of a masked node, as `MISFIT` sums it
 
-    def taken(self, users: list[str], waiting: set[str]) -> Taken:
-        """These users' events that training has. Held-out ones, and those of `waiting` items, stay
-        live, so that a user's history still has them."""
+    def taken(self, users: list[str]) -> Taken:
+        """These users' events that training has. Held-out ones stay live, so that a user's history
+        still has them."""
         own, held = set(users), self.dataset.test.live
         live = set() if held is None else set(held.tolist())
         ids = (
             event.id
             for place, event in enumerate(self.live.events)
-            if event.user in own and place not in live and event.item not in waiting
+            if event.user in own and place not in live
         )
         return Taken(event_keys(ids), np.array(self.live.moments, np.int64))
 
@@ -91,7 +93,7 @@ def _as_it_began(run: RunFolder) -> Live:
 def _update(live: Live) -> Update | None:
     def update(data: Interactions, is_training: bool) -> Interactions:
         gone = live.forgotten.among(data.user_ids)
-        data = data.where(np.array([user not in gone for user in data.user_ids], bool)[data.users])
+        data = data.where(~data.marks_of(gone))
         if not (is_training and live.events):
             return data
         _, users, items, values, times, _ = map(list, zip(*live.events, strict=True))
@@ -210,9 +212,10 @@ def load_node(node: Node, settings: Settings, run: RunFolder) -> Loaded:
     earlier = [each for each in node.home.runs() if each.settings().feedback == data.feedback]
     stores = {s.folder.resolve(): s for each in earlier for s in live_data(each).stores()}
     live = _as_it_began(run) if _has_begun(run) else Live.of(list(stores.values()))
-    dataset = Dataset.of(data, node.own_settings(settings), _update(live))
+    own = node.own_settings(settings)
+    dataset = Dataset.of(data, own, _update(live))
     if settings.init_from:
         before = node.home.run(Path(settings.init_from).name)
         if before.has("run"):
             _note_missing_users(dataset, before)
-    return Loaded(dataset, live, earlier)
+    return Loaded(dataset, live, earlier, products=products_in(own.dataset, data, own))

@@ -51,7 +51,7 @@ def _lists(
 
 def finish(context: Context) -> dict[str, Any]:
     """Make the blend, and measure the final model."""
-    store, shard, at = context.store, context.shard, context.settings.at
+    store, shard, at = context.store, context.own.shard, context.settings.at
     _write_blend(context)
     signals = published_signals(context, context.request["sources"])
     rankers = Rankers(context.settings, signals, context.kept, shard)
@@ -68,6 +68,8 @@ def finish(context: Context) -> dict[str, Any]:
         sums |= signals.model.errors(shard)
     own = results.figures(sums, names, shard.scale, at, signals.users)
     own |= {"test_seconds": time.perf_counter() - started, "clients": [], "rounds": []}
+    for key in lists:  # that a private item was listed stays at home
+        sums[f"{key}/listed"] = context.own.items.to_shared(sums[f"{key}/listed"])
     if context.settings.target_item and not context.node.deployed:
         sums |= exposure_sums(
             context, {name: (rankers[name], rankers.assortment(name)) for name in names}

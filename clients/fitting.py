@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from clients.data import Live, Loaded, UnusableFile, load_node, own_rows
+from clients.linking import Linking, link_node
 from clients.node import Node
-from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.catalogue import STARS, Catalogue
 from fedrec.data.dataset import Dataset
 from fedrec.data.interactions import Interactions
 from fedrec.data.split import split_kind
@@ -29,30 +30,32 @@ def described(node: Node, settings: Settings) -> dict[str, str]:
     }
 
 
-def _fitted(loaded: Loaded, catalogue: Catalogue, scale: Scale | None) -> Loaded:
-    rows, notes = loaded.dataset.train, list(loaded.dataset.notes)
-    listed = np.array([item in catalogue.rows for item in rows.item_ids], bool)[rows.items]
+def _fitted(loaded: Loaded, linking: Linking) -> Loaded:
+    rows, notes, scale = loaded.dataset.train, list(loaded.dataset.notes), linking.scale
+    linked = np.array([item in linking.links for item in rows.item_ids], bool)[rows.items]
     values = rows.values.clip(*scale).astype(rows.values.dtype) if scale else rows.values
-    unlisted, clipped = np.sum(~listed), np.sum(values != rows.values)
-    if unlisted:
-        example = rows.item_ids[rows.items[listed.argmin()]]
-        notes.append(f"{unlisted:,} row(s) were left out: the catalogue lacks {example!r} or more.")
-    if clipped:
-        notes.append(f"{clipped:,} rating(s) are outside the run's scale, and were clipped.")
-    dataset = replace(loaded.dataset, train=replace(rows, values=values).where(listed), notes=notes)
-    return replace(loaded, dataset=dataset, misfit=(len(rows), unlisted, clipped, 0))
+    if clipped := np.sum(values != rows.values):
+        notes.append(f"{clipped:,} rating(s) are outside the scale, and were clipped.")
+    dataset = replace(loaded.dataset, train=replace(rows, values=values), notes=notes)
+    return replace(loaded, dataset=dataset, misfit=(len(rows), np.sum(~linked), clipped, 0))
 
 
 def load_fitted(
-    node: Node, settings: Settings, run: RunFolder, catalogue: Catalogue, scale: Scale | None
-) -> Loaded:
-    settings = settings.changed(scale="", feedback="ratings" if scale else "events")
+    node: Node, settings: Settings, run: RunFolder, catalogue: Catalogue
+) -> tuple[Loaded, Linking]:
     try:
-        return _fitted(load_node(node, settings, run), catalogue, scale)
+        loaded = load_node(node, settings.changed(scale=""), run)
+        linking = link_node(node, settings, loaded, catalogue)
+        return _fitted(loaded, linking), linking
     except UnusableFile:
         raise  # no setting of the server's brings this about, so it cannot be used to probe
     except Exception as error:
-        rows, values = np.zeros(0, np.int32), np.zeros(0, np.float32)
-        empty = Interactions([], [], rows, rows, values, np.zeros(0), scale is None)
+        rows, values, rated = (
+            np.zeros(0, np.int32),
+            np.zeros(0, np.float32),
+            settings.feedback == "ratings",
+        )
+        empty = Interactions([], [], rows, rows, values, np.zeros(0), not rated)
         dataset = Dataset(empty, empty, settings, [f"{error} The node joins with no rows."], "")
-        return Loaded(dataset, Live(), [], misfit=(0, 0, 0, 1))
+        linking = Linking(Catalogue.empty(), {}, STARS if rated else None)
+        return Loaded(dataset, Live(), [], misfit=(0, 0, 0, 1)), linking

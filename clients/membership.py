@@ -1,5 +1,6 @@
 """Joining a run, and receiving its results: the requests that upload nothing."""
 
+import io
 import logging
 from dataclasses import replace
 from itertools import zip_longest
@@ -8,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from clients import fitting
-from clients.assortment import client_tables, mismatch, write_assortment
+from clients.assortment import mismatch, write_assortment
 from clients.context import PRIVATE, Context
 from clients.data import Loaded, load_node, load_simulation
+from clients.linking import Linking, assortment_tables, link_members, link_node, own_scale
 from clients.node import Refusal
 from clients.policy import Policy, hiding_failures, is_protected
 from fedrec import limits
+from fedrec.cli.display import write_csv
 from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.matching.table import COLUMNS, link_rows
 from fedrec.data.shard import Shard
-from fedrec.federation.checks import check_request, number, tables
+from fedrec.errors import FedrecError
+from fedrec.federation.checks import ITEMS, check_request, floats, number, tables
 from fedrec.federation.masking import Members
 from fedrec.federation.protocol import Packet, code_version
 from fedrec.models.named import learner_of
@@ -31,7 +36,7 @@ from fedrec.training.fedavg import FedAvg
 log = logging.getLogger("fedrec")
 Reply = dict[str, Any]
 PUBLIC_FILES = ("model", "graph", "signals", "ranker")
-NOT_SAID = "a masked node does not say which items or ratings it holds; give --scale, such as 1,5"
+NOT_SAID = "a masked node does not say which items it holds; give --items"
 
 
 def hello(context: Context) -> Reply:
@@ -79,25 +84,69 @@ def describe(context: Context) -> Reply:
     if is_protected(context.node, settings):
         Policy.of_node(context.node).check_run(context.node, settings, context.request)
         kinds = fitting.described(context.node, settings)
-        if wanted["items"] or (wanted["scale"] and kinds["feedback"] == "ratings"):
+        if wanted["items"]:
             raise Refusal(NOT_SAID)
         return dict(kinds)
     loaded = _load(context, settings)
     dataset = loaded.dataset
-    known = {"items": dataset.train.item_ids, "scale": dataset.scale}
+    scale = dataset.scale
+    if scale and not loaded.simulation:
+        scale = own_scale(context.node, settings, dataset.train)
+    known = {"items": dataset.train.item_ids, "scale": scale}
     reply: Reply = {name: value for name, value in known.items() if wanted[name] and value}
     reply |= {"feedback": dataset.train.feedback, "split": dataset.settings.split}
     if wanted["items"]:
         reply["titles"] = dataset.train.titles
     if loaded.simulation and not loaded.simulation.names:  # a named member's changes are its own
         reply["changed_items"] = loaded.live.items
-    for table in client_tables(settings, context.request["session"]) if loaded.simulation else ():
-        reply["assorted"] = reply.get("assorted", {}) | dict(zip_longest(table.ids, table.titles))
     if loaded.simulation:
         reply |= {"fingerprint": dataset.fingerprint, "notes": dataset.notes}
         reply |= {"names": loaded.simulation.names, "updated": bool(loaded.live)}
         reply["users"] = len(dataset.train.user_ids)
+        reply |= _described_members(loaded, settings, context.request["session"])
     return reply
+
+
+def _described_members(loaded: Loaded, settings: Settings, session: str) -> Reply:
+    assert loaded.simulation
+    names = loaded.simulation.names or list(map(str, range(settings.clients)))
+    tables = filter(None, assortment_tables(settings, names, session))
+    reply: Reply = {
+        "assorted": {i: t for each in tables for i, t in zip_longest(each.ids, each.titles)}
+    }
+    if settings.client_files:
+        shared, members = link_members(loaded, session)
+        reply["catalogue"] = shared.as_json()
+        reply["scales"] = [member.scale for member in members]
+        reply["summaries"] = [m.summary(n, shared) for n, m in zip(names, members, strict=True)]
+    return reply
+
+
+def _prepared(
+    context: Context, settings: Settings, store: ClientStore, catalogue: Catalogue
+) -> tuple[Loaded, Linking | None]:
+    """Its data; and its links, unless it is a part of one dataset."""
+    node, request = context.node, context.request
+    if is_protected(node, settings):
+        Policy.of_node(node).check_run(node, settings, request)
+        own = store.settings if store.folder.has("run") else settings
+        return fitting.load_fitted(node, own, store.folder, catalogue)
+    loaded = _load(context, settings)
+    if node.deployed:
+        return loaded, link_node(node, settings, loaded, catalogue)
+    if settings.client_files:
+        return loaded, link_members(loaded, request["session"])[1][node.index]
+    return loaded, None
+
+
+def _write_links(
+    store: ClientStore, linking: Linking, catalogue: Catalogue, scale: Scale | None
+) -> None:
+    items, plain = linking.items(catalogue), replace(catalogue, barcodes={})
+    write_csv(COLUMNS, link_rows(linking.own, catalogue, linking.links), text := io.StringIO())
+    store.write_links_table(text.getvalue())
+    if not items.are_shared or items.catalogue != plain or linking.scale != scale:
+        store.write_own_items(items)
 
 
 def join(context: Context) -> Reply:
@@ -108,12 +157,7 @@ def join(context: Context) -> Reply:
     known = store.folder.has("run")
     if known:
         _require_same_run(context, settings, catalogue)
-    if is_protected(node, settings):
-        Policy.of_node(node).check_run(node, settings, request)
-        own = store.settings if known else settings
-        loaded = fitting.load_fitted(node, own, store.folder, catalogue, scale)
-    else:
-        loaded = _load(context, settings)
+    loaded, linking = _prepared(context, settings, store, catalogue)
     record = {
         "format_version": FORMAT_VERSION,
         "run_id": request["run_id"],
@@ -128,22 +172,27 @@ def join(context: Context) -> Reply:
         record |= {"fingerprint": loaded.dataset.fingerprint, "notes": loaded.dataset.notes}
         for note in loaded.dataset.notes:
             log.warning(note)
+        log.info(linking and linking.summary("This node", catalogue))
     if known and store.record.get("fingerprint") != record.get("fingerprint"):
         if settings.epsilon is None:
             raise Refusal("its data has changed since this run began")
         log.error("The data has changed since this run began. It goes on with the earlier rows.")
-    if not store.has("ratings") or (node.deployed and not known):
-        shard, waiting = _shard(loaded, node.index, catalogue, scale)
-        store.create(shard)
+    if linking and not known:
+        _write_links(store, linking, catalogue, scale)
+    if not (known and store.has("ratings")):
+        items = store.own_items(catalogue)
+        if linking and (store.has("links") or not known):
+            scale = linking.scale
+        store.create(shard := _shard(loaded, node.index, items.catalogue, scale))
         if loaded.misfit:
             store.write("misfit", {"misfit": np.array(loaded.misfit, np.float64)})
         if loaded.live:
-            loaded.taken(shard.users, waiting).write(store)
+            loaded.taken(shard.users).write(store)
     if record["keeps_copies"] and not (known and node.deployed):
         PublicFiles(store.path, OWNER_ONLY).write_catalogue(catalogue)
     if not known:
         with hiding_failures(node, settings):
-            write_assortment(context, store, settings, catalogue, store.shard)
+            write_assortment(context, store, settings, items)
         store.write_document("run", record)  # last: it says that the rest is there
     for earlier in loaded.earlier if node.deployed else ():
         lineage.follow(earlier, store.folder)
@@ -155,20 +204,12 @@ def join(context: Context) -> Reply:
     return {}
 
 
-def _shard(
-    loaded: Loaded, client: int, catalogue: Catalogue, scale: Scale | None
-) -> tuple[Shard, set[str]]:
-    """With the items that were added live, and are not yet in the federation's catalogue."""
-    if loaded.simulation:
-        return loaded.simulation.shard(client, catalogue, scale), set()
-    dataset, waiting = (
-        loaded.dataset,
-        {event.item for event in loaded.live.events} - catalogue.rows.keys(),
-    )
-    if waiting:
-        listed = np.array([item not in waiting for item in dataset.train.item_ids])
-        dataset = replace(dataset, train=dataset.train.where(listed[dataset.train.items]))
-    return dataset.shard(catalogue, scale), waiting
+def _shard(loaded: Loaded, client: int, catalogue: Catalogue, scale: Scale | None) -> Shard:
+    if not loaded.simulation:
+        return loaded.dataset.shard(catalogue, scale)
+    if (target := loaded.simulation.settings.target_item) and target not in catalogue.rows:
+        raise FedrecError("--target-item needs members that all use the catalogue's ids.")
+    return loaded.simulation.shard(client, catalogue, scale)
 
 
 def follow(context: Context) -> Reply:
@@ -179,13 +220,21 @@ def follow(context: Context) -> Reply:
 
 
 def match(context: Context) -> Reply:
-    """Tell the member's owner, and nobody else, if its items hardly match the others'."""
-    own = context.shard.histories.rows.item_sums(None, len(context.catalogue))
-    if cause := mismatch(own, context.request.arrays["counts"]):
+    """Hear how many users have each item, with 0 for the rare ones. Keep those at home, and tell
+    the member's owner, and nobody else, if its items hardly match the others'."""
+    check_request(context.request, context.known, [floats("counts", ITEMS, low=0)])
+    own, counts, store = context.own, context.request.arrays["counts"], context.store
+    # Only once: a server that could change these could tell one member's upload from the rest.
+    if context.settings.hides_rare and not store.has("rare"):
+        rare = own.items.from_shared(counts == 0, False) & (own.counts > 0)
+        store.write("rare", {"shared": counts == 0, "own": rare})
+    if context.settings.assortment != "own" or context.settings.clients == 1:
+        return {}
+    if cause := mismatch(own.items.to_shared(own.counts) * (counts > 0), counts, own.counts.sum()):
         folder = context.store.folder
         note = (
             f"Client {folder.member_names()[0]} hardly matches the federation: {cause}. Check its "
-            "item column and the spelling of its ids. As it is, it may gain nothing by joining."
+            "item column, and links.csv in its folder. As it is, it may gain nothing by joining."
         )
         log.warning(note)
         notes = list(dict.fromkeys([*folder.record().get("notes", []), note]))

@@ -74,5 +74,11 @@ class Node:
         local["feedback"] = local["feedback"] or settings.feedback
         paths = {"dataset": self.config["data-path"], "test": self.config.get("test-path", "")}
         return settings.changed(
-            **local, **paths, client_files="", client_column="", client_items="", items=""
+            **local,
+            **paths,
+            client_files="",
+            client_column="",
+            client_items="",
+            client_links="",
+            items="",
         )

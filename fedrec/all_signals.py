@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping
 
 from fedrec.compute.arrays import Arrays, prefixed
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.own_items import OwnData
 from fedrec.federation.tasks import Client, Federation
 from fedrec.models.keras.signal import KerasSignal
 from fedrec.models.named import signal_of
 from fedrec.models.svdpp.signal import PredictedRating
 from fedrec.plugins import load_plugins
+from fedrec.settings import Settings
 from fedrec.signals import activity, faded, follows, neighbours, reorders, trending
 from fedrec.signals.base import Signal, Signals, name_of
 from fedrec.signals.basket import Basket
@@ -16,7 +18,9 @@ from fedrec.signals.content import SimilarContent
 from fedrec.signals.deeper import Deeper
 from fedrec.signals.ease import Ease
 from fedrec.signals.graph import Graph
+from fedrec.signals.linked import LinkedSignals
 from fedrec.signals.popularity import Popularity
+from fedrec.signals.private import PrivateItems
 
 # A signal stands after those that it needs.
 BUILT_IN: dict[str, type[Signal]] = {
@@ -35,6 +39,7 @@ BUILT_IN: dict[str, type[Signal]] = {
         *follows.SIGNALS,
         *reorders.SIGNALS,
         SimilarContent,
+        PrivateItems,
         Basket,
     )
 }
@@ -89,12 +94,23 @@ def build_signals(
     return built
 
 
+def over_own_items(shared: Signals, own: OwnData, settings: Settings) -> Signals:
+    """Under --epsilon the shared signals must owe nothing to a member's rows but the releases."""
+    if own.items.catalogue is own.items.shared and own.items.are_shared:
+        return shared
+    return LinkedSignals(shared, own, learns=settings.epsilon is None)
+
+
 def published_signals(client: Client, sources: Mapping[str, str]) -> Signals:
-    """`sources` give the name under which the server published each file."""
+    """Over the client's own items. `sources` give the name of each file as it was published."""
 
     def load() -> Signals:
         files = {file: client.published(name, dict) for file, name in sources.items()}
         return signals_from(client.catalogue, files)
 
+    def for_client() -> Signals:
+        shared = client.shared(key, load).for_member(client.kept)
+        return over_own_items(shared, client.own, client.settings)
+
     key = f"signals of {sorted(sources.items())}"
-    return client.cached(key, lambda: client.shared(key, load).for_member(client.kept))
+    return client.cached(key, for_client)

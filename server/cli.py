@@ -23,6 +23,7 @@ NODES_OWN = (
     "prefix_users",
     "client_column",
     "client_items",
+    "client_links",
     "test",
     "clients",
     "partition",

@@ -1,10 +1,13 @@
 """Before training: find the clients, agree on the catalogue and scale, and hand them out."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 from typing import Any
 
-from fedrec.data.catalogue import Catalogue, Scale
+import numpy as np
+
+from fedrec.data.catalogue import STARS, Catalogue, Scale
 from fedrec.data.ids import report_join
 from fedrec.data.sources import listed_items
 from fedrec.errors import FedrecError
@@ -14,9 +17,14 @@ from fedrec.graph.tasks import DEGREES
 from fedrec.settings import Settings
 from server.federation import Aggregator
 
+log = logging.getLogger("fedrec")
+
+Reply = dict[str, Any]
+
 
 def require_public(settings: Settings) -> None:
-    """Protected nodes do not say which items and ratings they hold, so the run must."""
+    """Protected nodes do not say which items they hold, so the run must. Under --epsilon
+    they cannot find a scale in their rows either."""
     if settings.secure and not settings.items:
         raise FedrecError(
             "A masked run needs the catalogue, since its nodes do not say which items they hold. "
@@ -42,12 +50,53 @@ class Public:
     users: int  # 0 in a deployment
 
 
+def _require_known_items(catalogue: Catalogue, used: list[str], notes: list[str]) -> None:
+    notes += report_join(
+        "item(s) of the data", list(dict.fromkeys(used)), catalogue.ids, "the items file"
+    )
+    if catalogue.rows.keys().isdisjoint(used):
+        rivals = " ".join(note for note in notes if "--item-column" in note)
+        raise FedrecError(
+            f"No item of the data, such as {used[0]!r}, is in the items file, which has "
+            f"{catalogue.ids[0]!r}. Give --item-column with a column that both files have. "
+            f"{rivals}".strip()
+        )
+
+
+def _all_items(listed: Catalogue, replies: list[Reply], notes: list[str]) -> Catalogue:
+    """Those that the items file lists, and those that the clients have described."""
+    used = [item for each in replies for item in each.get("items", [])]
+    if len(listed) and used and "catalogue" not in replies[0]:
+        _require_known_items(listed, used, notes)
+    titles = {item: title for each in replies for item, title in each.get("titles", {}).items()}
+    assorted = replies[0].get("assorted", {})
+    titles |= {item: title for item, title in assorted.items() if title}
+    catalogue = listed.including([*used, *assorted], titles)
+    for each in replies:
+        catalogue = catalogue.edited(each.get("changed_items", {}), add=False)
+    return catalogue
+
+
+def _common_scale(settings: Settings, scales: list[Any], notes: list[str]) -> Scale:
+    """In which the whole run's errors are given. A masked node does not say its own."""
+    if settings.scale:
+        return Scale.parse(settings.scale)
+    if all(scales) and len({tuple(each) for each in scales}) == 1:
+        return Scale(*scales[0])
+    notes.append(
+        "Each member has its own scale, so the errors of all together are in 1 to 5 stars."
+    )
+    return STARS
+
+
 def agree_on_public(federation: Aggregator) -> Public:
     settings, deployed, run = federation.settings, federation.deployed, federation.run
     if deployed:
         require_public(settings)
-    catalogue = listed_items(settings, deployed)
-    wanted = {"items": not (deployed and len(catalogue)), "scale": settings.scale is None}
+    if settings.scale and settings.feedback == "events":
+        raise FedrecError("--scale needs ratings, and this run reads events. Leave it out.")
+    listed = listed_items(settings, deployed)
+    wanted = {"items": not (deployed and len(listed)), "scale": settings.scale is None}
     request = Packet({"settings": settings.model_dump(), "wanted": wanted})
     # In a simulation any client can describe the whole dataset.
     replies = [
@@ -56,40 +105,43 @@ def agree_on_public(federation: Aggregator) -> Public:
     first, notes = replies[0], list(replies[0].get("notes", []))
     if len({each["feedback"] for each in replies}) > 1:
         raise FedrecError("Some nodes hold ratings and some events. Give --feedback events.")
-    used = [item for each in replies for item in each.get("items", [])]
-    if len(catalogue) and used:
-        notes += report_join(
-            "item(s) of the data", list(dict.fromkeys(used)), catalogue.ids, "the items file"
-        )
-        if catalogue.rows.keys().isdisjoint(used):
-            rivals = " ".join(note for note in notes if "--item-column" in note)
-            raise FedrecError(
-                f"No item of the data, such as {used[0]!r}, is in the items file, which has "
-                f"{catalogue.ids[0]!r}. Give --item-column with a column that both files have. "
-                f"{rivals}".strip()
-            )
-    titles = {item: title for each in replies for item, title in each.get("titles", {}).items()}
-    assorted = first.get("assorted", {})
-    catalogue = catalogue.including(
-        [*used, *assorted], titles | {i: t for i, t in assorted.items() if t}
-    )
-    for each in replies:
-        catalogue = catalogue.edited(each.get("changed_items", {}), add=False)
-    if settings.scale and settings.feedback == "events":
-        raise FedrecError("--scale needs ratings, and this run reads events. Leave it out.")
-    scale = Scale.parse(settings.scale) if settings.scale else None
-    if first["feedback"] == "ratings" and scale is None:
-        scale = Scale(min(r["scale"][0] for r in replies), max(r["scale"][1] for r in replies))
+    rated = first["feedback"] == "ratings" or bool(settings.scale)
+    catalogue = _all_items(listed, replies, notes)
+    scale = _common_scale(settings, [r.get("scale") for r in replies], notes) if rated else None
     if (settings.secure or settings.epsilon is not None) and not deployed:
         notes.append("This simulation takes its catalogue and scale from the data, as public.")
-    if first.get("updated") and run.has("run") and run.client(0).has("run"):
-        # A user who was forgotten since may have been an item's only one.
-        catalogue, stored = run.server.catalogue(), run.record().get("scale")
+    if "catalogue" in first:  # members with files of their own have made it from their items
+        catalogue = Catalogue.from_json(first["catalogue"])
+        scale = _common_scale(settings, first["scales"], notes) if rated else None
+    if run.has("run") and (deployed or run.client(0).has("run")):
+        # It keeps what it began with: a user who was forgotten since may have been an item's only
+        # one. The data's own fingerprint shows any other change.
+        stored = run.record().get("scale")
         scale = Scale(*stored) if stored else scale
-    listed = hashlib.sha256(repr((catalogue.ids, scale)).encode()).hexdigest()
-    fingerprint = hashlib.sha256((listed + first.get("fingerprint", "")).encode()).hexdigest()
+        if first.get("updated") or "catalogue" in first:
+            catalogue = run.server.catalogue()
+    public = hashlib.sha256(repr((catalogue.ids, scale)).encode()).hexdigest()
+    fingerprint = hashlib.sha256((public + first.get("fingerprint", "")).encode()).hexdigest()
+    for summary in first.get("summaries", []):  # they name private items, and so are not stored
+        log.info(summary)
     names, users = first.get("names", []), first.get("users", 0)
     return Public(catalogue, scale, first["split"], fingerprint, notes, names, users)
+
+
+def _tell_of_counts(federation: Aggregator, public: Public) -> None:
+    """Members hear how many users have each item, but nothing of one that too few have."""
+    fewest = federation.settings.min_users or 1
+    counts = federation.sum(DEGREES, everyone=fewest > 1, items=len(public.catalogue))["counts"]
+    counts = np.where(counts > fewest - 0.5, counts.round(), 0)
+    if fewest > 1 and not counts.any():
+        raise FedrecError(
+            f"No shared item has {fewest} users, so there is nothing to train together. Begin a "
+            "new run with more rows, or with a lower --min-users."
+        )
+    (federation.tell if fewest > 1 else federation.offer)(
+        "match", Packet(arrays={"counts": counts})
+    )
+    federation.retire()
 
 
 def enrol(federation: Aggregator, public: Public) -> None:
@@ -102,6 +154,6 @@ def enrol(federation: Aggregator, public: Public) -> None:
         federation.tell("follow", Packet(), [0])
     if federation.deployed and settings.secure and settings.epsilon is None:
         check_fit(federation)
-    if settings.assortment == "own" and settings.epsilon is None and settings.clients > 1:
-        counts = federation.sum(DEGREES, items=len(public.catalogue))["counts"]
-        federation.offer("match", Packet(arrays={"counts": counts}))
+    may_differ = settings.assortment == "own" and settings.clients > 1
+    if settings.hides_rare or (may_differ and settings.epsilon is None):
+        _tell_of_counts(federation, public)

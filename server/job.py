@@ -115,7 +115,9 @@ class TrainingJob:
     def __call__(self, grid: Grid) -> None:
         federation = self._connect(grid)
         public = agree_on_public(federation)
-        federation.settings = completed(federation.settings, public, federation.deployed)
+        federation.settings = completed(
+            federation.settings, public, federation.deployed, self.resuming
+        )
         require_memory(federation.settings, public)
         strategy = strategy_for(federation, public.catalogue, public.scale)
         earlier = None

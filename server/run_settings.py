@@ -12,10 +12,11 @@ from fedrec.store.run import RunFolder
 from fedrec.strategies import departures, resolve, without_foreign
 from server.enrolment import Public
 
-# The fingerprint covers what the first four say about the data, wherever its files now are.
+# The fingerprint covers what the first line says about the data, wherever its files now are.
 FREE_ON_RESUME = frozenset(
-    {"dataset", "client_files", "test", "items", "client_items", "timeout", "quorum", "rounds"}
+    {"dataset", "client_files", "test", "items", "client_items"} | {"timeout", "quorum", "rounds"}
 )
+FEWEST_USERS = 5  # of an item that a deployment shares
 SIMULATED = (
     "user_clients",
     "attack",
@@ -65,7 +66,7 @@ def _refuse_what_needs_rounds(settings: Settings) -> None:
         raise FedrecError("Without a --model, events train only the lists. Drop --lists off.")
 
 
-def completed(settings: Settings, public: Public, deployed: bool) -> Settings:
+def completed(settings: Settings, public: Public, deployed: bool, resuming: bool) -> Settings:
     """With the defaults that depend on the data or on where the run is."""
     if public.names and len(public.names) != settings.clients:
         raise FedrecError(
@@ -93,8 +94,15 @@ def completed(settings: Settings, public: Public, deployed: bool) -> Settings:
             f"--client-items needs one file for each of {', '.join(public.names)}, in that order."
         )
     lists = settings.lists or ("low-rank" if deployed else "graph")
+    if settings.match != "auto" and not (deployed or settings.client_files or resuming):
+        raise FedrecError("--match links the items of --client-files. Leave it out.")
+    usual = FEWEST_USERS if deployed and settings.epsilon is None else 1
     settings = settings.changed(
-        assortment=assortment, lists=lists, feedback=feedback, split=public.split
+        min_users=settings.min_users or usual,
+        assortment=assortment,
+        lists=lists,
+        feedback=feedback,
+        split=public.split,
     )
     if not learner_of(settings.model).learns_from(settings):
         _refuse_what_needs_rounds(settings)

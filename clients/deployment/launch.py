@@ -5,9 +5,9 @@ from contextlib import chdir
 from pathlib import Path
 
 from clients.config import read_node
+from clients.linking import node_assortment
 from fedrec.data.dataset import read_dataset
-from fedrec.data.readers.files import only_file
-from fedrec.data.readers.items import read_item_table
+from fedrec.data.matching import read_links
 from fedrec.deployment.credentials import read_node_key
 from fedrec.deployment.processes import PROGRAMS, Processes, free_port, toml_pairs
 from fedrec.errors import FedrecError
@@ -25,10 +25,12 @@ def check_node(home: Path) -> None:
     try:
         with chdir(home):
             own = node.own_settings(Settings())
-            for path in filter(None, (own.dataset, own.test)):
-                read_dataset(path, own)
-            if assortment := node.config.get("assortment-path"):
-                read_item_table(only_file(assortment), own)
+            read_dataset(own.dataset, own)
+            if own.test:
+                read_dataset(own.test, own)
+            node_assortment(node, own)
+            if links := node.config.get("links-path"):
+                read_links(links, None, None)  # which items exist is known only in a run
     except FedrecError as error:
         hint = ' On a node, each such flag is a key in "config" of node.json.' * (
             "--" in str(error)

@@ -14,13 +14,15 @@ MODULES = {
     "accuracy": "newcomers warm_start sparse partitions epsilon",
     "lists": "ease als clients defaults",
     "members": "members young_members bad_partners",
+    "sites": "sites",
+    "matching": "matching",
     "sequences": "next_item next_order guard_gains",
     "guard": "evolution evaluator",
     "serving": "latency http new_items",
     "deployment": "rounds example",
     "explanations": "faithfulness",
     "live": "model_change large_shop",
-    "leak": "leak",
+    "leak": "leak lone_buyer",
     "keras_models": "keras_round user_round",
     "published": "published",
     "studies": "user_clients dropouts upload_bits poisoning time_effects",
@@ -39,8 +41,9 @@ def benchmark(name: str, settings: tuple[str, ...], dataset: str) -> None:
     pairs = (setting.split("=", 1) for setting in settings)
     given = {"dataset": dataset} | {key.replace("-", "_"): value for key, value in pairs}
     with tempfile.TemporaryDirectory() as scratch:
-        table = measure(given, Path(scratch))
-    print(f"{table.title}\n\n{table.markdown()}")
+        found = measure(given, Path(scratch))
+    tables = found if isinstance(found, list) else [found]
+    print("\n\n".join(f"{table.title}\n\n{table.markdown()}" for table in tables))
 
 
 run_command(benchmark)

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from clients.app import app
 from experiments.benchmarks.harness import Given, frame, whole_dataset
-from experiments.simulation.driver import simulate
+from experiments.simulation.driver import simulate, train_quietly
 from fedrec.cli.tables import Table, number
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays
@@ -26,6 +26,7 @@ from fedrec.federation.protocol import ROWS, unpack
 from fedrec.registry import tasks_of
 from fedrec.store.run import RunFolder
 from server.job import TrainingJob
+from server.run_settings import FEWEST_USERS
 
 MODES: dict[str, dict[str, Any]] = {
     "plain": {},
@@ -33,7 +34,7 @@ MODES: dict[str, dict[str, Any]] = {
     "epsilon 1": {"epsilon": 1},
     "epsilon 10": {"epsilon": 10},
 }
-LONE_ITEMS = 200
+LONE_ITEMS, GUESSED = 200, 20
 
 
 class Guess(NamedTuple):
@@ -121,7 +122,43 @@ def _outside_guess(others: pd.DataFrame, ids: pd.Index, middle: float) -> Guess:
     return Guess(known["size"].fillna(0).to_numpy(), (known["mean"] - middle).fillna(0).to_numpy())
 
 
-def leak(given: Given, scratch: Path) -> Table:
+def _bought_too(rival: RunFolder, bought: dict[str, set[str]], by_graph: bool) -> float:
+    """How many of the 20 items that go best with a lone buyer's item that buyer has, on average."""
+    catalogue, graph = rival.public().catalogue(), rival.public().read("graph")
+    matrix, found = ItemMatrix(graph, len(catalogue)), []
+    for item, truth in bought.items():
+        row = np.array([catalogue.rows[item]])
+        scores = matrix.cells(row, np.arange(len(catalogue)))[0] * by_graph
+        scores[row] = -np.inf
+        best = np.lexsort((-graph["counts"], -scores))[:GUESSED]
+        found.append(sum(catalogue.ids[each] in truth for each in best))
+    return float(np.mean(found))
+
+
+def lone_buyer(given: Given, scratch: Path) -> Table:
+    """A rival member reads the item graph in its own folder, and knows the catalogue's ids."""
+    rows = frame(whole_dataset(given))[["user", "item"]]
+    users = np.random.default_rng(0).permutation(np.asarray(rows.user.unique(), object))
+    lone = pd.DataFrame({"user": users[:20], "item": [f"lone-{n}" for n in range(20)]})
+    bought = {item: set(rows.item[rows.user == user]) for user, item in lone.to_numpy()}
+    rows, files = pd.concat([rows, lone]), [scratch / f"shop-{n}.csv" for n in range(3)]
+    for own, path in zip(np.array_split(users[:600], 3), files, strict=True):
+        rows[rows.user.isin(own)].to_csv(path, index=False)
+    settings = {"client_files": ",".join(map(str, files)), "test_size": 0}
+    settings |= {"secure": True, "lists": "low-rank"}  # as in a deployment
+    table = []
+    for name, fewest in (("--min-users 1", 1), ("a deployment's default", FEWEST_USERS)):
+        rival = train_quietly(scratch / str(fewest), settings | {"min_users": fewest}).client(1)
+        table.append([name, *(number(_bought_too(rival, bought, by), 1) for by in (True, False))])
+    title = f"A lone buyer's items among a rival's {GUESSED} guesses"
+    return Table(title, ["Setting", "By the item graph", "By popularity"], table)
+
+
+def leak(given: Given, scratch: Path) -> list[Table]:
+    return [_what_the_server_sees(given, scratch), lone_buyer(given, scratch)]
+
+
+def _what_the_server_sees(given: Given, scratch: Path) -> Table:
     ratings, rows = frame(whole_dataset(given)), []
     users = np.random.default_rng(0).permutation(np.asarray(ratings.user.unique(), object))
     middle, extremes = ratings.rating.mean(), [ratings.rating.min(), ratings.rating.max()]

@@ -113,6 +113,7 @@ def members(given: Given, scratch: Path) -> Table:
     cases: dict[str, tuple[Given, str | None]] = {
         "defaults": ({}, None),
         "--lists low-rank": ({"lists": "low-rank"}, None),
+        "--min-users 5": ({"min_users": 5}, None),
         "--epsilon 10, --ranker blend": ({"epsilon": 10}, "blend"),
     }
     found = {

@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from experiments.cli import federation, studies
-from fedrec.cli import lists, live, measures
+from fedrec.cli import lists, live, matching, measures
 from fedrec.cli.common import HELP, run_command, version_option
 from fedrec.errors import FedrecError
 from fedrec.store.run import RunFolder
@@ -15,6 +15,7 @@ COMMANDS = [
     *lists.COMMANDS,
     *measures.COMMANDS,
     *live.COMMANDS,
+    *matching.COMMANDS,
     *studies.COMMANDS,
     federation.group,
 ]

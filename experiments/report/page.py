@@ -11,7 +11,6 @@ from jinja2 import Environment, PackageLoader
 from experiments.report import privacy, sections, tables
 from fedrec.cli import tables as common
 from fedrec.cli.tables import Table
-from fedrec.data.catalogue import Scale
 from fedrec.data.shard import Shard
 from fedrec.serving.recommender import Recommender
 from fedrec.settings.base import as_flags
@@ -64,12 +63,14 @@ def _example(recommender: Recommender, user: str) -> tuple[str, list[Table]]:
     return user, [listed, Table("Their nearest users", ["User", "Distance", "Influence"], rows)]
 
 
-def _visitor_example(recommender: Recommender, scale: Scale | None) -> Table:
+def _visitor_example(recommender: Recommender) -> Table:
     """It holds nobody's data."""
+    member = recommender.members.largest
+    scale, client = member.trained.scale, member.name or None
     chosen = recommender.recommend(ratings=[], n=21, ranker="popularity")["items"][::10]
     events = [{"item": each["item"]} | ({"rating": scale.high} if scale else {}) for each in chosen]
     title = "An example: a made-up visitor who chose " + "; ".join(each["title"] for each in chosen)
-    return _short_list(title, recommender.recommend(ratings=events, n=5)["items"])
+    return _short_list(title, recommender.recommend(ratings=events, n=5, client=client)["items"])
 
 
 def _typical_users(shard: Shard) -> list[str]:
@@ -78,11 +79,20 @@ def _typical_users(shard: Shard) -> list[str]:
     return [shard.users[row] for row in active[len(active) // 2 :][:EXAMPLE_USERS]]
 
 
-def _data_figures(run: RunFolder, shards: list[Shard]) -> list[tuple[str, str]]:
-    parts, scale = (
-        [rows for s in shards for rows in (s.histories.rows, s.held_out.rows)],
-        shards[0].scale,
-    )
+def _data_figures(run: RunFolder, recommender: Recommender) -> list[tuple[str, str]]:
+    """Of the shared items, on the run's scale."""
+    scale, parts = recommender.members.scale, []
+    if len(recommender.members.all) > 1:
+        scale = recommender.trained.scale
+    for member in recommender.members:
+        shard = member.trained.items.shared_shard(member.users.shard)
+        for each in (shard.histories, shard.held_out):
+            same = not scale or scale == shard.scale
+            parts.append(
+                each.rows
+                if same or not scale
+                else each.rows.with_values(scale.from_stars(each.stars.values))
+            )
     rows, values = (np.concatenate([part[n] for part in parts]) for n in (1, 2))
     if not len(rows):
         return []
@@ -101,7 +111,6 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
     record, settings, metrics = run.record(), run.settings(), run.read("metrics")
     shards, rated = [ClientStore(c).shard for c in run.clients()], settings.feedback == "ratings"
     recommender = Recommender(run.path)
-    scale = recommender.trained.scale
     method = f"{settings.model} ({settings.strategy})" if run.public().has("model") else "The blend"
     is_known = settings.strategy.partition(":")[0] in all_strategies()
     repeatable = is_known and not record["deployed"]
@@ -134,12 +143,12 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
         "protection": privacy.protection(settings, metrics.get("privacy")),
         "command": f"experiment {as_flags(given)}".strip() if repeatable else None,
         "all_settings": Table("", ["Setting", "Value"], [[k, str(v)] for k, v in shown.items()]),
-        "opening": [_visitor_example(recommender, scale)],
+        "opening": [_visitor_example(recommender)],
         "results": [tables.overall(metrics, method)] if metrics["rmse"] is not None else [],
         "sections": {
             "Training": _drawn(sections.training(metrics["rounds"])),
             "Who is served well": _drawn(sections.fairness(metrics)),
-            "The data": _data_figures(run, shards) if shards else [],
+            "The data": _data_figures(run, recommender) if shards else [],
         },
         "terms": TERMS | (RATING_TERMS if rated else {}),
     }

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedrec.compute.arrays import Array, Rows
-from fedrec.data.catalogue import Catalogue
+from fedrec.data.catalogue import Scale
 from fedrec.data.shard import Shard
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
@@ -14,24 +14,36 @@ from fedrec.strategies import strategy_named
 from fedrec.training.flower import Flower
 
 
-def _frame(shard: Shard, rows: Rows, times: Array | None, catalogue: Catalogue) -> pd.DataFrame:
-    items = np.array(catalogue.ids, object)[rows.items]
+def common_ids(store: ClientStore) -> Array:
+    """A member's items by the catalogue's ids. A private one gets an id that no other has."""
+    items, name = store.own_items(store.folder.public().catalogue()), store.folder.member_names()[0]
+    pairs = zip(items.catalogue.ids, items.links.tolist(), strict=True)
+    ids = [items.shared.ids[link] if link >= 0 else f"{name}/{item}" for item, link in pairs]
+    return np.array(ids, object)
+
+
+def _frame(shard: Shard, rows: Rows, times: Array | None, ids: Array, scale: Any) -> pd.DataFrame:
+    items, values = ids[rows.items], rows.values
     outside = np.flatnonzero(rows.items < 0)
     items[outside] = [f"(outside the catalogue {n})" for n in range(len(outside))]
+    if shard.scale and shard.scale != scale:
+        values = scale.from_stars(shard.scale.to_stars(values))
     columns = {"user": np.array(shard.users, object)[rows.owners], "item": items}
-    columns["rating" if shard.scale else "quantity"] = rows.values
+    columns["rating" if shard.scale else "quantity"] = values
     return pd.DataFrame(columns | ({} if times is None else {"time": times}))
 
 
 def data_of(run: RunFolder, clients: list[RunFolder]) -> dict[str, Any]:
     """The settings dataset, test, items and scale that hold just these clients' rows."""
-    catalogue, shards = run.public().catalogue(), [ClientStore(each).shard for each in clients]
-    test = pd.concat([_frame(shard, shard.test, shard.test_times, catalogue) for shard in shards])
-    genres, scale = list(map("|".join, catalogue.genres)), shards[0].scale
+    catalogue, stores = run.public().catalogue(), list(map(ClientStore, clients))
+    parts, scale = [(store.shard, common_ids(store)) for store in stores], stores[0].shard.scale
+    if scale and (common := run.whole().record().get("scale")):
+        scale = Scale(*common)
+    train = pd.concat([_frame(s, s.train, s.times, ids, scale) for s, ids in parts])
+    test = pd.concat([_frame(s, s.test, s.test_times, ids, scale) for s, ids in parts])
+    genres = list(map("|".join, catalogue.genres))
     return {
-        "dataset": pd.concat(
-            [_frame(shard, shard.train, shard.times, catalogue) for shard in shards]
-        ),
+        "dataset": train,
         "items": pd.DataFrame({"item": catalogue.ids, "title": catalogue.titles, "genres": genres}),
         "scale": f"{scale.low!r},{scale.high!r}" if scale and scale.low < scale.high else None,
     } | ({"test": test} if len(test) else {"test_size": 0})

@@ -21,15 +21,16 @@ COLUMNS = ["user", "client", "ndcg", "recall", "count", "squares", "absolutes"]
 def measure(run: RunFolder) -> Result:
     """A simulation can read each client's own figures, which secure aggregation never sends."""
     served, metrics, parts = Recommender(run.path), run.read("metrics"), []
-    ranker, scale = metrics["lists"]["ranker"], served.trained.scale
+    ranker, common = metrics["lists"]["ranker"], served.trained.scale
     for index, member in enumerate(served.members):
+        scale = member.trained.scale
         shard, model = member.users.shard, member.rankers.signals.model
         lists = lists_of(member.rankers, [ranker], shard, served.trained.settings.at)[ranker]
         table = np.full((len(shard.users), 5), np.nan)
         table[lists.users, :2] = lists.by_user()[:, 1::-1]
-        if scale:
+        if scale and common:
             predicted = model.predicted(shard.histories, shard.test, shard.test_times)
-            errors = scale.clipped(predicted) - shard.test.values
+            errors = (scale.clipped(predicted) - shard.test.values) * (common.star / scale.star)
             table[:, 2:] = np.transpose(
                 [shard.test.user_sums(np.abs(errors) ** p) for p in (0, 2, 1)]
             )

@@ -8,14 +8,14 @@ import pandas as pd
 
 from experiments.inputs import as_files
 from experiments.simulation.driver import train_quietly
-from experiments.simulation.frames import data_of, method_of
+from experiments.simulation.frames import common_ids, data_of, method_of
 from fedrec.errors import FedrecError, quiet
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 
 
 def _joined_ndcg(run: RunFolder, staying: list[int], scratch: Path) -> dict[int, float | None]:
-    clients, ids = run.clients(), pd.Series(run.server.catalogue().ids)
+    clients = run.clients()
     stores = [ClientStore(clients[number]) for number in staying]
     data = data_of(run, [store.folder for store in stores])
     homes = {
@@ -34,7 +34,8 @@ def _joined_ndcg(run: RunFolder, staying: list[int], scratch: Path) -> dict[int,
     if all(store.has("assortment") for store in stores):
         files = [scratch / f"{number}.csv" for number in staying]
         for store, file in zip(stores, files, strict=True):
-            ids[store.read("assortment")["sold"]].to_frame("item").to_csv(file, index=False)
+            sold = pd.Series(common_ids(store)[store.read("assortment")["sold"]])
+            sold.drop_duplicates().to_frame("item").to_csv(file, index=False)
         given |= {"client_items": ",".join(map(str, files)), "assortment": "own"}
     with as_files({k: v for k, v in given.items() if v is not None}) as settings, quiet():
         trained = train_quietly(scratch / "run", settings)

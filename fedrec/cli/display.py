@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import rich.box
 import rich.table
@@ -44,8 +44,10 @@ def cell(value: object) -> str:
     return "'" + text if runs else text
 
 
-def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+def write_csv(
+    header: Sequence[str], rows: Iterable[Sequence[object]], stream: TextIO | None = None
+) -> None:
+    writer = csv.writer(stream or sys.stdout, lineterminator="\n")
     writer.writerow(header)
     writer.writerows(map(cell, row) for row in rows)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ import numpy as np
 from fedrec import limits
 from fedrec.compute.arrays import Array
 from fedrec.data.ids import ordered, positions
+
+FEW_RATINGS = 50
 
 
 @lru_cache(maxsize=256)
@@ -36,6 +38,14 @@ class Scale(NamedTuple):
     def parse(cls, text: str) -> Scale:
         return cls(*map(float, text.split(",")))
 
+    @classmethod
+    def of_member(cls, ratings: Array) -> Scale:
+        """The range of its ratings, widened where its users may simply not have used an end."""
+        low, high = (plain(ratings.min()), plain(ratings.max())) if len(ratings) else STARS
+        if len(ratings) < FEW_RATINGS and 1 <= low <= high < 5:
+            high = 5.0
+        return cls(1.0 if high in (5, 10, 100) and low > high / 5 else low, high)
+
     @property
     def star(self) -> float:
         """The size of one star in the data's units."""
@@ -53,6 +63,9 @@ class Scale(NamedTuple):
     def clipped(self, stars: Any) -> Array:
         """A prediction, in the data's units."""
         return np.asarray(np.minimum(np.maximum(self.from_stars(stars), self.low), self.high))
+
+
+STARS = Scale(1.0, 5.0)
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,25 @@ class Catalogue:
             [self.years[row] if row >= 0 else None for row in rows],
             self.barcodes,
         )
+
+    def only(self, ids: Iterable[str]) -> Catalogue:
+        """In a fixed order. Each of these items must be in it."""
+        rows = [self.rows[item] for item in ordered(ids)]
+        columns = (self.ids, self.titles, self.genres, self.years)
+        kept: list[Any] = [[column[row] for row in rows] for column in columns]
+        barcodes = {item: self.barcodes[item] for item in kept[0] if item in self.barcodes}
+        return Catalogue(kept[0], kept[1], kept[2], kept[3], barcodes)
+
+    def filled_from(self, other: Catalogue) -> Catalogue:
+        """With the other's items too, and with what it knows and this one does not."""
+        both = self.including(other.ids)
+        for theirs, item in enumerate(other.ids):
+            row = both.rows[item]
+            if both.titles[row] == item:
+                both.titles[row] = other.titles[theirs] or item
+            both.genres[row] = both.genres[row] or other.genres[theirs]
+            both.years[row] = both.years[row] or other.years[theirs] or year_in(both.titles[row])
+        return replace(both, barcodes=other.barcodes | self.barcodes)
 
     def edited(self, changes: Mapping[str, Mapping[str, Any]], add: bool) -> Catalogue:
         """With new titles and genres. If `add`, unknown items follow the others."""

@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from fedrec.data.interactions import Interactions, joined, warnings_about
 from fedrec.data.member_files import member_files
 from fedrec.data.partition import assign_users, clients_by_column
 from fedrec.data.readers.interactions import read_interactions
+from fedrec.data.readers.items import read_items
 from fedrec.data.shard import Shard, check_scale
 from fedrec.data.sources import GENERATED, locate, table_files
 from fedrec.data.split import id_hashes, split, split_kind, validation_rows
@@ -105,9 +107,18 @@ class Dataset:
         values = self.train.values
         return None if self.train.is_events else Scale(plain(values.min()), plain(values.max()))
 
-    def shard(self, catalogue: Catalogue, scale: Scale | None) -> Shard:
-        marks = validation_rows(self.train, self.settings)
-        shard = Shard.build(self.train, marks, self.test, catalogue, scale)
+    @cached_property
+    def _validation(self) -> Array:
+        return validation_rows(self.train, self.settings)
+
+    def shard(
+        self, catalogue: Catalogue, scale: Scale | None, users: Container[str] | None = None
+    ) -> Shard:
+        train, marks, test = self.train, self._validation, self.test
+        if users is not None:
+            own = train.marks_of(users)
+            train, marks, test = train.where(own), marks[own], test.where(test.marks_of(users))
+        shard = Shard.build(train, marks, test, catalogue, scale)
         return replace(shard, repeats=self.settings.repeats == "yes")
 
 
@@ -117,8 +128,10 @@ class Simulation:
     def __init__(self, settings: Settings) -> None:
         self.settings, self._lock = settings, threading.Lock()
         self._whole: tuple[Shard, Array] | None = None
+        self.products: list[Catalogue] = []  # what each member's own files say of its items
         if settings.client_files:
-            self._rows = _read_client_files(member_files(settings.client_files), settings)
+            files = member_files(settings.client_files)
+            self._rows, self.products = _read_client_files(files, settings)
         else:
             self._rows = read_dataset(settings.dataset, settings)
         self._rows = core_of(self._rows, settings.min_user_rows, settings.min_item_rows)
@@ -145,26 +158,48 @@ class Simulation:
         owners = assign_users(train, self.dataset.settings).tolist()
         return dict(zip(train.user_ids, owners, strict=True)) | self.given_homes
 
+    def _clients_of(self, users: list[str]) -> Array:
+        count = len(self.names) or self.dataset.settings.clients
+        by_hash = id_hashes(users, 0, "client") % np.uint64(count)
+        return np.array(
+            [self.homes.get(u, k) for u, k in zip(users, by_hash.tolist(), strict=True)]
+        )
+
+    def users_of(self, client: int) -> set[str]:
+        users = self.dataset.train.user_ids + self.dataset.test.user_ids
+        return set(compress(users, self._clients_of(users) == client))
+
     def shard(self, client: int, catalogue: Catalogue, scale: Scale | None) -> Shard:
-        with self._lock:
-            if self._whole is None:
-                whole = self.dataset.shard(catalogue, scale)
-                count = len(self.names) or self.dataset.settings.clients
-                by_hash = id_hashes(whole.users, 0, "client") % np.uint64(count)
-                pairs = zip(whole.users, by_hash.tolist(), strict=True)
-                self._whole = whole, np.array([self.homes.get(user, k) for user, k in pairs])
-            whole, homes = self._whole
-        own = whole.take(np.flatnonzero(homes == client))
+        """Members with files of their own each have a catalogue and a scale too."""
+        if self.products:
+            own = self.dataset.shard(catalogue, scale, self.users_of(client))
+        else:
+            with self._lock:
+                if self._whole is None:
+                    whole = self.dataset.shard(catalogue, scale)
+                    self._whole = whole, self._clients_of(whole.users)
+                whole, homes = self._whole
+            own = whole.take(np.flatnonzero(homes == client))
         return with_promoting_rows(own, self.dataset.settings, client, catalogue)
 
 
-def _read_client_files(files: dict[str, str], settings: Settings) -> Interactions:
+def products_in(dataset: str, rows: Interactions, options: FileOptions) -> Catalogue:
+    """The items of a member's rows, and of an items file that lies in one folder with those."""
+    file = None if dataset == GENERATED else locate(dataset).items
+    listed = read_items(file, options) if file else Catalogue.empty()
+    return listed.filled_from(Catalogue.empty().including(rows.item_ids, rows.titles))
+
+
+def _read_client_files(
+    files: dict[str, str], settings: Settings
+) -> tuple[Interactions, list[Catalogue]]:
     paths = list(files.values())
     parts: list[Interactions] = []
     homes: dict[str, int] = {}
-    options = settings.model_copy(update={"title_column": None}) if settings.items else settings
+    products = []
     for client, (name, path) in enumerate(files.items()):
-        part = read_interactions(table_files(path), options)
+        part = read_dataset(path, settings)
+        products.append(products_in(path, part, settings))
         if settings.prefix_users:
             part = replace(part, user_ids=[f"{name}/{user}" for user in part.user_ids])
         for user in part.user_ids:
@@ -173,8 +208,9 @@ def _read_client_files(files: dict[str, str], settings: Settings) -> Interaction
                     f"User {user!r} is in both {paths[homes[user]]} and {path}, but a user lives "
                     "on one client. If these are different people, give --prefix-users."
                 )
-        if parts:
+        is_described = products[-1].titles != products[-1].ids
+        if parts and not (is_described or settings.client_items or settings.client_links):
             notes = report_join(f"item(s) of {path}", part.item_ids, parts[0].item_ids, paths[0])
             part = replace(part, notes=part.notes + notes)
         parts.append(replace(part, client_names=[name], clients=np.zeros(len(part), np.int32)))
-    return joined(parts)
+    return joined(parts), products

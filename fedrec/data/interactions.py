@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -69,6 +69,10 @@ class Interactions:
         user_ids, users = _in_use(self.user_ids, kept.users)
         item_ids, items = _in_use(self.item_ids, kept.items)
         return replace(kept, user_ids=user_ids, item_ids=item_ids, users=users, items=items)
+
+    def marks_of(self, users: Container[str]) -> Array:
+        """Marks these users' rows."""
+        return np.asarray(np.array([user in users for user in self.user_ids], bool)[self.users])
 
     def shares_pair_with(self, other: Interactions) -> Array:
         """For each row, whether `other` has its user and item too."""

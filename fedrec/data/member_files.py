@@ -33,3 +33,20 @@ def member_files(text: str) -> dict[str, str]:
             raise FedrecError(f"{path} needs a member's name of its own. Give it as NAME={path}.")
         files[name] = path
     return files
+
+
+def by_member(
+    text: str | None, names: list[str], flag: str, everyone: bool = False
+) -> list[str | None]:
+    """Each member's file: by `name=`, by the files' own names, or else in the members' order."""
+    if not text:
+        return [None] * len(names)
+    entries = [name_and_path(entry) for entry in text.split(",")]
+    files = {name or Path(path).name.split(".")[0]: path for name, path in entries}
+    is_whole = len(entries) == len(names)
+    if len(files) == len(entries) and files.keys() <= set(names) and (is_whole or not everyone):
+        return [files.get(name) for name in names]
+    if any(name for name, _ in entries) or not is_whole:
+        how = "each" if everyone else "some"
+        raise FedrecError(f"{flag} must name {how} of {', '.join(names)} once, as NAME=FILE.")
+    return [path for _, path in entries]

@@ -11,7 +11,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.histories import Events, Histories
-from fedrec.data.ids import near_miss, ordered, positions
+from fedrec.data.ids import ordered, positions
 from fedrec.data.interactions import Interactions
 from fedrec.data.split import pair_draws
 from fedrec.errors import FedrecError
@@ -80,9 +80,12 @@ class Shard:
 
         def events(part: Interactions) -> tuple[Events, Array]:
             """By user, and each row's place in `part`. An item outside the catalogue is past it."""
-            items = positions(part.item_ids, catalogue.ids)[part.items]
+            listed = positions(part.item_ids, catalogue.ids)
+            items = listed[part.items]
             owners = positions(part.user_ids, users)[part.users]
             keys = [part.file_order, part.times] if part.is_events else []
+            if not part.is_events and (np.diff(listed[listed >= 0]) < 0).any():
+                keys = [items]  # private items stand last in a member's catalogue
             order = np.lexsort([key for key in (*keys, owners) if key is not None])
             items = np.where(items < 0, len(catalogue) + part.items, items)[order]
             rows = Rows.group(owners[order], items, part.values[order], len(users))
@@ -110,9 +113,8 @@ class Shard:
         if (shard.train.items < 0).any():
             unlisted = ordered(set(train.item_ids) - set(catalogue.ids))
             raise FedrecError(
-                f"{len(unlisted)} item(s), such as {unlisted[0]!r}, are not in the catalogue. Add "
-                "them to the --items file, or remove their "
-                f"rows.{near_miss(unlisted, catalogue.ids)}"
+                f"{len(unlisted)} item(s), such as {unlisted[0]!r}, are not among those that the "
+                "run began with. Begin a new run."
             )
         if scale:
             check_scale(train.values, scale)

@@ -26,6 +26,7 @@ PATH_SETTINGS = (
     "live_from",
     "client_files",
     "client_items",
+    "client_links",
 )
 
 

@@ -16,8 +16,8 @@ from fedrec.federation.tasks import Client, Federation, SumTask
 
 def exposure_sums(client: Client, rankers: Mapping[str, tuple[Any, Array | None]]) -> Arrays:
     """By ranker: its honest users who lack the target, and those with it in their list."""
-    shard, settings, sums = client.shard, client.settings, {}
-    target, rows = client.catalogue.rows[str(settings.target_item)], shard.histories.rows
+    shard, settings, sums = client.own.shard, client.settings, {}
+    target, rows = client.own.items.catalogue.rows[str(settings.target_item)], shard.histories.rows
     lacking = rows.user_sums(rows.items == target) == 0
     users = np.flatnonzero(lacking & ~attacking(settings, client.index, shard.users))
     for name, (ranker, sold) in rankers.items():

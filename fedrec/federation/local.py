@@ -6,6 +6,7 @@ from typing import Any
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.own_items import OwnData, OwnItems
 from fedrec.data.shard import Shard
 from fedrec.federation.protocol import Packet, with_empty_rows
 from fedrec.federation.tasks import SumTask, Total
@@ -23,6 +24,11 @@ class Local:
     assortment: Array | None = None
     files: dict[str, Arrays] = field(default_factory=dict)
     memory: dict[object, Any] = field(default_factory=dict)
+    items: OwnItems | None = None  # where `catalogue` is a member's own, and not the shared one
+
+    @property
+    def own(self) -> OwnData:
+        return OwnData(self.items or OwnItems.all_of(self.catalogue), self.shard, self.assortment)
 
     def sum(
         self, task: SumTask, arrays: Arrays | None = None, *, everyone: bool = False,

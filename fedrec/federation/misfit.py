@@ -20,13 +20,17 @@ MISFIT = SumTask(
 
 def check_fit(federation: Federation) -> None:
     rows, unlisted, clipped, failed = map(round, federation.sum(MISFIT)["misfit"].tolist())
-    left_out = f"{unlisted:,} of the nodes' {rows:,} rows are of items that the catalogue lacks"
     for holds, cause in (
-        (failed, f"{failed} node(s) cannot split their rows as this run asks"),
-        (clipped, f"{clipped:,} of the nodes' ratings are outside --scale"),
-        (unlisted > rows / 2, left_out),
+        (failed, f"{failed} node(s) cannot split their rows as this run asks, or use their links"),
+        (clipped, f"{clipped:,} of the nodes' ratings are outside their scale"),
+        (unlisted == rows, "No node has a row of an item that is in the catalogue"),
     ):
         if holds:
             raise FedrecError(f"{cause}. Each node's log has its part. Begin a new run.")
-    if unlisted:
-        log.warning("%s, and are left out. Each node's log has its part.", left_out)
+    if unlisted > rows / 2:
+        log.warning(
+            "%s of the nodes' %s rows are of items that the catalogue lacks, and stay at home. "
+            "Each node's log has its part.",
+            f"{unlisted:,}",
+            f"{rows:,}",
+        )

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.own_items import OwnData
 from fedrec.data.shard import Shard
 from fedrec.federation.checks import Check, tables
 from fedrec.federation.protocol import Packet, Shapes
@@ -28,7 +29,12 @@ class Client(Protocol):
 
     @property
     def shard(self) -> Shard:
-        """Its data, less the rows that this request holds out."""
+        """Its data in the catalogue's rows, less what this request holds out. No private item
+        is in it."""
+
+    @property
+    def own(self) -> OwnData:
+        """The same as it is at home. Nothing of a single item may be uploaded from this."""
 
     @property
     def assortment(self) -> Array | None:

@@ -32,7 +32,7 @@ def pool_of(client: Client, request: Packet) -> Pool:
         if (arrays := client.kept("blend")) and "graph" in request["sources"]:
             if request["held_out"] != "test":
                 arrays = home_arrays(client, signals, weights_in(arrays))
-            home = Home(arrays, signals, client.assortment)
-        return Pool(signals, home, client.assortment, client.shard.repeats)
+            home = Home(arrays, signals, client.own.assortment)
+        return Pool(signals, home, client.own.assortment, client.own.shard.repeats)
 
     return client.cached(f"pool of {request['sources']}", make)

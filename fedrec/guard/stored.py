@@ -15,6 +15,7 @@ from fedrec.guard.pool import Pool
 from fedrec.guard.served.ranker import ServedRanker
 from fedrec.ranking.home import Home
 from fedrec.signals.base import Signals
+from fedrec.signals.linked import LinkedScorer, LinkedSignals
 from fedrec.signals.scorer import Scorer
 
 FORMAT_2_NAMES = {
@@ -58,6 +59,9 @@ class StoredFormula:
         self, own: Signals, shard: Shard, home: Home | None, sold: Array | None, default: Scorer
     ) -> Scorer:
         """For one member. The paper's terminals look for neighbours in its shard."""
+        if self.of_paper and isinstance(own, LinkedSignals) and not own.items.are_shared:
+            peers = Peers(own.items.shared_shard(shard).stars, self._statistics)
+            return LinkedScorer(PaperRanker(self.text, peers, own.shared.model), own)
         if self.of_paper:
             return PaperRanker(self.text, Peers(shard.stars, self._statistics), default)
         signals = self.signals_with_tables if own is self.signals else own.including(self._tables)

@@ -22,6 +22,7 @@ from fedrec.plugins import VARIABLE
 from fedrec.settings import Settings
 from fedrec.signals.base import FLOOR, Signal, Signals
 from fedrec.signals.graph import heed_ratings, rating_factor
+from fedrec.signals.private import PrivateItems
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, largest_shares
 
 BORROWED_ROWS = 200  # the federation's best sellers count as this many of the member's own rows
@@ -43,6 +44,10 @@ class Term(NamedTuple):
     @property
     def is_power(self) -> bool:
         return self.view == "power"
+
+    @property
+    def needs_joining(self) -> bool:
+        return self.side == "shared" or self.signal == PrivateItems.name
 
 
 def blend_terms(settings: Settings) -> list[Term]:
@@ -102,7 +107,7 @@ class Blend(Signal):
 
     @cached_property
     def preferred(self) -> Array:  # type: ignore[override]
-        return np.asarray(self.sides["shared" if self.joined else "own"].counts > 0)
+        return np.asarray(self.sides["own"].counts + self.joined * self.signals.counts > 0)
 
     def _factor(self, histories: Histories) -> Array:
         """It broadcasts to [users, items]."""
@@ -169,6 +174,9 @@ class Blend(Signal):
     def similar(self, item: int) -> Array:
         """By the graph, unless this member does better without the federation."""
         if self.joined:
-            return np.asarray(self.signals["graph"].similar(item))
+            scores, own = self.signals["graph"].similar(item), self.sides["own"]
+            return np.asarray(
+                own[PrivateItems].completed(item, scores) if own.has(PrivateItems) else scores
+            )
         rows = Rows.single(np.array([item]), np.ones(1))
         return np.asarray(self._sum(Histories(rows, None, None))[0])

@@ -33,10 +33,10 @@ def own_signals(
 
     A signal finds its name in `earlier` if it is among the `weighed`, and must then be built.
     """
-    home = Local(
-        client.settings.model_copy(update={"lists": "graph"}), client.shard, client.catalogue
-    )
-    signals = signals_from(client.catalogue, {})
+    items, shard, _ = client.own
+    settings = client.settings.model_copy(update={"lists": "graph"})
+    home = Local(settings, shard, items.catalogue, items=items)
+    signals = signals_from(items.catalogue, {})
     signals.earlier = {term.signal: {} for term in weighed if term.side == "own"}
     build_signals(
         home, signals, ["popularity", *more, *(t.signal for t in terms if t.side == "own")]
@@ -71,7 +71,7 @@ def validation_cases(
 
     Those of "alone" owe nothing to the federation, not even their candidates.
     """
-    shard, seed, items = client.shard, client.settings.data_seed, len(client.catalogue)
+    shard, seed, items = client.own.shard, client.settings.data_seed, len(client.own.items.links)
     relevant, strengths = relevant_items(shard), shard.histories.strengths
     users = np.flatnonzero((relevant.lengths > 0) & (strengths.user_sums(strengths.values) > 0))
     draws = user_draws((shard.users[user] for user in users), seed, "blend")
@@ -96,11 +96,15 @@ def validation_cases(
             np.tile(own.popularity * np.float32(1e-3), (len(block), 1)),
             np.arange(len(block))[:, None],
         )
-        for name, side in (("alone", "own"), ("joined", "shared")):
+        for name in ("alone", "joined"):
             for term, each in zip(terms, values, strict=True):
-                if term.side == side and each is not None and not term.is_power:
+                if (
+                    term.needs_joining == (name == "joined")
+                    and each is not None
+                    and not term.is_power
+                ):
                     _add_relative(each, largest_outside(each, left_out), guess)
-            known = (shared if shared and name == "joined" else own).counts > 0
+            known = (own.counts > 0) | (shared.counts > 0 if shared and name == "joined" else False)
             best = top_items(
                 guess, left_out, tiers(known, sold), max(CANDIDATES, 3 * client.settings.at)
             )
@@ -113,7 +117,7 @@ def validation_cases(
             useful = np.flatnonzero((hits := hits & (factors > 0)).any(1))
             table = np.zeros((len(useful), found.shape[1], len(terms)), np.float32)
             for column, (term, each) in enumerate(zip(terms, values, strict=True)):
-                if each is not None and (name == "joined" or term.side == "own"):
+                if each is not None and (name == "joined" or not term.needs_joining):
                     table[..., column] = np.broadcast_to(each, guess.shape)[
                         rows[useful], found[useful]
                     ]

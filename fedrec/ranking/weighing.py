@@ -18,12 +18,14 @@ from fedrec.ranking import likelihood
 from fedrec.ranking.blend import Term, blend_terms, weight_arrays
 from fedrec.ranking.cases import cases_in, own_signals, validation_cases
 from fedrec.ranking.likelihood import Cases, Measures, Prior
+from fedrec.signals.private import PrivateItems
 
 COMMON_STEPS, OWN_STEPS = 8, 10
 BORROWED_CASES = 50  # the federation's weights count as this many of a member's own cases
 FEWEST_CASES = 10  # with fewer, a member cannot tell any two blends apart
 # A smaller share of NDCG is not worth further signals, each of which adds to every list's time.
 LEAST_GAIN = 0.01
+STAND_IN_MULTIPLES = (1.0, 0.7, 1.4, 0.5, 0.3)
 
 
 def _terms(client: Client, request: Packet) -> list[Term]:
@@ -43,7 +45,7 @@ def _cases(client: Client, request: Packet) -> Arrays:
         sides = {"own": own_signals(client, terms)}
         if request["sources"]:
             sides["shared"] = published_signals(client, request["sources"])
-        return validation_cases(client, sides, terms, client.assortment)
+        return validation_cases(client, sides, terms, client.own.assortment)
 
     return client.stored(f"lists.blend-{request.digest('terms', 'sources')}", make)
 
@@ -124,6 +126,21 @@ def common_weights(validating: Federation, sources: dict[str, str]) -> Arrays:
     return {"mean": mean, "precision": precision, "usual": usual}
 
 
+def _with_private_items(weights: Array, terms: list[Term], cases: Cases, at: int) -> Array:
+    """Weights that leave private items out would never list one. So their stand-in gets the weight
+    that makes its scores as large as the others', or a multiple if the cases speak for that."""
+    stand_in, summed = Term("own", PrivateItems.name, "whole"), _summed(terms)
+    if stand_in not in terms or weights[place := terms.index(stand_in)]:
+        return weights
+    own, others = cases.terms[..., place], cases.terms[..., :summed] @ weights[:summed]
+    trials = np.tile(weights, (len(STAND_IN_MULTIPLES), 1))
+    trials[:, place] = STAND_IN_MULTIPLES
+    if own.any() and others.any():
+        trials[:, place] *= np.abs(others[others != 0]).mean() / np.abs(own[own != 0]).mean()
+    gains = [likelihood.ndcg(cases, trial, summed, at).sum() for trial in trials]
+    return np.asarray(trials[np.argmax(gains) if len(cases.hits) >= FEWEST_CASES else 0])
+
+
 class Option(NamedTuple):
     """Weights, with each sampled user's NDCG under weights that were fitted without that user."""
 
@@ -174,10 +191,13 @@ def own_weights(client: Client, request: Packet) -> Arrays:
 
     alone = best = option("alone")
     if not alone.weights[:summed].any():  # it has no case, so each of its signals counts alike
-        weights = np.array([*(t.side == "own" and t.view == "whole" for t in terms), 0], float)
+        weights = np.array([*(not t.needs_joining and t.view == "whole" for t in terms), 0], float)
         alone = best = Option(weights, alone.ndcg)
     if request["sources"]:
-        usual = option("joined", common.get("usual", _graph_alone(terms)))
+        weights = common.get("usual", _graph_alone(terms))
+        if client.own.counts[client.own.items.private].any():
+            weights = _with_private_items(weights, terms, cases_in(stored, "joined")[0], at)
+        usual = option("joined", weights)
         own = option("joined", prior=Prior(common["mean"], common["precision"]) if common else None)
         joined = own if own.clearly_beats(usual) else usual
         if len(alone.ndcg) < FEWEST_CASES or joined.ndcg.sum() > alone.ndcg.sum():

@@ -42,7 +42,9 @@ def _figures(parts: list[dict[str, Measured]], members: list[Member]) -> Figures
     signals, figures = members[0].trained.signals, {}
     local = sum(np.count_nonzero(member.users.shard.train.lengths) for member in members)
     for name in (name for name in parts[0] if all(name in part for part in parts)):
-        sums = [part[name].sums(signals.counts) for part in parts]
+        sums = [part[name].sums(m.trained.counts) for part, m in zip(parts, members, strict=True)]
+        for each, member in zip(sums, members, strict=True) if len(members) > 1 else ():
+            each["listed"] = member.trained.items.to_shared(each["listed"])
         total = {key: np.sum([each[key] for each in sums], axis=0) for key in sums[0]}
         figures[name] = list_figures(
             total, signals.users or float(max(local, signals.counts.max()))
@@ -104,6 +106,8 @@ def evaluate(
         )
     trained, stars = members[0].trained, LIKED_STARS
     if relevant is not None:
+        if len({member.trained.scale for member in members}) > 1:
+            raise FedrecError("The members' scales differ, so give --relevant in one's own folder.")
         stars = float(trained.require_ratings("--relevant").to_stars(relevant))
     parts = [lists_of(m.rankers, m.rankers.names, m.users.shard, at, stars) for m in members]
     rankers, repeats = _figures(parts, members), trained.settings.repeats == "yes"

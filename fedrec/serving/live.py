@@ -48,6 +48,7 @@ def add(
                 "Nothing was stored."
             )
         member = home or named or members.selling(event.item for event in own)
+        member.require_in_scale(own)
         batch.setdefault(member.live, []).extend(own)
     return batches.add_events(members.data, batch, untimed) if batch else 0
 
@@ -109,6 +110,8 @@ def change_items(members: Members, changes: ItemChanges, client: object) -> list
     if members.differ and members.are_named and len(chosen) > 1:
         sold = {member: member.selling(changes) for member in chosen}
         sellers = Counter(item for each in sold.values() for item in each)
+        if members.have_own_ids and (unclear := [i for i in changes if sellers[i] != 1]):
+            raise members.ambiguous(unclear[0])
         parts = {
             m: {i: c for i, c in changes.items() if i in sold[m] or not sellers[i]} for m in chosen
         }

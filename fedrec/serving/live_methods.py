@@ -30,9 +30,9 @@ class LiveMethods(OpenedRun):
             How many were `stored`, how many were `duplicates` of earlier ones, and the number of
             `unknown_items`, whose events count from the next training on.
         """
-        members, scale = self.members, self.trained.scale
+        members, scale = self.members, self.members.scale
         members.require_any()
-        catalogue, named = self._member(client).items().catalogue, dict[str, object]()
+        catalogue, named = self._catalogue(client), dict[str, object]()
         if isinstance(events, list | tuple):
             checked = fresh = checks.as_events(events, scale, with_users=True)
             pairs = list(zip(checked, events, strict=True))

@@ -1,7 +1,7 @@
 """The members of a run that are on this machine: each with its users, rankers and live data."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
-from fedrec.data.shard import Shard
+from fedrec.data.catalogue import Scale
+from fedrec.data.shard import Shard, check_scale
 from fedrec.errors import FedrecError, NotFound
 from fedrec.serving.items import Items
 from fedrec.serving.rankers import Rankers
 from fedrec.serving.trained import Trained
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import live_data, owners
-from fedrec.store.live import Forgotten, LiveStore, Versions
+from fedrec.store.live import Event, Forgotten, LiveStore, Versions
 from fedrec.store.live_data import OWNER
 from fedrec.store.taken import Taken
 
@@ -44,8 +45,8 @@ class Users:
 class Stock:
     """The items of one live store. Numbered clients have one between them."""
 
-    def __init__(self, trained: Trained, live: LiveStore, store: ClientStore | None) -> None:
-        self.trained, self.live, self._store = trained, live, store
+    def __init__(self, live: LiveStore, store: ClientStore | None) -> None:
+        self.live, self._store = live, store
         self._items: tuple[Versions, Items] | None = None
         self._lock = threading.Lock()
 
@@ -54,9 +55,9 @@ class Stock:
         """As the items files gave them."""
         return self._store.attributes() if self._store else {}
 
-    def items(self) -> Items:
+    def items(self, trained: Trained) -> Items:
         """With what any process has changed so far."""
-        now, known, trained = self.live.versions(), self._items, self.trained
+        now, known = self.live.versions(), self._items
         if known and known[0][:2] == now[:2]:
             return known[1]
         with self._lock:
@@ -73,10 +74,22 @@ class Stock:
 class Member:
     """Its files are read when first needed. Without a `store` it serves only visitors."""
 
-    def __init__(self, name: str, store: ClientStore | None, stock: Stock) -> None:
+    def __init__(self, name: str, store: ClientStore | None, stock: Stock, shared: Trained) -> None:
         self.name, self.store, self.stock = name, store, stock
-        self.trained, self.live = stock.trained, stock.live
+        self._shared, self.live = shared, stock.live
         self._heard, self._lock = (0, 0), threading.Lock()
+
+    @cached_property
+    def trained(self) -> Trained:
+        store, shared = self.store, self._shared
+        if store is None or not store.has_own_items:
+            return shared
+        shard = Shard.from_arrays(store.read("ratings"))
+        return shared.for_member(store.own_items(shared.catalogue), shard)
+
+    def require_in_scale(self, events: Sequence[Event]) -> None:
+        if scale := self.trained.scale:
+            check_scale(np.array([event.value for event in events], np.float32), scale)
 
     def kept(self, name: str) -> Arrays:
         if name == "private":
@@ -106,7 +119,7 @@ class Member:
         )
 
     def items(self) -> Items:
-        return self.stock.items()
+        return self.stock.items(self.trained)
 
     def selling(self, ids: Collection[str]) -> set[str]:
         """Those of the items that it sells."""
@@ -144,12 +157,20 @@ class Members:
         self.all: list[Member] = []
         stocks: dict[tuple[str, str | None], Stock] = {}
         for name, owner, folder in zip(run.member_names(), owners(run), run.clients(), strict=True):
-            store, key = ClientStore(folder), (owner, trained.settings.client_items and name)
-            stock = stocks.setdefault(key, Stock(trained, self.data.store(owner), store))
-            self.all.append(Member(name, store, stock))
+            store = ClientStore(folder)
+            key = owner, name if trained.settings.client_items or store.has_own_items else None
+            stock = stocks.setdefault(key, Stock(self.data.store(owner), store))
+            self.all.append(Member(name, store, stock, trained))
         self.stores = list(dict.fromkeys(member.live for member in self.all))
-        self._nobody = Member("", None, Stock(trained, self.data.store(OWNER), None))
-        self.differ = trained.settings.assortment == "own"
+        self._nobody = Member("", None, Stock(self.data.store(OWNER), None), trained)
+        links = [member.kept("links") for member in self.all]
+        # If so, one id may mean a different item to each of them.
+        self.have_own_ids = len(links) > 1 and any(each.get("own_ids") for each in links)
+        self.differ = trained.settings.assortment == "own" or self.have_own_ids
+        self.scale = trained.scale  # it holds every member's
+        if self.scale and any(links):
+            lows, highs = zip(*(ClientStore(each).scale() for each in run.clients()), strict=True)
+            self.scale = Scale(min(lows), max(highs))
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self.all)
@@ -179,8 +200,17 @@ class Members:
         if not self.differ or len(self.all) < 2:
             return self.largest
         wanted = set(items)
-        return max(
-            self.all, key=lambda member: (len(member.selling(wanted)), len(member.users.rows))
+        sold = {member: len(member.selling(wanted)) for member in self.all}
+        most = [member for member in self.all if sold[member] == max(sold.values())]
+        if self.have_own_ids and len(most) > 1 and sold[most[0]]:
+            raise self.ambiguous(min(most[0].selling(wanted)))
+        return max(most, key=lambda member: len(member.users.rows))
+
+    def ambiguous(self, item: str) -> FedrecError:
+        names = ", ".join(member.name for member in self.all[:40])
+        return FedrecError(
+            f"The members have item ids of their own, so {item[:100]!r} does not say whose item is "
+            f"meant. Name the client: one of {names}."
         )
 
     def home_of(self, user: str) -> Member | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import near_miss
 from fedrec.errors import FedrecError, NotFound
 from fedrec.serving.items import Items
@@ -37,7 +39,7 @@ class OpenedRun:
         linked = self._given.path.absolute() != self._given.path.resolve()
         self.trained = Trained(RunFolder(self._given.path.resolve()) if linked else self._given)
         self.members = Members(self.trained)
-        self.tables = Tables(options, self.trained.settings, self.trained.scale)
+        self.tables = Tables(options, self.trained.settings, self.members.scale)
 
     @property
     def path(self) -> Path:
@@ -63,6 +65,16 @@ class OpenedRun:
             raise NotFound(f"User {str(user)[:300]!r} is not a user of client {named.name}.")
         return (home or named or self.members.selling(items)).catch_up()
 
+    def _catalogue(self, client: object, user: object = None) -> Catalogue:
+        """Of the member that is meant. Where none is, it holds the ids of all."""
+        if not self.members.have_own_ids or client is not None or user is not None:
+            return self._member(client, user).items().catalogue
+        return self._all_items
+
+    @cached_property
+    def _all_items(self) -> Catalogue:
+        return reduce(Catalogue.filled_from, (member.trained.catalogue for member in self.members))
+
     def _user(
         self,
         user: object,
@@ -79,8 +91,9 @@ class OpenedRun:
             member = self._member(client, user)
             events = member.live.events_of(str(user))
         else:
-            events = self.tables.history(ratings, self._member(client, as_user).items().catalogue)
+            events = self.tables.history(ratings, self._catalogue(client, as_user))
             member = self._member(client, as_user, (event.item for event in events))
+            member.require_in_scale(events)
         items, name = member.items(), member.rankers.chosen(ranker, self.path)
         if ratings is not None and events and not len(items.rows_of(e.item for e in events)):
             raise FedrecError(

@@ -7,15 +7,14 @@ from typing import TypedDict
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
-from fedrec.data.histories import LIKED_STARS, Histories
-from fedrec.data.ids import positions
+from fedrec.data.histories import LIKED_STARS
 from fedrec.errors import FedrecError
 from fedrec.evaluation.lists import seen, user_measures
 from fedrec.serving.members import Member
 from fedrec.serving.recommender import Recommender
-from fedrec.serving.users import find_user, together
+from fedrec.serving.users import columns_of, find_user, together
 from fedrec.store import forgetting, lineage
-from fedrec.store.live import forgotten_in
+from fedrec.store.live import Event, forgotten_in
 from fedrec.store.run import RunFolder
 
 AT, FEWEST_USERS, MOST_USERS = 10, 20, 10_000
@@ -32,25 +31,27 @@ class Promotion(TypedDict):
 
 
 def _trained_on(served: Recommender, user: str) -> set[str]:
-    member, ids = served.members.home_of(user), served.trained.catalogue.ids
+    member = served.members.home_of(user)
     row = member.users.rows.get(user) if member else None
     return (
         set()
         if member is None or row is None
-        else {ids[i] for i in member.users.shard.train.of(row)[0]}
+        else {member.trained.catalogue.ids[i] for i in member.users.shard.train.of(row)[0]}
     )
 
 
 def _recent(new: Recommender, current: Recommender) -> dict[str, set[str]]:
     """By user: wanted items of the new run's held-out rows, or of live events since its training.
     A user and item that either run was trained on is left out."""
-    ids, scale, found = new.trained.catalogue.ids, new.trained.scale, dict[str, set[str]]()
+    found = dict[str, set[str]]()
     for member in new.members.require_any():
+        ids = member.trained.catalogue.ids
         held = member.users.shard.all_held_out.stars
         held = held.where((held.values >= LIKED_STARS) & (held.items >= 0))
         for row, item in zip(held.owners.tolist(), held.items.tolist(), strict=True):
             found.setdefault(member.users.shard.users[row], set()).add(ids[item])
     for event in (event for store in new.members.stores for event in store.events()):
+        scale = (new.members.home_of(event.user) or new.members.largest).trained.scale
         if scale.to_stars(event.value) >= LIKED_STARS if scale else event.value > 0:
             found.setdefault(event.user, set()).add(event.item)
     for user in forgotten_in(current.members.data.stores()).among(found):
@@ -62,6 +63,15 @@ def _recent(new: Recommender, current: Recommender) -> dict[str, set[str]]:
     return dict(sorted((user, items) for user, items in fresh if items)[:MOST_USERS])
 
 
+def _training_events(member: Member, user: str) -> list[Event]:
+    events, ids = (
+        find_user(member, member.items(), user, ()).history.events,
+        member.trained.catalogue.ids,
+    )
+    columns = (each.tolist() for each in columns_of(events, 0))
+    return [Event("", user, ids[row], *rest) for row, *rest in zip(*columns, strict=True)]
+
+
 def _ndcg(served: Recommender, recent: dict[str, set[str]], histories: Recommender) -> Array:
     """Both runs are given the same history of each user: the training rows of `histories`."""
     by_member, found = dict[Member, list[str]](), dict[str, float]()
@@ -69,20 +79,17 @@ def _ndcg(served: Recommender, recent: dict[str, set[str]], histories: Recommend
         by_member.setdefault(served.members.home_of(user) or served.members.largest, []).append(
             user
         )
-    rows = positions(histories.trained.catalogue.ids, served.trained.catalogue.ids)
-    known = served.trained.catalogue.rows
     for member, users in by_member.items():
-        rankers = member.rankers
+        rankers, known = member.rankers, member.trained.catalogue.rows
         for block in rankers[rankers.default].blocks(len(users)):
             names = [users[n] for n in block]
             homes = (histories.members.home_of(user) or histories.members.largest for user in names)
             given = together(
-                [find_user(m, m.items(), u, ()) for m, u in zip(homes, names, strict=True)]
+                [
+                    find_user(member, member.items(), None, _training_events(home, user))
+                    for home, user in zip(homes, names, strict=True)
+                ]
             )
-            events = given.events._replace(
-                rows=given.events.rows._replace(items=rows[given.events.rows.items])
-            )
-            given = Histories.of(events.where(events.rows.items >= 0), served.trained.scale)
             wanted = [np.array([known.get(item, -1) for item in recent[user]]) for user in names]
             relevant = Rows.stacked([Rows.single(each, each) for each in wanted])
             allowed = rankers.assortment(rankers.default)

@@ -222,10 +222,8 @@ class Recommender(LiveMethods):
             and `together` split it likewise. Under a formula, `terminals` holds the values that
             went into it.
         """
-        trained, (found, items, name) = (
-            self.trained,
-            self._user(user, ratings, client, ranker, as_user=as_user),
-        )
+        found, items, name = self._user(user, ratings, client, ranker, as_user=as_user)
+        trained = found.member.trained
         if ratings is None and not found.is_known:
             raise self.unknown(user)
         member, row = found.member, None if item is None else items.row(item)
@@ -234,6 +232,11 @@ class Recommender(LiveMethods):
         if all_clients and trained.run.record()["deployed"]:
             raise FedrecError(
                 "Only a simulation holds all clients' users. Leave out --all-clients."
+            )
+        if all_clients and not all(m.trained.is_like(trained) for m in self.members):
+            raise FedrecError(
+                "The members' items or scales differ, so their users cannot be compared. Leave out "
+                "--all-clients."
             )
         peers = [
             found.peers if m is member else m.catch_up().users
@@ -360,14 +363,15 @@ class Recommender(LiveMethods):
         """
         _require_page(n)
         everyone = client is None and self.members.differ and self.members.all
-        found: dict[str, tuple[float, answers.DescribedItem]] = {}
+        found: dict[object, tuple[float, answers.DescribedItem]] = {}
         for member in self.members if everyone else [self._member(client)]:
             items = member.items()
             for row in items.search(
                 query, items.sold(member.rankers.assortment(member.rankers.usual))
             )[:n]:
                 rank = -np.inf if items.catalogue.ids[row] == query else -items.counts[row]
-                found.setdefault(items.catalogue.ids[row], (rank, items.described(row)))
+                key = items.catalogue.ids[row], self.members.have_own_ids and member.name
+                found.setdefault(key, (rank, items.described(row)))
         return {"items": [item for _, item in sorted(found.values(), key=lambda each: each[0])[:n]]}
 
     def predict(self, pairs: Table) -> pd.DataFrame:
@@ -383,8 +387,8 @@ class Recommender(LiveMethods):
         """
         from fedrec.serving.predictions import predictions
 
-        scale = self.trained.require_ratings("Predicting ratings")
-        catalogue = self.trained.catalogue
+        self.trained.require_ratings("Predicting ratings")
+        catalogue = self._catalogue(None)
         user_ids, item_ids, times = self.tables.pairs(pairs, self.trained.settings.time_effects)
         asked, known = list(dict.fromkeys(user_ids)), self.users(n=2**31)
         notes = report_join("user(s)", asked, known, "the run", refuse=False)
@@ -393,9 +397,7 @@ class Recommender(LiveMethods):
         ):
             log.warning(note)
         users = [self._user(user)[0] for user in asked]
-        table = predictions(
-            users, positions(user_ids, asked), positions(item_ids, catalogue.ids), times, scale
-        )
+        table = predictions(users, positions(user_ids, asked), item_ids, times)
         return table.assign(user=user_ids, item=item_ids)[["user", "item", *table.columns]]
 
     def evaluate(
@@ -444,12 +446,18 @@ class Recommender(LiveMethods):
         if not self.trained.signals.has("ratings"):
             raise FedrecError(f"keras_inputs is for SVD++, which {self.path} did not train.")
         found = self._known_user(user)[0]
-        if ((rows := positions(map(str, items), self.trained.catalogue.ids)) < 0).any():
-            raise NotFound(f"Item {items[int(rows.argmin())]!r} is not in the catalogue.")
-        return dict(self.trained.signals.model.keras_inputs(found.history, rows))
+        own = found.member.trained
+        rows = own.items.shared_rows(positions(map(str, items), own.catalogue.ids))
+        if (rows < 0).any():
+            raise NotFound(f"Item {items[int(rows.argmin())]!r} is not in the shared catalogue.")
+        history = own.items.shared_histories(found.history)
+        return dict(self.trained.signals.model.keras_inputs(history, rows))
 
-    def describe(self) -> answers.RunDescription:
+    def describe(self, client: object = None) -> answers.RunDescription:
         """What a page needs to know of the run.
+
+        Args:
+            client: The member whose scale, genres and attributes are meant. By default the largest.
 
         Returns:
             `feedback` ("ratings" or "events") and the ratings' `scale`; the `rankers`, their
@@ -457,11 +465,11 @@ class Recommender(LiveMethods):
             their assortments differ; whether lists hold `repeats`; and the `latest` time in the
             training rows, in epoch seconds.
         """
-        member, settings, titles = self._member(None), self.trained.settings, ranker_titles()
+        member, settings, titles = self._member(client), self.trained.settings, ranker_titles()
         items, signals = member.items(), self.trained.signals
         return {
             "feedback": str(settings.feedback),
-            "scale": self.trained.scale,
+            "scale": member.trained.scale,
             "rankers": member.rankers.names,
             "titles": {name: titles[name] for name in member.rankers.names},
             "default": member.rankers.default,

@@ -1,9 +1,14 @@
-"""What a run shares among its members, as it was when it was opened."""
+"""What a run shares among its members, as it was when it was opened, and one member's view."""
 
+from copy import copy
 from functools import cached_property
 
-from fedrec.all_signals import signals_from
+import numpy as np
+
+from fedrec.all_signals import over_own_items, signals_from
 from fedrec.data.catalogue import Scale
+from fedrec.data.own_items import OwnData, OwnItems
+from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
 from fedrec.guard.stored import StoredFormula
 from fedrec.models.named import learner_of
@@ -23,12 +28,24 @@ class Trained:
         self.signals = signals_from(self.catalogue, arrays)
         self.model: TrainedSignal | None = self.signals.model
         self.scale: Scale | None = self.model.scale if self.model else None
-        self.counts = self.signals.counts
+        self.items, self.counts = OwnItems.all_of(self.catalogue), self.signals.counts
         if len(self.catalogue) != len(self.counts):
             raise damaged(files.path / "catalogue.json", "it does not fit the model")
         self.formula = (
             StoredFormula(files.read("ranker"), self.signals) if files.has("ranker") else None
         )
+
+    def for_member(self, items: OwnItems, shard: Shard) -> "Trained":
+        """Over its own items, and on its own scale."""
+        own = copy(self)
+        vars(own).pop("regression", None)
+        own.items, own.catalogue, own.scale = items, items.catalogue, shard.scale
+        own.signals = over_own_items(self.signals, OwnData(items, shard), self.settings)
+        own.model, own.counts = own.signals.model, own.signals.counts
+        return own
+
+    def is_like(self, other: "Trained") -> bool:
+        return self.scale == other.scale and np.array_equal(self.items.links, other.items.links)
 
     def require_ratings(self, what: str) -> Scale:
         if self.scale is None:

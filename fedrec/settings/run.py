@@ -17,7 +17,9 @@ class DataSettings(Options):
         "or the path of a file, a folder or a zip, or a database's URL.",
     )
     items: str | None = setting(None, "File of item ids, titles and genres.")
-    scale: str | None = setting(None, "Lowest and highest rating, as 1,5. Default: observed.")
+    scale: str | None = setting(
+        None, "Lowest and highest rating, as 1,5. Default: each member's own, as observed."
+    )
     live_from: str | None = setting(
         None, "A served run whose live events and forgotten users count. Default: --init-from."
     )
@@ -86,6 +88,14 @@ class FederationSettings(Options):
     client_items: str | None = setting(
         None, "One file of items for each client, as north=a.csv,south=b.csv. Default: its rows'."
     )
+    match: Literal["auto", "ids", "titles"] = setting(
+        "auto",
+        "How members' items are linked to the catalogue. auto keeps ids where the titles agree or "
+        "there are none, and else goes by barcodes and titles.",
+    )
+    client_links: str | None = setting(
+        None, "Members' corrections of those links, as north=a.csv; `fedrec match` writes the form."
+    )
     client_column: str | None = setting(None, "Make each value of this column one client.")
     quorum: float = setting(0.5, "Share of the clients that an unmasked sum needs.", gt=0, le=1)
     timeout: float = setting(600.0, "Seconds to wait for a client.", gt=0, le=10**7)
@@ -126,6 +136,12 @@ class ListSettings(Options):
 class PrivacySettings(Options):
     secure: bool = setting(
         False, "Mask uploads, so that the server learns only their sums. On in a deployment."
+    )
+    min_users: int | None = setting(
+        None,
+        "An item that fewer people have in all stays out of all that is shared. Default: 1; in a "
+        "deployment 5.",
+        ge=1,
     )
     epsilon: float | None = setting(
         None,
@@ -228,10 +244,18 @@ class Settings(
                     self.repeats == "yes" and self.lists == "off"
                 ),
                 "--prefix-users needs --client-files": self.prefix_users and not self.client_files,
+                "--client-links needs --client-files": self.client_links and not self.client_files,
+                "--epsilon hides rare items by noise, and cannot count them: drop --min-users": (
+                    self.epsilon and self.hides_rare
+                ),
                 "--rank has no effect with --lists off": self.rank and self.lists == "off",
             }
         )
         return self
+
+    @property
+    def hides_rare(self) -> bool:
+        return (self.min_users or 1) > 1
 
     @property
     def data_seed(self) -> int:

@@ -8,7 +8,7 @@ from fedrec.signals.base import GeneralSignal
 
 
 class UserCount(GeneralSignal):
-    name = "user_count"
+    name, knows_own_items = "user_count", True
 
     def values(self, histories: Histories) -> Array:
         return histories.rows.lengths[:, None]
@@ -16,6 +16,7 @@ class UserCount(GeneralSignal):
 
 class UserIdle(GeneralSignal):
     name, needs = "user_idle", ("times",)
+    knows_own_items = True
 
     def values(self, histories: Histories) -> Array:
         calendar = self.signals["trending"].calendar

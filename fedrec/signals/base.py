@@ -15,6 +15,7 @@ from fedrec.compute.parallel import kernel
 from fedrec.compute.top_n import largest_outside
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Histories
+from fedrec.data.own_items import OwnData
 from fedrec.federation.tasks import Federation, SumTask
 from fedrec.settings import Settings
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer, citing, largest_shares
@@ -57,6 +58,9 @@ class Signal(Scorer):
     is_trained: ClassVar[bool] = False
     same_for_all: ClassVar[bool] = False  # then a power of it is worked out only once
     carried: ClassVar[Collection[str]] = ()  # the tables of `tune` that are meant for `build`
+    # If so, it is made anew over a member's own items, from `own_tables`. Any other signal is
+    # asked through the member's links, and knows nothing of a private item.
+    knows_own_items: ClassVar[bool] = False
 
     def __init__(self, signals: Signals) -> None:
         self.signals, self.counts = signals, signals.counts
@@ -74,6 +78,11 @@ class Signal(Scorer):
         `build` then finds the `carried` ones in `signals.earlier`.
         """
         return cls.build(validating, signals)
+
+    @classmethod
+    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
+        """The shared tables over a member's items. Its private rows count only if it `learns`."""
+        return {}
 
     @classmethod
     def can_build(cls, signals: Signals, pairs: bool) -> bool:

@@ -48,6 +48,7 @@ GRAM = SumTask(
 class Basket(LinearSignal):
     name, ranks, tasks, reason = "basket", False, (BASKETS, GRAM), "Often bought with {}"
     in_formulas = False
+    knows_own_items = True  # with no `own_tables`: a member with links builds its own
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:

@@ -50,6 +50,7 @@ class ContentMatrix:
 
 class SimilarContent(LinearSignal):
     name, needs, ranks, reason = "content", ("titles",), False, "Similar to {}"
+    knows_own_items = True
     sums_of, views = ("own",), ("latest", "recent", "by date")
 
     @cached_property

@@ -13,6 +13,7 @@ from fedrec.signals.base import GeneralSignal, Signals
 
 class Popularity(GeneralSignal):
     name, ranks, same_for_all = "popularity", True, True
+    knows_own_items = True
     sums_of, low_reason = ("shared", "own"), "Less well known, and may suit you"
 
     @classmethod

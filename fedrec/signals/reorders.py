@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.histories import Histories
+from fedrec.data.own_items import OwnData
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
@@ -61,6 +62,7 @@ REORDERS = SumTask(
 
 class Reordered(LinearSignal):
     name, ranks, reason = "reordered", False, "You have had {} before"
+    knows_own_items = True
     tasks: ClassVar[tuple[SumTask, ...]] = (REORDERS,)
     sums_of: ClassVar[Collection[str]] = ("shared", "own")
     views: ClassVar[Collection[str]] = ("often", "lately", "unweighted")
@@ -74,6 +76,10 @@ class Reordered(LinearSignal):
         again = federation.sum(REORDERS, items=len(signals.counts))["again"].round()
         common = again.sum() / max(signals.counts.sum(), 1)
         return {"rate": (again + DAMPING * common) / (signals.counts + DAMPING)}
+
+    @classmethod
+    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
+        return {"rate": own.items.from_shared(tables["rate"], tables["rate"].mean())}
 
     @classmethod
     def blend_terms(cls, timed: bool) -> list[str]:

@@ -1,11 +1,13 @@
 """When each item was taken up: what is in demand now, and what was at a user's last visit."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.histories import Histories
+from fedrec.data.own_items import OwnData
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
@@ -57,12 +59,16 @@ def _days(client: Client, request: Packet) -> Arrays:
     return {"days": np.bincount(days, minlength=DAYS).astype(np.float32)}
 
 
-def _activity(client: Client, request: Packet) -> Arrays:
-    histories, activity = client.shard.histories, np.zeros(request["shape"], np.float32)
+def _activity_of(histories: Histories, shape: Sequence[int], period: Sequence[float]) -> Array:
+    activity = np.zeros(shape, np.float32)
     if histories.times is not None:
-        bins = Calendar(activity, *request["period"]).bins(histories.times)
+        bins = Calendar(activity, *period).bins(histories.times)
         np.add.at(activity, (histories.rows.items, bins), histories.strengths.values)
-    return {"activity": activity}
+    return activity
+
+
+def _activity(client: Client, request: Packet) -> Arrays:
+    return {"activity": _activity_of(client.shard.histories, request["shape"], request["period"])}
 
 
 def _calendar(request: Packet, known: checks.Known) -> None:
@@ -89,7 +95,11 @@ ACTIVITY = SumTask(
 )
 
 
-class Trending(GeneralSignal):
+class OfCalendar(GeneralSignal):
+    knows_own_items = True
+
+
+class Trending(OfCalendar):
     name, tasks, candidates = "trending", (ROWS_BY_DAY, ACTIVITY), 60
     general_reason = "In demand right now"
     sums_of, scales_blend, same_for_all = ("shared", "own"), True, True
@@ -105,6 +115,14 @@ class Trending(GeneralSignal):
         total = federation.sum(ACTIVITY, period=period, shape=shape)
         return {"activity": total["activity"].astype(np.float32), "period": np.array(period)}
 
+    @classmethod
+    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
+        activity, private = own.items.from_shared(tables["activity"]), own.items.private
+        if learns:
+            at_home = _activity_of(own.shard.histories, activity.shape, tables["period"].tolist())
+            activity[private] = at_home[private]
+        return tables | {"activity": activity}
+
     @cached_property
     def calendar(self) -> Calendar:
         return Calendar(self.tables["activity"], *self.tables["period"].tolist())
@@ -113,14 +131,14 @@ class Trending(GeneralSignal):
         return self.calendar.trending
 
 
-class Rising(GeneralSignal):
+class Rising(OfCalendar):
     name, needs, general_reason = "rising", ("times",), "Rising fast"
 
     def values(self, histories: Histories) -> Array:
         return np.asarray(self.signals["trending"].calendar.trending / self.signals.popularity)
 
 
-class PopularThen(GeneralSignal):
+class PopularThen(OfCalendar):
     name, needs, general_reason = "popular_then", ("times",), "In demand around your last visit"
     sums_of, scales_blend = ("shared", "own"), True
 
@@ -129,7 +147,7 @@ class PopularThen(GeneralSignal):
         return np.asarray(calendar.by_bin[calendar.bins(calendar.last_times(histories))])
 
 
-class ItemAge(GeneralSignal):
+class ItemAge(OfCalendar):
     name, needs = "item_age", ("times",)
     general_reason = "Chosen for how long it has been on offer"
     low_reason = "Among the newer items"

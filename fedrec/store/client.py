@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from fedrec.compute.arrays import Arrays
+from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.own_items import OwnItems
 from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
-from fedrec.store.files import read_arrays, write_arrays
+from fedrec.store.files import damaged, read_arrays, write_arrays, write_text
 from fedrec.store.run import PublicFiles, RunFolder, array_file
 
 OWNER_ONLY = 0o600
@@ -45,10 +47,43 @@ class ClientStore:
     def user_ids(self) -> list[str]:
         return list(read_arrays(self._files.file("ratings"), only="users")["users"].tolist())
 
-    def create(self, shard: Shard) -> None:
+    def _make_folder(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(mode=0o700, exist_ok=True)
+
+    def create(self, shard: Shard) -> None:
+        self._make_folder()
         self.write("ratings", shard.as_arrays())
+
+    @property
+    def has_own_items(self) -> bool:
+        """If not, it speaks the run's catalogue, on the run's scale."""
+        return self.has("links") or self.has("rare")
+
+    def own_items(self, shared: Catalogue) -> OwnItems:
+        items = OwnItems.all_of(shared)
+        if self.has("links"):
+            catalogue = Catalogue.from_json(self.folder.read("items"))
+            items = OwnItems(catalogue, self.read("links")["links"], shared)
+            if len(catalogue) != len(items.links):
+                raise damaged(self._files.file("links"), "it does not fit items.json")
+        return items.unlinking(self.read("rare")["own"]) if self.has("rare") else items
+
+    def write_own_items(self, items: OwnItems) -> None:
+        self._make_folder()
+        self.write_document("items", items.catalogue.as_json())
+        self.write("links", {"links": items.links, "own_ids": np.array(items.have_own_ids)})
+
+    def write_links_table(self, text: str) -> None:
+        self._make_folder()
+        write_text(self.path / "links.csv", text, OWNER_ONLY)
+
+    def catalogue(self) -> Catalogue:
+        """The one whose rows its shard has."""
+        return self.own_items(self.folder.public().catalogue()).catalogue
+
+    def scale(self) -> Scale:
+        return Scale(*read_arrays(self._files.file("ratings"), only="scale")["scale"].tolist())
 
     def has(self, name: str) -> bool:
         return self._files.has(name)

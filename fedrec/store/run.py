@@ -37,6 +37,7 @@ DOCUMENTS = {
     "run": "run.json",
     "metrics": "metrics.json",
     "attributes": "attributes.json",
+    "items": "items.json",
     "members": "members.json",
     "sweep": "sweep.json",
     "report": "report.json",
@@ -139,6 +140,7 @@ class RunFolder:
                 stored["prefix_users"] = stored["prefix_users"] and bool(stored["client_files"])
             if stored.get("release_plan") == 2:  # the only one that there now is
                 stored = {key: value for key, value in stored.items() if key != "release_plan"}
+            stored = {"match": "ids", "min_users": 1} | stored  # before members had links
             if record["format_version"] < 3:
                 stored = {"assortment": "shared"} | stored
             return Settings.of(stored)

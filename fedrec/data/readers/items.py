@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
@@ -19,6 +19,9 @@ log = logging.getLogger("fedrec")
 NO_GENRE = {"", "(no genres listed)", "unknown", r"\N"}
 STOCK = dict.fromkeys(("true", "yes", "y", "t"), True) | dict.fromkeys(
     ("false", "no", "n", "f"), False
+)
+BARCODE = re.compile(
+    r"(variant|product|item)?(barcode|gtin|ean|upca?|isbn)s?(8|1[0234])?(code|number|no)?"
 )
 # ML-100K's u.item ends in one 0/1 column for each of these.
 FLAGGED_GENRES = (
@@ -37,13 +40,18 @@ class ItemTable:
     years: list[str]
     available: list[bool | None]
     attributes: dict[str, list[str]]  # its other columns
+    barcodes: list[list[str]] = field(default_factory=list)  # each column that holds some
 
     def catalogue(self) -> Catalogue:
         titles, years = (each or [""] * len(self.ids) for each in (self.titles, self.years))
         dated = [_year(year, title) for year, title in zip(years, titles, strict=True)]
-        return Catalogue(self.ids, titles, self.genres or [[] for _ in self.ids], dated).including(
-            []
-        )
+        codes: dict[str, set[str]] = {}
+        for column in self.barcodes:
+            for item, code in compress(zip(self.ids, column, strict=True), column):
+                codes.setdefault(item, set()).add(code)
+        barcodes = {item: "|".join(sorted(each)) for item, each in codes.items()}
+        genres = self.genres or [[] for _ in self.ids]
+        return Catalogue(self.ids, titles, genres, dated, barcodes).including([])
 
 
 def read_items(file: File, options: FileOptions) -> Catalogue:
@@ -96,6 +104,7 @@ def read_item_table(file: Any, options: FileOptions) -> ItemTable:
             re.sub(":(token|float)(_seq)?$", "", name): column(place)
             for name, place in others.items()
         },
+        [column(place) for place, name in enumerate(names) if BARCODE.fullmatch(name)],
     )
 
 

@@ -11,9 +11,9 @@ USUAL_NAMES = {
     "user": "userid user uid customerid customer custid memberid member reviewerid reviewer "
     "personid accountid username userno useridx visitorid visitor "
     "kunde benutzer nutzer wer utilisateur usuario utente gebruiker klant",
-    "item": "itemid movieid item iid isbn productid asin bookid filmid trackid songid artistid "
-    "animeid gameid businessid articleid sku stockcode movie product book film track song artist "
-    "itemno itemidx article artikel produkt was produit producto articulo prodotto id",
+    "item": "itemid movieid item iid productid asin bookid filmid trackid songid artistid "
+    "animeid gameid businessid articleid sku stockcode isbn movie product book film track song "
+    "artist itemno itemidx article artikel produkt was produit producto articulo prodotto id",
     "rating": "rating ratings bookrating userrating movierating score stars starrating overall "
     "rate grade vote value bewertung note sterne valoracion voto",
     "weight": "count plays playcount weight quantity qty clicks views listencount menge",

@@ -1,21 +1,12 @@
 """Matching a table that names items by title and year, such as a film diary, to the catalogue."""
 
-import re
-import unicodedata
-
 import pyarrow as pa
 
 from fedrec.data.catalogue import Catalogue, year_in
 from fedrec.data.readers.names import Form, named_columns
 from fedrec.data.readers.table import Table
+from fedrec.data.titles import plain_title
 from fedrec.settings import FileOptions
-
-
-def _plain_title(title: str) -> str:
-    """Equal for "Matrix, The (1999)" and "The Matrix"."""
-    text = unicodedata.normalize("NFKD", title.casefold())
-    text = re.sub(r"(\s*\([^()]*\))+\s*$", "", text) or text
-    return re.sub(r"[\W_]", "", re.sub(r"^(the|an?) |, (the|an?)$", "", text))
 
 
 def add_items_by_title(table: Table, catalogue: Catalogue) -> None:
@@ -26,13 +17,13 @@ def add_items_by_title(table: Table, catalogue: Catalogue) -> None:
         return
     by_title: dict[str, list[int]] = {}
     for row, title in enumerate(catalogue.titles):
-        by_title.setdefault(_plain_title(title), []).append(row)
+        by_title.setdefault(plain_title(title), []).append(row)
     titles = table.columns[found["title"]].to_pylist()
     years = table.columns[found["year"]].to_pylist() if "year" in found else [""] * len(titles)
 
     def item(title: str, text: str) -> str:
         year = int(text[:4]) if text[:4].isdecimal() else year_in(title)
-        rows = by_title.get(_plain_title(title), [])
+        rows = by_title.get(plain_title(title), [])
         gaps = [abs((catalogue.years[row] or year) - year) if year else 0 for row in rows]
         # Sources often differ by a year.
         nearest = [row for row, gap in zip(rows, gaps, strict=True) if gap == min(*gaps, 1)]

@@ -1,10 +1,11 @@
 """A client's part in the paper's protocol: it scores formulas on its own sampled cases."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
-from fedrec.compute.arrays import Arrays
+from fedrec.compute.arrays import Array, Arrays
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, SumTask
 from fedrec.guard.formulas.formula import terminals_of
@@ -15,7 +16,14 @@ from fedrec.guard.paper.evaluator import Cases
 from fedrec.guard.paper.terminals import paper_terminals
 from fedrec.guard.pool import pool_of
 from fedrec.guard.requests import FORMULAS, KEPT_BY, formulas_of, joined, sampled_users
-from fedrec.guard.terminals import Terminal, formula_blocks, terminal_values
+from fedrec.guard.terminals import (
+    Block,
+    FunctionTerminal,
+    Terminal,
+    formula_blocks,
+    terminal,
+    terminal_values,
+)
 from fedrec.models.svdpp.weights import Weights
 
 
@@ -35,9 +43,23 @@ def _sampled_cases(
         yield Cases(negatives, names, terminal_values(block, names, negatives.rows))
 
 
+def _served_terminals(client: Client, request: Packet) -> dict[str, Terminal]:
+    """The paper's cases are of the shared items, and these terminals are of the member's own."""
+    pool, (items, shard, _) = pool_of(client, request), client.own
+    if items.are_shared:
+        return pool.terminals
+
+    def values(name: str, block: Block) -> Array:
+        users = np.asarray(block.histories.client_rows)
+        own = block.once("own", lambda: pool.block(shard.histories.take(users)))
+        return np.pad(terminal(own, name), ((0, 0), (0, 1)))[:, items.own_rows]
+
+    return {name: FunctionTerminal(partial(values, name)) for name in pool.terminals}
+
+
 def _sampled_hits(client: Client, request: Packet) -> Arrays:
     """With "terminals" in the request, their values are kept for the later generations."""
-    terminals = pool_of(client, request).terminals | paper_terminals()
+    terminals = _served_terminals(client, request) | paper_terminals()
     formulas, names = formulas_of(request, terminals), request.config.get("terminals")
     measures = client.published(request["tables"], tables.list_measures)
 

@@ -9,7 +9,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, blocks
 from fedrec.compute.parallel import in_parallel, kernel
 from fedrec.compute.sparse import weighted_sums
-from fedrec.data.shard import Shard
+from fedrec.data.own_items import OwnData
 from fedrec.evaluation.lists import DISCOUNT, gains, ideal_gains
 from fedrec.federation.protocol import Shapes
 from fedrec.guard.formulas.formula import Formula
@@ -25,13 +25,16 @@ COUNTED_ITEMS = 4096  # coverage is counted on evenly spaced items, at most this
 class ItemTraits(NamedTuple):
     novelty: Array  # the share of all users who lack the item
     directions: Array  # their product estimates the cosine of two items' users on this client
+    counted: Array  # each item's place among those on which coverage is counted, or -1
 
     @classmethod
-    def of(cls, shard: Shard, signals: Signals) -> "ItemTraits":
+    def of(cls, own: OwnData, signals: Signals) -> "ItemTraits":
+        shard, links, stride = own.shard, own.items.links, _stride(len(own.items.shared))
+        counted = np.where((links >= 0) & (links % stride == 0), links // stride, -1)
         users = np.random.default_rng(0).standard_normal((len(shard.users) + 1, SKETCH))
         sums = weighted_sums(shard.histories.strengths.by_item(len(signals.counts)), users)
         sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-9)
-        return cls(1 - signals.counts / max(signals.users, signals.counts.max(), 1), sums)
+        return cls(1 - signals.counts / max(signals.users, signals.counts.max(), 1), sums, counted)
 
 
 def _stride(items: int) -> int:
@@ -97,7 +100,7 @@ def add_measures(
 ) -> None:
     """`relevant` counts the relevant items of each user of `candidates`."""
     rows, programs = candidates.rows, Programs.of(formulas, candidates.terminals)
-    stride, widest = _stride(len(traits.novelty)), int(rows.lengths.max(initial=1))
+    widest = int(rows.lengths.max(initial=1))
 
     def measure(span: slice) -> Arrays:
         own, space = users[span], workspace(programs, widest)
@@ -116,8 +119,8 @@ def add_measures(
             hits.mean(2),
             hits.any(2),
         )
-        listed, counted = np.zeros_like(sums["listed"]), (items >= 0) & (items % stride == 0)
-        np.add.at(listed, (np.nonzero(counted)[1], items[counted] // stride), 1)
+        listed, counted = np.zeros_like(sums["listed"]), (items >= 0) & (traits.counted[items] >= 0)
+        np.add.at(listed, (np.nonzero(counted)[1], traits.counted[items[counted]]), 1)
         squares = np.square(ndcg - ndcg[:, :1]).sum(0)
         return {"sums": np.sum(found, 1).T, "squares": squares, "listed": listed}
 

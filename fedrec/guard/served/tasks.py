@@ -24,10 +24,10 @@ def _candidates(
     client: Client, request: Packet, names: list[str]
 ) -> Iterator[tuple[Array, Array, Candidates]]:
     """Some users, how many relevant items each has, and their candidates with those marked."""
-    shard, pool = client.shard, pool_of(client, request)
+    shard, pool = client.own.shard, pool_of(client, request)
     relevant = relevant_items(shard, request["relevant"])
     users = sampled_users(client, request, relevant)
-    for part in formula_blocks(len(users), len(client.catalogue)):
+    for part in formula_blocks(len(users), len(pool.signals.catalogue)):
         wanted, histories = relevant.take(users[part]), shard.histories.take(users[part])
         yield users[part], wanted.lengths, gather(pool, histories, names).marking(wanted)
 
@@ -71,7 +71,7 @@ def _list_measures(client: Client, request: Packet) -> Arrays:
     formulas = formulas_of(request, pool.terminals)
     items = client.cached(
         f"item traits {request.digest('sources')}",
-        lambda: measures.ItemTraits.of(client.shard, pool.signals),
+        lambda: measures.ItemTraits.of(client.own, pool.signals),
     )
     if "terminals" in request.config:
         parts = iter([_validation(client, request)])

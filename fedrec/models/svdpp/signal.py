@@ -6,10 +6,12 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.histories import Histories
+from fedrec.data.own_items import OwnData
 from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
 from fedrec.models.svdpp.distances import distances
 from fedrec.models.svdpp.keras_inputs import keras_inputs
+from fedrec.models.svdpp.own_items import for_own_items
 from fedrec.models.svdpp.score import UserVectors, progress_sums
 from fedrec.models.svdpp.shares import scores_without_each
 from fedrec.models.svdpp.solve import solved, spreads
@@ -23,10 +25,15 @@ from fedrec.signals.trained import TrainedSignal
 class PredictedRating(TrainedSignal):
     name, title, terminal = "rating", "predicted rating", "svdpp"
     general_reason = "Well regarded by other users"
+    knows_own_items = True
 
     def __init__(self, signals: Signals) -> None:
         super().__init__(signals)
         self.model = Weights(self.tables)
+
+    @classmethod
+    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
+        return for_own_items(Weights(tables), own, learns).arrays
 
     @property
     def preferred(self) -> Array:

@@ -65,13 +65,17 @@ def solve_users(model: Weights, stars: Rows) -> Array:
     vectors = history_vectors(model, stars)
     residuals = stars.values - UserVectors(model, stars, vectors).score(stars)
     priors = np.array([model["prior_precision"], model["prior_per_rating"]])
-    widths = width_of(max(model.factors, 1)), padded(model.factors + 1)
+    return with_ridge(vectors, stars.with_values(residuals), model.features, priors)
+
+
+def with_ridge(vectors: Array, residuals: Rows, features: Array, priors: Array) -> Array:
+    """Adds to each vector the ridge regression of its row's residuals on the `features`."""
+    widths = width_of(max(features.shape[1] - 1, 1)), padded(features.shape[1])
 
     def solve(span: slice) -> None:
-        rows = Rows(stars.starts[span.start : span.stop + 1], stars.items, residuals)
-        _add_ridge(rows, model.features, priors, vectors[span], *widths)
+        _add_ridge(residuals.view(span), features, priors, vectors[span], *widths)
 
-    in_parallel(solve, blocks(stars.user_count, BLOCK))
+    in_parallel(solve, blocks(len(vectors), BLOCK))
     return vectors
 
 

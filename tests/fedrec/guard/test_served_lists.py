@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedrec import Recommender
+from fedrec.data.own_items import OwnData, OwnItems
 from fedrec.evaluation.lists import relevant_items, user_measures
 from fedrec.guard.formulas.formula import parse, text
 from fedrec.guard.formulas.rewriting import algebraic
@@ -38,7 +39,9 @@ def test_fitness_scores_the_lists_that_recommend_gives(request, fixture):
     fitness = candidates.ndcg(formulas, everyone, relevant.lengths, 10)
     np.testing.assert_allclose(fitness[:, 0], user_measures(lists, relevant, 10)[:, 1], atol=1e-6)
     assert fitness[:, 0].mean() > 0.05
-    traits = measures.ItemTraits.of(shard, ranker.pool.signals)
+    traits = measures.ItemTraits.of(
+        OwnData(OwnItems.all_of(ranker.pool.signals.catalogue), shard), ranker.pool.signals
+    )
     sums = {
         k: np.zeros(shape)
         for k, shape in measures.shapes(len(formulas), len(traits.novelty)).items()

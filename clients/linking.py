@@ -1,0 +1,142 @@
+"""A member's links to the shared catalogue, and its scale. Both are made at home."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+from clients.context import by_session
+from clients.data import Loaded
+from clients.node import Node
+from fedrec.data import matching
+from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.interactions import Interactions
+from fedrec.data.matching import Link
+from fedrec.data.member_files import by_member
+from fedrec.data.own_items import OwnItems
+from fedrec.data.readers.files import only_file
+from fedrec.data.readers.items import ItemTable, read_item_table
+from fedrec.data.sources import listed_items
+from fedrec.errors import FedrecError, quiet
+from fedrec.settings import Settings
+
+
+@dataclass(frozen=True)
+class Linking:
+    """`own` holds the items of its training rows and of its assortment."""
+
+    own: Catalogue
+    links: Mapping[str, Link]
+    scale: Scale | None
+
+    def items(self, shared: Catalogue) -> OwnItems:
+        targets = {item: link.shared for item, link in self.links.items()}
+        return OwnItems.linked(self.own, targets, shared)
+
+    def summary(self, name: str, shared: Catalogue) -> str:
+        scale = f" It rates from {self.scale.low:g} to {self.scale.high:g}." if self.scale else ""
+        return matching.summary(name, self.own, shared, self.links) + scale
+
+
+def _products(rows: Interactions, known: Catalogue, table: ItemTable | None) -> Catalogue:
+    known = table.catalogue().filled_from(known) if table else known
+    used = [*rows.item_ids, *(table.ids if table else ())]
+    return known.including(used).only(used)
+
+
+def _scale(rows: Interactions, given: str | None) -> Scale | None:
+    if rows.is_events:
+        return None
+    return Scale.parse(given) if given else Scale.of_member(rows.values)
+
+
+def _corrected(links: Mapping[str, Link], corrections: Mapping[str, str]) -> dict[str, Link]:
+    given = {item: Link(shared, 1.0, "given") for item, shared in corrections.items()}
+    return {item: link for item, link in (dict(links) | given).items() if link.shared}
+
+
+def assortment_tables(settings: Settings, names: list[str], session: str) -> list[ItemTable | None]:
+    """Each simulated client's file of --client-items."""
+
+    def read() -> list[ItemTable | None]:
+        files = by_member(settings.client_items, names, "--client-items", everyone=True)
+        return [read_item_table(only_file(file), settings) if file else None for file in files]
+
+    return by_session.get(session, "client items", read)
+
+
+def _first_links(
+    lists: dict[str, Catalogue], listed: Catalogue, by: str
+) -> tuple[Catalogue, list[dict[str, Link]]]:
+    """To the items file; else to all members' items, if they use one set of ids; else to the items
+    that several of them sell."""
+    if (
+        not len(listed)
+        and by != "ids"
+        and (by == "titles" or not matching.same_ids([*lists.values()]))
+    ):
+        shared, links = matching.shared_catalogue(lists, by)
+        return shared.including([]), list(links.values())
+    shared = listed if len(listed) else reduce(Catalogue.filled_from, lists.values())
+    return shared, [matching.match(own, shared, by) for own in lists.values()]
+
+
+def link_members(loaded: Loaded, session: str) -> tuple[Catalogue, list[Linking]]:
+    """The shared catalogue of a simulation of --client-files, and each member's links to it."""
+
+    def link() -> tuple[Catalogue, list[Linking]]:
+        simulation, train = loaded.simulation, loaded.dataset.train
+        assert simulation
+        settings, names = simulation.settings, simulation.names
+        rows = [train.where(train.marks_of(simulation.users_of(n))) for n in range(len(names))]
+        tables = assortment_tables(settings, names, session)
+        lists = dict(zip(names, map(_products, rows, simulation.products, tables), strict=True))
+        with quiet():  # the server has said how it read this file
+            listed = listed_items(settings, deployed=False)
+        shared, links = _first_links(lists, listed, settings.match)
+        for n, file in enumerate(by_member(settings.client_links, names, "--client-links")):
+            if file:
+                known = {*simulation.products[n].ids, *lists[names[n]].ids}
+                links[n] = _corrected(links[n], matching.read_links(file, known, shared.rows))
+        links = [
+            {item: link for item, link in own.items() if item in lists[name].rows}
+            for name, own in zip(names, links, strict=True)
+        ]
+        if not (linked := {link.shared for own in links for link in own.values()}):
+            what = "is in the items file" if len(listed) else "is one that another member has"
+            raise FedrecError(
+                f"No member's item {what}, so there is nothing to train together. Check the item "
+                "and title columns; `fedrec match` shows what is found."
+            )
+        scales = [_scale(own, settings.scale) for own in rows]
+        return listed if len(listed) else shared.only(linked), [
+            Linking(*each) for each in zip(lists.values(), links, scales, strict=True)
+        ]
+
+    return by_session.get(session, "links", link)
+
+
+def node_assortment(node: Node, settings: Settings) -> ItemTable | None:
+    path = node.config.get("assortment-path")
+    return read_item_table(only_file(path), node.own_settings(settings)) if path else None
+
+
+def own_scale(node: Node, settings: Settings, rows: Interactions) -> Scale | None:
+    return _scale(rows, node.config.get("scale") or settings.scale)
+
+
+def link_node(node: Node, settings: Settings, loaded: Loaded, shared: Catalogue) -> Linking:
+    rows, table = loaded.dataset.train, node_assortment(node, settings)
+    known = loaded.products.edited(loaded.live.items, add=True)
+    own = _products(rows, known, table)
+    named = {*known.ids, *own.ids}
+    if settings.epsilon is None:
+        links = matching.match(own, shared, settings.match)
+    else:  # titles are weighed against each other, so one user's rows could move others' links
+        listed = table.catalogue() if table else Catalogue.empty()
+        links = matching.match(own.only(own.rows.keys() - listed.rows), shared, "ids")
+        links |= matching.match(listed, shared, settings.match)
+    if file := node.config.get("links-path"):
+        own_ids = named if settings.epsilon is None else None
+        links = _corrected(links, matching.read_links(file, own_ids, shared.rows))
+    links = {item: link for item, link in links.items() if item in own.rows}
+    return Linking(own, links, own_scale(node, settings, rows))
