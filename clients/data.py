@@ -140,6 +140,9 @@ def _live_of_members(data: LiveData, simulation: Simulation) -> Live:
                 "gives to another member. They stay in its store, and are not used."
             )
         live.events += own
+        if simulation.products:  # a title that was given live is matched too
+            products = simulation.products[client]
+            simulation.products[client] = products.edited(data.store(name).items(), add=True)
     return live
 
 
@@ -172,6 +175,8 @@ def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
         simulation, live = Simulation(settings), Live()
         if _has_begun(run) and all(client.has("run") for client in run.clients()):
             live = _as_it_began(run)
+            for number, client in enumerate(run.clients() if simulation.names else ()):
+                simulation.given_homes |= dict.fromkeys(ClientStore(client).user_ids(), number)
         elif earlier:
             live = _following(earlier[0], simulation)
         simulation.update = _update(live)

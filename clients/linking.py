@@ -9,6 +9,7 @@ from clients.data import Loaded
 from clients.node import Node
 from fedrec.data import matching
 from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.ids import near_miss
 from fedrec.data.interactions import Interactions
 from fedrec.data.matching import Link
 from fedrec.data.member_files import by_member
@@ -41,6 +42,14 @@ def _products(rows: Interactions, known: Catalogue, table: ItemTable | None) -> 
     known = table.catalogue().filled_from(known) if table else known
     used = [*rows.item_ids, *(table.ids if table else ())]
     return known.including(used).only(used)
+
+
+def _require_its_list(name: str, rows: Interactions, table: ItemTable | None) -> None:
+    if table and table.ids and rows.item_ids and set(table.ids).isdisjoint(rows.item_ids):
+        raise FedrecError(
+            f"{name}: no item of its rows, such as {rows.item_ids[0]!r}, is in its product list, "
+            f"which has {table.ids[0]!r}. Give its own list.{near_miss(rows.item_ids, table.ids)}"
+        )
 
 
 def _scale(rows: Interactions, given: str | None) -> Scale | None:
@@ -89,6 +98,8 @@ def link_members(loaded: Loaded, session: str) -> tuple[Catalogue, list[Linking]
         settings, names = simulation.settings, simulation.names
         rows = [train.where(train.marks_of(simulation.users_of(n))) for n in range(len(names))]
         tables = assortment_tables(settings, names, session)
+        for member in zip(names, rows, tables, strict=True):
+            _require_its_list(*member)
         lists = dict(zip(names, map(_products, rows, simulation.products, tables), strict=True))
         with quiet():  # the server has said how it read this file
             listed = listed_items(settings, deployed=False)
@@ -128,7 +139,8 @@ def link_node(node: Node, settings: Settings, loaded: Loaded, shared: Catalogue)
     rows, table = loaded.dataset.train, node_assortment(node, settings)
     known = loaded.products.edited(loaded.live.items, add=True)
     own = _products(rows, known, table)
-    named = {*known.ids, *own.ids}
+    if settings.epsilon is None:
+        _require_its_list("This node", rows, table)
     if settings.epsilon is None:
         links = matching.match(own, shared, settings.match)
     else:  # titles are weighed against each other, so one user's rows could move others' links
@@ -136,7 +148,7 @@ def link_node(node: Node, settings: Settings, loaded: Loaded, shared: Catalogue)
         links = matching.match(own.only(own.rows.keys() - listed.rows), shared, "ids")
         links |= matching.match(listed, shared, settings.match)
     if file := node.config.get("links-path"):
-        own_ids = named if settings.epsilon is None else None
-        links = _corrected(links, matching.read_links(file, own_ids, shared.rows))
+        # Its own ids were checked at its start. A product that has gone since stops no run.
+        links = _corrected(links, matching.read_links(file, None, shared.rows))
     links = {item: link for item, link in links.items() if item in own.rows}
     return Linking(own, links, own_scale(node, settings, rows))

@@ -172,7 +172,8 @@ def join(context: Context) -> Reply:
         record |= {"fingerprint": loaded.dataset.fingerprint, "notes": loaded.dataset.notes}
         for note in loaded.dataset.notes:
             log.warning(note)
-        log.info(linking and linking.summary("This node", catalogue))
+        if linking and not known:
+            log.info(linking.summary("This node", catalogue))
     if known and store.record.get("fingerprint") != record.get("fingerprint"):
         if settings.epsilon is None:
             raise Refusal("its data has changed since this run began")
@@ -234,7 +235,8 @@ def match(context: Context) -> Reply:
         folder = context.store.folder
         note = (
             f"Client {folder.member_names()[0]} hardly matches the federation: {cause}. Check its "
-            "item column, and links.csv in its folder. As it is, it may gain nothing by joining."
+            "item column and its product list. A copy of its links.csv can be corrected, and given "
+            "as --client-links or links-path. As it is, it may gain nothing by joining."
         )
         log.warning(note)
         notes = list(dict.fromkeys([*folder.record().get("notes", []), note]))

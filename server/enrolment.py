@@ -122,8 +122,11 @@ def agree_on_public(federation: Aggregator) -> Public:
             catalogue = run.server.catalogue()
     public = hashlib.sha256(repr((catalogue.ids, scale)).encode()).hexdigest()
     fingerprint = hashlib.sha256((public + first.get("fingerprint", "")).encode()).hexdigest()
-    for summary in first.get("summaries", []):  # they name private items, and so are not stored
-        log.info(summary)
+    if "catalogue" in first and run.has("run"):
+        log.info("The members keep the links that this run began with; a new run makes new ones.")
+    else:
+        for summary in first.get("summaries", []):  # they name private items, so are not stored
+            log.info(summary)
     names, users = first.get("names", []), first.get("users", 0)
     return Public(catalogue, scale, first["split"], fingerprint, notes, names, users)
 

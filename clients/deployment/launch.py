@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clients.config import read_node
 from clients.linking import node_assortment
-from fedrec.data.dataset import read_dataset
+from fedrec.data.dataset import products_in, read_dataset
 from fedrec.data.matching import read_links
 from fedrec.deployment.credentials import read_node_key
 from fedrec.deployment.processes import PROGRAMS, Processes, free_port, toml_pairs
@@ -25,12 +25,13 @@ def check_node(home: Path) -> None:
     try:
         with chdir(home):
             own = node.own_settings(Settings())
-            read_dataset(own.dataset, own)
+            rows = read_dataset(own.dataset, own)
             if own.test:
                 read_dataset(own.test, own)
-            node_assortment(node, own)
+            table = node_assortment(node, own)
             if links := node.config.get("links-path"):
-                read_links(links, None, None)  # which items exist is known only in a run
+                known = [*products_in(own.dataset, rows, own).ids, *(table.ids if table else ())]
+                read_links(links, known, None)  # the catalogue is known only in a run
     except FedrecError as error:
         hint = ' On a node, each such flag is a key in "config" of node.json.' * (
             "--" in str(error)

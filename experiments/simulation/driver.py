@@ -14,6 +14,7 @@ from clients import app as clients_app
 from clients.context import clear_caches
 from clients.data import load_simulation
 from clients.flower_messages import Mod
+from clients.linking import link_members
 from experiments.simulation.grid import RUN_ID, SERVER_NODE, LocalGrid
 from experiments.simulation.offline import offline
 from fedrec.data.sources import with_absolute_paths
@@ -97,8 +98,10 @@ def run_training(job: TrainingJob, runtime: str = "local") -> None:
     job.given = with_absolute_paths(job.given)
     settings = job.settings()
     # Reading here reports bad data as itself, before any client starts or any file is written.
-    simulation = load_simulation(settings, job.run, job.session).simulation
+    simulation = (loaded := load_simulation(settings, job.run, job.session)).simulation
     assert simulation and simulation.homes
+    if settings.client_files:
+        link_members(loaded, job.session)
     if settings.client_column and not job.given.get("clients"):
         job.given = {**job.given, "clients": len(simulation.names)}
     simulate(job, job.settings().clients, runtime, clients_app.make_app(mods))

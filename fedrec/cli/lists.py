@@ -69,7 +69,7 @@ def opened(run: str | None, flags: dict[str, Any]) -> "Recommender":
     for name in ("exclude", "only"):
         if flags.get(name):
             flags[name] = recommender.tables.item_ids(
-                flags[name], recommender.members.largest.items().catalogue
+                flags[name], recommender._catalogue_of(flags.get("client"), flags.get("user"))
             )
     return recommender
 

@@ -80,7 +80,7 @@ class OwnItems:
     def to_shared(self, values: Array) -> Array:
         """A number for each of its items, summed by shared item. Private ones are left out."""
         linked = ~self.private
-        return np.bincount(self.links[linked], values[linked], len(self.shared))
+        return np.bincount(self.links[linked], values[linked], len(self.shared)).astype(np.float64)
 
     def shared_rows(self, items: Array) -> Array:
         return np.asarray(np.append(self.links, np.int32(-1))[items])

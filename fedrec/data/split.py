@@ -92,7 +92,8 @@ def _held_out(
     by_file = settings.ties == "file"
     # Under --epsilon a cut through everyone's times would let one user move another's rows.
     if settings.split == "time" and settings.epsilon is None:
-        if data.is_events and share[1]:  # events of one moment, such as an invoice, stay together
+        # Events of one moment, such as an invoice, stay together.
+        if data.is_events and share[1] and len(data):
             return np.asarray(times > np.quantile(times, 1 - share[1], method="lower"))
         newest_first = np.lexsort((-data.file_order, -times) if by_file else (-times,))
         places[newest_first] = np.arange(len(data))

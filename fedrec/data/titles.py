@@ -97,7 +97,10 @@ def without_sizes(titles: Mapping[str, str]) -> dict[str, str]:
         item: stems[title]
         for item, title in titles.items()
         if stems.get(title)
-        and (sizes[stems[title]] > 1 or re.search("(?i)[,/(-]|size", sized[title][0]))
+        and (
+            sizes[stems[title]] > 1
+            or re.search("(?i)[,/(-]|size|small|medium|large", sized[title][0])
+        )
     }
 
 

@@ -32,7 +32,7 @@ class LiveMethods(OpenedRun):
         """
         members, scale = self.members, self.members.scale
         members.require_any()
-        catalogue, named = self._catalogue(client), dict[str, object]()
+        catalogue, named = self._catalogue_of(client), dict[str, object]()
         if isinstance(events, list | tuple):
             checked = fresh = checks.as_events(events, scale, with_users=True)
             pairs = list(zip(checked, events, strict=True))

@@ -65,7 +65,7 @@ class OpenedRun:
             raise NotFound(f"User {str(user)[:300]!r} is not a user of client {named.name}.")
         return (home or named or self.members.selling(items)).catch_up()
 
-    def _catalogue(self, client: object, user: object = None) -> Catalogue:
+    def _catalogue_of(self, client: object, user: object = None) -> Catalogue:
         """Of the member that is meant. Where none is, it holds the ids of all."""
         if not self.members.have_own_ids or client is not None or user is not None:
             return self._member(client, user).items().catalogue
@@ -91,7 +91,7 @@ class OpenedRun:
             member = self._member(client, user)
             events = member.live.events_of(str(user))
         else:
-            events = self.tables.history(ratings, self._catalogue(client, as_user))
+            events = self.tables.history(ratings, self._catalogue_of(client, as_user))
             member = self._member(client, as_user, (event.item for event in events))
             member.require_in_scale(events)
         items, name = member.items(), member.rankers.chosen(ranker, self.path)

@@ -388,7 +388,7 @@ class Recommender(LiveMethods):
         from fedrec.serving.predictions import predictions
 
         self.trained.require_ratings("Predicting ratings")
-        catalogue = self._catalogue(None)
+        catalogue = self._catalogue_of(None)
         user_ids, item_ids, times = self.tables.pairs(pairs, self.trained.settings.time_effects)
         asked, known = list(dict.fromkeys(user_ids)), self.users(n=2**31)
         notes = report_join("user(s)", asked, known, "the run", refuse=False)

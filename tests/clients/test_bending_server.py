@@ -16,6 +16,7 @@ from experiments.simulation.driver import simulate
 from fedrec import FedrecError
 from fedrec.federation.protocol import BadRequest, Packet, unpack
 from fedrec.graph import build
+from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 from server.guard.job import GuardJob
 from tests.clients.deployed import PLAIN, PUBLIC, TASKS, Exchange, ask, config_of, deployed, nodes
@@ -67,9 +68,10 @@ def test_the_server_hears_only_the_total_of_what_does_not_fit(caplog):
     table.assign(item=table.item.where(table.index > 9, 900 + table.index)).to_csv(
         "0.csv", index=False
     )
-    assert metrics(deployed("run", lists="off", test_size=0))["train_ratings"] == 5990
-    assert "'900'" in RunFolder(Path("node-0/runs/run")).record()["notes"][-1]
-    with pytest.raises(FedrecError, match="of the nodes' ratings are outside --scale"):
+    run = deployed("run", lists="off", test_size=0, min_users=1)
+    assert RunFolder(run).server.read("model")["counts"].sum() == 5990
+    assert {"900", "909"} <= set(ClientStore(RunFolder(Path("node-0/runs/run"))).catalogue().ids)
+    with pytest.raises(FedrecError, match="of the nodes' ratings are outside their scale"):
         deployed("narrow", scale="1,4")
 
 

@@ -44,7 +44,7 @@ def trust(node, *flags):
 def test_a_deployment_is_masked_and_gives_the_simulations_model():
     run = deployed("run", rounds=3, **QUICK)
     assert protections() == {"masked among 3"}
-    files = {"client_files": "0.csv,1.csv,2.csv", "rounds": 3}
+    files = {"client_files": "0.csv,1.csv,2.csv", "rounds": 3, "min_users": 5}
     assert_same_model(run, train("simulated", "sample", **PUBLIC | QUICK | files), 1e-5)
 
 

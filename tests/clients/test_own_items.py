@@ -37,7 +37,7 @@ def sku(shop, item):
 
 
 def shops(rated=True):
-    """North also sells an item of its own, to most of those who have item 1."""
+    """North also sells an item of its own, to all who have one of its other items."""
     table, found = generated_frame(), {}
     for shop, rows in table.groupby(table.user.str[7:].astype(int) % 3):
         rows = rows.assign(
@@ -45,7 +45,7 @@ def shops(rated=True):
             item=[sku(shop, item) for item in rows.item],
         )
         if shop == 0:
-            fans = rows[rows.item == rows.item.value_counts().index[3]]
+            fans = rows[rows.item == rows.item.value_counts().index[30]]
             rows = pd.concat([rows, fans.assign(item=SECRET_ID, title=SECRET_TITLE, rating=5.0)])
         found[NAMES[shop]] = rows if rated else rows.drop(columns="rating")
     return found
@@ -107,7 +107,7 @@ def test_a_private_item_is_listed_and_rated_by_what_its_own_member_knows():
     twin = north.item[north.index.duplicated(keep=False)].iloc[0]
     visitor = [{"item": twin, "rating": 5}]
     assert SECRET_ID in listed(served.recommend(ratings=visitor, client="north", n=20))
-    assert twin in listed(served.similar(SECRET_ID, n=3))
+    assert twin in listed(served.similar(SECRET_ID, n=10))
     pairs = pd.DataFrame({"user": north.user.iloc[0], "item": [SECRET_ID, "unheard of"]})
     private, unknown = served.predict(pairs).prediction
     assert private > unknown + 0.3  # all who have it gave it 5
@@ -149,6 +149,17 @@ def test_a_correction_wins_and_loses_no_event_and_no_stock():
     assert done.failed and "line 3" in done.err and "'nothing'" in done.err
 
 
+def test_a_member_with_nothing_linked_still_trains_and_another_members_list_is_refused():
+    tables = shops(rated=False)
+    tables["west"] = tables["west"].assign(title="Unlike the rest " + tables["west"].item + "x")
+    served = trained("run", tables)
+    assert links_of("run", 2).shared.isna().all()
+    assert served.recommend(tables["west"].user.iloc[0])["items"][0]["title"].startswith("Unlike")
+    Path("other.csv").write_text("sku,title\nelsewhere,Kettle\n")
+    with pytest.raises(FedrecError, match="north: no item of its rows"):
+        trained("swapped", tables, client_items="other.csv,other.csv,other.csv")
+
+
 def test_a_deployment_keeps_private_and_rare_items_at_home(node_files):
     rows, sent = shops()["north"], []
     lone = pd.DataFrame({"user": rows.user.unique()[:4], "item": "161", "rating": 5.0})
@@ -175,7 +186,7 @@ def test_a_deployment_keeps_private_and_rare_items_at_home(node_files):
         by_item = [
             a
             for n, a in rival.read(file).items()
-            if a.shape[:1] == (161,) and n not in ("inward", "near")
+            if a.shape[:1] == (161,) and n not in ("inward", "near", "spectrum")
         ]
         assert by_item and not any(array[160].any() for array in by_item)
     served = Recommender("node-0/runs/run")

@@ -163,7 +163,7 @@ def test_a_nodes_next_run_takes_in_its_live_events_and_forgotten_users():
     served.forget("person-3")
     deployed("second", test_size=0)
     later = Recommender("node-0/runs/second")
-    assert len(later.export("new")["history"]) == 2 and later.export("new")["vector"]
+    assert len(later.export("new")["history"]) == 3 and later.export("new")["vector"]
     assert "fallback" in later.recommend("person-3")
     simulate(
         GuardJob(RunFolder(Path("second")), {"generations": 1, "population": 4}),

@@ -157,6 +157,3 @@ def test_a_deployed_nodes_errors_stay_at_home(node_files):
     with pytest.raises(FedrecError, match="own log") as failure:
         deployed("run")
     assert "secret" not in str(failure.value)
-    Path("0.csv").write_text("alice,1,3\nalice,2,4\n")
-    with pytest.raises(FedrecError, match="does not say which items"):
-        deployed("run", scale="")

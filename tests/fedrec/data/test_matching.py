@@ -256,3 +256,14 @@ def test_the_catalogue_never_overwrites_a_list(files):
     result = CliRunner().invoke(commands.catalogue, ["a.csv", "b.csv", "--out", "./a.csv"])
     assert "one of the product lists" in str(result.exception)
     assert (files / "a.csv").read_text() == before
+
+
+def test_a_shop_that_stocks_one_size_links_it_like_a_shop_that_stocks_two():
+    one, two = (
+        {"a": "Heart of wicker large"},
+        {"b": "Heart of wicker small", "c": "Heart of wicker large"},
+    )
+    shared, links = shared_catalogue({"one": listed(one), "two": listed(two)})
+    assert shared.titles == ["Heart of wicker"]
+    assert targets(links["two"]) == targets(match(listed(two), shared))
+    assert len(links["one"]) == 1 and len(links["two"]) == 2

@@ -94,7 +94,7 @@ def test_nodes_get_the_lists_of_the_simulation():
     same = {"items": "items.csv", "lists": "low-rank", "split": "last", "secure": True}
     for number in range(3):
         credentials.write_node_key(Path(f"node-{number}"))
-    simulated = Recommender(train("simulated", "sample", client_files=files, **same))
+    simulated = Recommender(train("simulated", "sample", client_files=files, min_users=5, **same))
     train_with(nodes(), "run", "sample", **same)
     for number, table in enumerate(shops.values()):
         node = Recommender(f"node-{number}/runs/run")

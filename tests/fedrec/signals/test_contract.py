@@ -23,7 +23,7 @@ ON_RATINGS = ("rating", "graph", "blend", "alone", "guard")
 CASES = [
     f"shop_run {name}"
     for name in (*BUILT_IN, *COMBINED, "rp3beta")
-    if name not in ("rating", "deeper", "model")  # a Keras model has its own contract
+    if name not in ("rating", "deeper", "model", "private_items")  # the last two have own tests
 ]
 CASES += [f"titled_run {name}" for name in (*ON_RATINGS, "deeper")]
 # Their shares keep the weights of the other entries, which fade by position, as they are.
