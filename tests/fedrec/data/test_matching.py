@@ -214,7 +214,7 @@ def test_a_links_file_as_spreadsheets_save_it(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [("7,s1", "'7' is not one of"), ("2,s9", "'s9' is not in"), ("1,", "'1' has two links")],
+    [("7,s1", "'7' is in neither"), ("2,s9", "'s9' is not in"), ("1,", "'1' has two links")],
 )
 def test_a_bad_link_is_refused_with_its_line(tmp_path, line, cause):
     (path := tmp_path / "links.csv").write_text(f"item,shared\n1,s1\n\n{line}\n")
