@@ -67,7 +67,7 @@ def mismatch(own: Array, total: Array, rows: float) -> str | None:
     if not rows or not others.any():
         return None
     if (share := own[others > 0].sum() / rows) < SHARED_ROWS:
-        return f"only {share:.1%} of its rows are of items that another client has"
+        return f"only {share:.1%} of its rows are of items that another member has"
     both = (own > 0) & (others > 0)
     if (
         min(own[both].sum(), others[both].sum()) < FEWEST_ROWS
@@ -75,5 +75,5 @@ def mismatch(own: Array, total: Array, rows: float) -> str | None:
     ):
         return None
     if np.corrcoef(np.log(own[both]), np.log(others[both]))[0, 1] < 0.03:
-        return "its popular items are unrelated to those of the other clients"
+        return "its popular items are unrelated to those of the other members"
     return None

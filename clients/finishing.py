@@ -75,7 +75,7 @@ def finish(context: Context) -> dict[str, Any]:
             context, {name: (rankers[name], rankers.assortment(name)) for name in names}
         )
     if compared:
-        own["gain"] = gain_in(store.folder.member_names()[0], compared)
+        own["gain"] = gain_in(store.folder.member_names()[0], rankers, compared)
     for name, arrays in signals.model.files_at_home(shard).items() if signals.model else ():
         store.write(name, arrays)
     store.write(

@@ -234,7 +234,7 @@ def match(context: Context) -> Reply:
     if cause := mismatch(own.items.to_shared(own.counts) * (counts > 0), counts, own.counts.sum()):
         folder = context.store.folder
         note = (
-            f"Client {folder.member_names()[0]} hardly matches the federation: {cause}. Check its "
+            f"Member {folder.member_names()[0]} hardly matches the federation: {cause}. Check its "
             "item column and its product list. A copy of its links.csv can be corrected, and given "
             "as --client-links or links-path. As it is, it may gain nothing by joining."
         )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks.harness import Given, frame, trained
-from fedrec.cli.tables import Table, number
+from fedrec.cli.tables import Table, number, percent
 from fedrec.data.dataset import read_dataset
 from fedrec.data.member_files import member_files
 from fedrec.serving.recommender import Recommender
@@ -126,7 +126,7 @@ def members(given: Given, scratch: Path) -> Table:
     rows.append(
         [
             "`gains`, against `alone`",
-            *("{:+.1%} to {:+.1%}".format(*g["interval"]) for g in gains),
+            *(" to ".join(map(percent, g["interval"] or [None])) for g in gains),
             "-",
             "-",
         ]

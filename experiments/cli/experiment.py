@@ -98,6 +98,7 @@ def _show_results(run: RunFolder, page: Path, tensorboard: bool) -> None:
     from experiments.report.fees import fees_sentence
     from fedrec.cli import tables as common
     from fedrec.cli.display import say, show
+    from fedrec.serving.recommender import Recommender
     from fedrec.store.client import ClientStore
 
     metrics, settings = run.read("metrics"), run.settings()
@@ -108,12 +109,16 @@ def _show_results(run: RunFolder, page: Path, tensorboard: bool) -> None:
     if metrics["rmse"] is not None:
         if 0 < len(metrics["clients"]) <= MOST_CLIENT_ROWS and not settings.user_clients:
             show(tables.by_client(metrics["clients"]))
-        show(tables.overall(metrics, f"{settings.model} ({settings.strategy})"))
+        show(tables.overall(metrics, settings))
         if metrics["rmse"] > 1.02 * metrics["baselines"]["biases"]["rmse"]:
             progress("The model is worse than biases only. Try other settings.")
+    rankers, serving = metrics["rankers"], metrics["lists"]["ranker"]
+    if run.server.has("ranker"):
+        serving, rankers = tables.served_quality(Recommender(run.path), metrics)
     if metrics["lists"]["users"]:
-        show(common.list_quality(metrics["rankers"], metrics["lists"]["at"]))
-    sentences = [tables.lists_sentence(metrics), tables.repeats_note(metrics, settings)]
+        show(common.list_quality(rankers, settings.at, serves=serving))
+    sentences = [tables.lists_sentence(rankers, serving, settings.at)]
+    sentences.append(tables.repeats_note(metrics, settings))
     for sentence in filter(
         None, [*sentences, fees_sentence(run), tables.incomplete_sentence(metrics)]
     ):
@@ -129,8 +134,9 @@ def _show_results(run: RunFolder, page: Path, tensorboard: bool) -> None:
     if rounds := metrics["rounds"]:
         upload = rounds[-1]["bytes_up"] / max(rounds[-1]["clients"], 1) / 1e6
         say(
-            f"{len(rounds)} round(s) in {metrics['seconds']['train']:.1f} s; a client "
-            f"uploads {upload:.2f} MB a round."
+            f"Training took {metrics['seconds']['train']:.1f} s for "
+            f"{common.counted(len(rounds), 'round')}, in each of which a member uploaded "
+            f"{upload:.2f} MB."
         )
         if (chosen := metrics["model_round"]) < len(rounds):
             say(f"The model is that of round {chosen}, which did best on validation rows.")
@@ -138,7 +144,7 @@ def _show_results(run: RunFolder, page: Path, tensorboard: bool) -> None:
         upload = metrics["graph"]["bytes_up"] / settings.clients / 1e6
         say(
             f"The lists took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} "
-            f"MB from each {'node' if settings.user_clients else 'client'}."
+            f"MB from each {'node' if settings.user_clients else 'member'}."
         )
     if (scalars := run.path / "tensorboard").exists():
         say(f"Curves: tensorboard --logdir {shlex.quote(str(scalars))}")

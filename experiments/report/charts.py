@@ -69,6 +69,8 @@ def lines(
         for name, (xs, ys) in series.items():
             axes.plot(xs, ys, label=name, marker="o" if len(xs) < 12 else None, markersize=3)
         axes.set(xlabel=x, ylabel=y)
+        if x in ("Round", "Generation", "Year"):
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         if log_x:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
@@ -121,6 +123,17 @@ def dots(
 ) -> str:
     """For values whose differences matter more than their distance from zero."""
     return _by_name(names, values, x, as_dots=True, errors=errors, pdf=pdf)
+
+
+def around_zero(names: Sequence[str], values: Numbers, errors: Array, x: str) -> str:
+    labels, margin = _labels(names, 20)
+    with _chart(svg := io.StringIO(), 1.0 + 0.24 * len(names), margin) as axes:
+        axes.axvline(0, color="#999999", linewidth=1)
+        axes.errorbar(values, range(len(names)), xerr=errors, fmt="o", capsize=3)
+        axes.set(
+            yticks=range(len(names)), yticklabels=labels, xlabel=x, ylim=(len(names) - 0.4, -0.6)
+        )
+    return svg.getvalue()
 
 
 def scatter(xs: Numbers, ys: Numbers, shades: Numbers, names: tuple[str, str, str]) -> str:

@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from experiments.report import privacy, sections, tables
+from experiments.report import privacy, sections, summary, tables
 from fedrec.cli import tables as common
 from fedrec.cli.tables import Table
 from fedrec.data.shard import Shard
 from fedrec.serving.recommender import Recommender
 from fedrec.settings.base import as_flags
-from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 from fedrec.strategies import all_strategies, departures
 
 EXAMPLE_USERS = 3
 TERMS = {
-    "Client": "One organisation, with its own users. Their data stays with it.",
+    "Member": "One organisation, with its own users. Their data stays with it.",
+    "User": "A member's customer. A tested user has at least one held-out item that they wanted.",
     "Held out": "Rows that were hidden from training, to test on.",
-    "Item graph": "A table of which items go together, summed over all clients.",
-    "Blend": "A client's own signals and the federation's, weighed on its own validation rows.",
-    "Alone": "The same, made of nothing but the client's own rows.",
+    "Item graph": "A table of which items go together, summed over all members.",
+    "Blend": "A member's own signals and the federation's, weighed on trial rows of its own.",
+    "Alone": "The same, made of nothing but the member's own rows.",
+    "Gain": "How much higher the NDCG of a member's lists is than that of its lists alone.",
+    "95% interval": "The range in which the true gain probably lies. If it holds 0, none is shown.",
     "Hit rate": "The share of lists that hold at least one of their user's held-out items.",
     "Recall": "The share of a user's held-out items that are in their list, on average.",
     "NDCG": "From 0 to 1: how many held-out items a list holds, and how near its top they are.",
@@ -38,7 +40,17 @@ RATING_TERMS = {
     "Biases only": (
         "A simple predictor that knows only how generous a user and how good an item is."
     ),
-    "Round": "One exchange in which each client trains and the server combines the results.",
+    "Round": "One exchange in which each member trains and the server combines the results.",
+}
+NEIGHBOUR_TERMS = {
+    "Distance": (
+        "How unlike two users are: the summed differences between the model's scores for them. By "
+        "taste it runs from 0, the same, to 2, whatever their generosity or activity."
+    ),
+    "Influence": (
+        "A distance in words, from very strong to weak: the quarter that it falls into among the "
+        "distances at which users usually find their ten nearest."
+    ),
 }
 GUARD_TERMS = {
     "GUARD": "A search for a readable ranking formula, by genetic programming.",
@@ -57,10 +69,15 @@ def _short_list(title: str, items: list[Any]) -> Table:
 
 
 def _example(recommender: Recommender, user: str) -> tuple[str, list[Table]]:
-    found = recommender.explain(user, neighbors=5)["neighbors"]
-    rows = [[each["user"], f"{each['distance']:,.2f}", each["influence"]] for each in found]
-    listed = _short_list("Their list", recommender.recommend(user, n=5)["items"])
-    return user, [listed, Table("Their nearest users", ["User", "Distance", "Influence"], rows)]
+    near = common.neighbours("Their nearest users", recommender.explain(user, neighbors=5))
+    return user, [_short_list("Their list", recommender.recommend(user, n=5)["items"]), near]
+
+
+def _pair_tables(recommender: Recommender, users: list[str]) -> list[Table]:
+    """By the thesis's formula too, where there are ratings."""
+    kinds = ["taste", "ratings"] if recommender.trained.scale else ["taste"]
+    found = (recommender.neighbors(users, distance=kind) for kind in kinds if len(users) > 1)
+    return [table for each in found for table in common.neighbour_tables(each)]
 
 
 def _visitor_example(recommender: Recommender) -> Table:
@@ -69,7 +86,7 @@ def _visitor_example(recommender: Recommender) -> Table:
     scale, client = member.trained.scale, member.name or None
     chosen = recommender.recommend(ratings=[], n=21, ranker="popularity")["items"][::10]
     events = [{"item": each["item"]} | ({"rating": scale.high} if scale else {}) for each in chosen]
-    title = "An example: a made-up visitor who chose " + "; ".join(each["title"] for each in chosen)
+    title = "The list of a made-up visitor who chose " + "; ".join(each["title"] for each in chosen)
     return _short_list(title, recommender.recommend(ratings=events, n=5, client=client)["items"])
 
 
@@ -106,70 +123,93 @@ def _data_figures(run: RunFolder, recommender: Recommender) -> list[tuple[str, s
     )
 
 
-def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
-    user_data = privacy.shows_users(run) if user_data is None else user_data
-    record, settings, metrics = run.record(), run.settings(), run.read("metrics")
-    shards, rated = [ClientStore(c).shard for c in run.clients()], settings.feedback == "ratings"
-    recommender = Recommender(run.path)
-    method = f"{settings.model} ({settings.strategy})" if run.public().has("model") else "The blend"
-    is_known = settings.strategy.partition(":")[0] in all_strategies()
+def _settings(run: RunFolder, user_data: bool) -> tuple[str | None, Table]:
+    """The command that repeats the run, if one can; and the settings that had a say."""
+    record, settings = run.record(), run.settings()
+    rated, is_known = (
+        settings.feedback == "ratings",
+        settings.strategy.partition(":")[0] in all_strategies(),
+    )
     repeatable = is_known and not record["deployed"]
-    given = departures(settings) if repeatable else {}
     usual = {
         "assortment": "own" if settings.client_files or settings.client_items else "shared",
         "lists": "graph",
         "feedback": "ratings",
         "split": "random" if rated else None,
+        "min_users": 1,
+        "match": settings.match if not settings.client_files else "auto",
     }
+    given = departures(settings) if is_known else {}
     given = {name: value for name, value in given.items() if value != usual.get(name)}
-    shown = given if not rated else settings.model_dump(exclude_none=True)
-    notes = list(record.get("notes", []))
-    gains = tables.member_gains(run)
+    shown = settings.model_dump(exclude_none=True) if rated else dict(given)
+    if settings.client_files or record["deployed"]:
+        shown.pop("dataset", None)
     if not user_data:
-        notes = privacy.nameless_notes(notes)
-        given = privacy.nameless_settings(given)
-        shown = privacy.nameless_settings(shown)
-        if privacy.clients_are_users(run, shards):
-            gains = []
-            metrics["clients"] = []
+        given, shown = map(privacy.nameless_settings, (given, shown))
+    table = Table("", ["Setting", "Value"], [[name, str(value)] for name, value in shown.items()])
+    return f"experiment {as_flags(given)}".strip() if repeatable else None, table
+
+
+def _notes(run: RunFolder, metrics: dict[str, Any], user_data: bool) -> list[str]:
+    folders = dict.fromkeys([run, *run.clients()])
+    notes = [note for folder in folders for note in folder.record().get("notes", [])]
+    notes = notes if user_data else privacy.nameless_notes(notes)
+    more = [tables.repeats_note(metrics, run.settings()), tables.incomplete_sentence(metrics)]
+    return list(dict.fromkeys([*notes, *filter(None, more)]))
+
+
+def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
+    user_data = privacy.shows_users(run) if user_data is None else user_data
+    settings, metrics, served = run.settings(), run.read("metrics"), Recommender(run.path)
+    shards, rated = [m.users.shard for m in served.members], settings.feedback == "ratings"
+    gains, (serving, rankers) = tables.member_gains(run), tables.served_quality(served, metrics)
+    if not user_data and privacy.clients_are_users(run, shards):
+        gains, metrics["clients"] = [], []
+    command, all_settings = _settings(run, user_data)
+    is_tested = bool(metrics.get("lists", {}).get("users"))
     page: dict[str, Any] = {
         "name": run.path.resolve().name,
-        "method": method,
-        "settings": settings,
-        "metrics": metrics,
-        "headline": tables.lists_sentence(metrics, run.read("guard") if run.has("guard") else None),
+        "answers": {
+            "What data?": summary.data(served, metrics),
+            "What was trained?": summary.training(served, metrics, serving),
+            "Did joining help?": summary.joining(gains, served, is_tested),
+            "What was protected?": privacy.protection(settings, metrics.get("privacy")),
+        },
         "gains": common.gains(gains),
-        "notes": notes,
-        "protection": privacy.protection(settings, metrics.get("privacy")),
-        "command": f"experiment {as_flags(given)}".strip() if repeatable else None,
-        "all_settings": Table("", ["Setting", "Value"], [[k, str(v)] for k, v in shown.items()]),
-        "opening": [_visitor_example(recommender)],
-        "results": [tables.overall(metrics, method)] if metrics["rmse"] is not None else [],
+        "gains_plot": _drawn(sections.gains(gains)),
+        "headline": tables.lists_sentence(rankers, serving, settings.at),
+        "example": _visitor_example(served),
+        "notes": _notes(run, metrics, user_data),
+        "errors": tables.errors_sentence(metrics, settings),
+        "results": [],
+        "command": command,
+        "all_settings": all_settings,
         "sections": {
             "Training": _drawn(sections.training(metrics["rounds"])),
             "Who is served well": _drawn(sections.fairness(metrics)),
-            "The data": _data_figures(run, recommender) if shards else [],
+            "The data": _data_figures(run, served) if shards else [],
         },
         "terms": TERMS | (RATING_TERMS if rated else {}),
     }
     if page["headline"]:
-        page["opening"].insert(0, common.list_quality(metrics["rankers"], metrics["lists"]["at"]))
+        page["results"].append(common.list_quality(rankers, settings.at, serves=serving))
+    if metrics["rmse"] is not None:
+        page["results"].append(tables.overall(metrics, settings))
     if metrics["clients"] and metrics["test_ratings"]:
-        page["results"].append(tables.by_client(metrics["clients"]))
-    page["notes"] += filter(
-        None, [tables.repeats_note(metrics, settings), tables.incomplete_sentence(metrics)]
-    )
+        page["results"].append(tables.by_client(metrics["clients"], with_lists=serving != "guard"))
     if run.has("guard"):
         results = run.read("guard")
         page["guard"] = {
             "sentence": tables.guard_sentence(results),
             "tables": tables.guard_tables(results),
+            "figures": _drawn(sections.evolution(results)),
         }
-        page["guard"]["figures"] = _drawn(sections.evolution(results))
         page["terms"] |= GUARD_TERMS
     if user_data and shards:
         users = _typical_users(max(shards, key=lambda shard: len(shard.users)))
-        page["examples"] = [_example(recommender, user) for user in users]
+        page["examples"] = [_example(served, user) for user in users]
+        page["pairs"] = _pair_tables(served, users)
         page["without_users"] = shlex.join(["fedrec", "report", str(run.path.resolve())])
+        page["terms"] |= NEIGHBOUR_TERMS
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     return run.write_report(environment.get_template("page.html").render(page), user_data)

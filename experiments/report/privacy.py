@@ -49,16 +49,15 @@ def protection(settings: Settings, privacy: dict[str, Any] | None) -> str:
             exposed += f", and against the server epsilon is {against_server:.3g}"
     elif settings.secure:
         protected = "uploads were masked, so the server saw only their totals"
-        exposed = (
-            "no noise was added, so the totals and the model can show what one person did with "
-            "a rare item"
-        )
+        exposed = "no noise was added, so the totals and the model can say something of one person"
         if settings.clients == 2:
             exposed += ", and with two members the masks hide nothing from the partner"
     else:
-        protected = "each client sent sums and updates, and kept its rows and its users' ids"
+        protected = "each member sent sums and updates, and kept its rows and its users' ids"
         exposed = (
             "uploads were plain and had no noise, so the server could read each one, and from it "
-            "what that client's users did"
+            "what that member's users did"
         )
+    if settings.hides_rare:
+        protected += f"; an item that under {settings.min_users} people have stayed at its member"
     return f"Protected: {protected}. Not protected: {exposed}."

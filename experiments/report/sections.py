@@ -1,12 +1,13 @@
 """The figures of the report, by section. A figure whose data is missing is left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from experiments.report import charts
+from fedrec.cli.tables import by_gain
 from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.download import cache_folder
@@ -22,25 +23,41 @@ MOST_BARS = 20
 FEWEST_ITEMS, FEWEST_RATINGS = 10, 30
 
 
+def gains(members: Sequence[Mapping[str, Any]]) -> Figures:
+    if told := [each for each in by_gain(members) if each["interval"]][:MOST_BARS]:
+        sizes = 100 * np.array([each["gain"] for each in told])
+        ends = 100 * np.array([each["interval"] for each in told]).T
+        names = [each["client"] for each in told]
+        yield (
+            "Each member's gain, with its 95% interval",
+            charts.around_zero(names, sizes, np.abs(ends - sizes), "% better than alone"),
+        )
+
+
 def training(rounds: list[dict[str, Any]]) -> Figures:
-    def series(names: dict[str, str], unit: float = 1) -> dict[str, Any]:
+    def series(names: dict[str, str], unit: float = 1, end: int | None = None) -> dict[str, Any]:
         found = {
-            n: [(r["round"], r[k] / unit) for r in rounds if r.get(k) is not None]
+            n: [(r["round"], r[k] / unit) for r in rounds[:end] if r.get(k) is not None]
             for k, n in names.items()
         }
-        return {name: tuple(zip(*points, strict=True)) for name, points in found.items() if points}
+        return {
+            name: tuple(zip(*points, strict=True))
+            for name, points in found.items()
+            if len(points) > 1
+        }
 
-    if losses := series({"train_rmse": "training", "rmse": "held out"}):
-        yield "Loss by round", charts.lines(losses, "Round", "RMSE")
+    # The last round's errors are the final model's, for which each user is solved anew.
+    if losses := series({"train_rmse": "training", "rmse": "held out"}, end=-1):
+        yield "Error during training", charts.lines(losses, "Round", "RMSE")
     if quality := series({"validation_ndcg": "validation", "ndcg": "held out"}):
         yield "The model's lists by round", charts.lines(quality, "Round", "NDCG")
-    if sent := series({"bytes_up": "clients to server", "bytes_down": "server to clients"}, 1e6):
-        yield "Bytes sent by round", charts.lines(sent, "Round", "MB, all clients")
+    if sent := series({"bytes_up": "members to server", "bytes_down": "server to members"}, 1e6):
+        yield "Bytes sent by round", charts.lines(sent, "Round", "MB, all members")
 
 
 def fairness(metrics: dict[str, Any]) -> Figures:
     for key, label, title in (
-        ("clients", "client", "Error by client"),
+        ("clients", "client", "Error by member"),
         ("by_activity", "ratings", "Error by user activity (training ratings)"),
         ("by_popularity", "ratings", "Error by item popularity (training ratings)"),
     ):
@@ -54,7 +71,7 @@ def fairness(metrics: dict[str, Any]) -> Figures:
         if len(groups) > MOST_BARS:
             yield (
                 caption,
-                charts.bars(range(len(errors)), sorted(errors), "Clients, best first", "RMSE"),
+                charts.bars(range(len(errors)), sorted(errors), "Members, best first", "RMSE"),
             )
         else:
             yield (

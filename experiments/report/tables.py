@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import mean, pstdev
 from typing import Any
 
-from fedrec.cli.tables import Table, number, repeats_sentence
+from fedrec.cli.tables import Table, counted, number, ranker_title, repeats_sentence
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
@@ -31,17 +31,28 @@ def mean_and_deviation(values: Sequence[float | None], digits: int = 4) -> str:
     return f"{mean(known):.{digits}f} ± {pstdev(known):.{digits}f}" if known else "-"
 
 
-def overall(metrics: dict[str, Any], model: str) -> Table:
-    named = {model: metrics} | {BASELINE_NAMES[k]: v for k, v in metrics["baselines"].items()}
+def overall(metrics: dict[str, Any], settings: Settings) -> Table:
+    names = BASELINE_NAMES | ({"biases": "Biases only, as noised"} if settings.epsilon else {})
+    named = {f"{settings.model} ({settings.strategy})": metrics}
+    named |= {names[key]: figures for key, figures in metrics["baselines"].items()}
     rows = [[name, number(each["rmse"]), number(each["mae"])] for name, each in named.items()]
-    return Table(
-        f"{metrics['test_ratings']:,} held-out ratings", ["Predictor", "RMSE", "MAE"], rows
-    )
+    title = counted(metrics["test_ratings"], "held-out rating")
+    return Table(title, ["Predictor", "RMSE", "MAE"], rows)
 
 
-def by_client(clients: list[dict[str, Any]]) -> Table:
-    columns = {"ndcg": ("NDCG", 3), "rmse": ("RMSE", 4), "mae": ("MAE", 4)}
-    columns |= {"fit_seconds": ("Fit (s)", 2), "test_seconds": ("Test (s)", 2)}
+def errors_sentence(metrics: dict[str, Any], settings: Settings) -> str | None:
+    if metrics["rmse"] is None:
+        return None
+    simple = "each user's own mean" if settings.epsilon else "biases only"
+    baseline = metrics["baselines"]["user_mean" if settings.epsilon else "biases"]["rmse"]
+    figures = f"{metrics['rmse']:.4f}, against {baseline:.4f}"
+    return f"Predicted ratings have an RMSE of {figures} for {simple}."
+
+
+def by_client(clients: list[dict[str, Any]], with_lists: bool = True) -> Table:
+    columns = {"ndcg": ("NDCG", 3)} if with_lists else {}
+    columns |= {"rmse": ("RMSE", 4), "mae": ("MAE", 4)}
+    columns |= {"fit_seconds": ("Seconds to fit", 2), "test_seconds": ("Seconds to test", 2)}
     figures = [each | {"ndcg": each.get("lists", {}).get("ndcg")} for each in clients]
     known = {key: [each[key] for each in figures if each[key] is not None] for key in columns}
     columns = {key: column for key, column in columns.items() if any(known[key])}
@@ -52,41 +63,61 @@ def by_client(clients: list[dict[str, Any]]) -> Table:
     ]
     for name, summary in (("Mean", mean), ("Deviation", pstdev)):
         rows.append([name, "", *(number(summary(known[k]), d) for k, (_, d) in columns.items())])
-    return Table("By client", ["Client", "Users", *(name for name, _ in columns.values())], rows)
+    return Table(
+        "By member", ["Member", "All users", *(name for name, _ in columns.values())], rows
+    )
 
 
-def lists_sentence(metrics: dict[str, Any], guard: dict[str, Any] | None = None) -> str | None:
-    """Of the lists that are served: GUARD's, if its results say so."""
-    own, rankers = metrics.get("lists", {}), metrics.get("rankers", {})
-    if not own.get("users"):
+def served_quality(served: Recommender, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The ranker that serves, and each ranker's figures, a formula's included."""
+    run, rankers = served.trained.run, metrics.get("rankers", {})
+    serving = served.members.largest.rankers.default
+    if not served.members.all and serving != "guard":  # nodes serve a blend, and say nothing of it
+        has_blend = (
+            metrics.get("graph", {}).get("blend") and served.trained.settings.epsilon is None
+        )
+        serving = "blend" if has_blend else serving
+    if serving != "guard" or not metrics.get("lists", {}).get("users"):
+        return serving, rankers
+    if served.members.all:
+        return serving, served.evaluate()["rankers"]
+    guard: dict[str, Any] = run.read("guard") if run.has("guard") else {}
+    for row in guard.get("lists", {}).get("rows", {}).values():
+        if row["formula"] == guard["formula"] and "ndcg" in row:
+            return serving, {"guard": row | {"users": guard["lists"]["users"]}} | rankers
+    return serving, rankers
+
+
+def lists_sentence(rankers: dict[str, Any], serving: str, at: int) -> str | None:
+    """Of the lists that are served, where those were measured."""
+    name = serving if serving in rankers else next(iter(rankers), None)
+    if name is None or not rankers[name]["users"]:
         return None
-    if guard and guard.get("serves") and guard.get("lists", {}).get("users"):
-        rows = guard["lists"]["rows"].values()
-        own = own | next(row for row in rows if row["formula"] == guard["formula"])
-    popular, name = rankers["popularity"], "a list of the most popular items"
+    simple, what = rankers["popularity"], "the most popular items"
     if "best_sellers" in rankers:
-        popular, name = rankers["best_sellers"], "each member's own most popular items"
-    times = f": {own['ndcg'] / popular['ndcg']:.2f} times the NDCG" if popular["ndcg"] else ""
+        simple, what = rankers["best_sellers"], "the member's own best sellers"
+    ranked = "" if name == serving else f"Ranked by {ranker_title(name)}, "
     return (
-        f"{own['hit_rate']:.0%} of the top-{own['at']} lists hold an item that their user went on "
-        f"to want, against {popular['hit_rate']:.0%} for {name}{times}."
+        f"{ranked}{rankers[name]['hit_rate']:.0%} of the top-{at} lists hold an item that their "
+        f"user went on to want. Showing everyone {what} would reach {simple['hit_rate']:.0%}."
     )
 
 
 def member_gains(run: RunFolder) -> list[dict[str, Any]]:
-    """As each member on this machine measured its own, or afresh where a formula serves."""
+    """As each member on this machine measured its own; afresh where a formula may serve, or where
+    an earlier format stored no verdict."""
     found = [client.read("metrics").get("gain") for client in run.clients()]
     if not all(found) or not any(each and each["users"] for each in found):
         return []
-    if run.public().has("ranker"):
+    if run.public().has("ranker") or not all(each and "verdict" in each for each in found):
         return list(map(dict, Recommender(run.path).gains()["clients"]))
     return list(filter(None, found))
 
 
 def repeats_note(metrics: dict[str, Any], settings: Settings) -> str | None:
-    left_out, counted = metrics.get("held_out_repeats", 0), metrics.get("test_ratings", 0)
-    worth_saying = settings.repeats == "auto" and left_out > REPEATS_SHARE * (left_out + counted)
-    return repeats_sentence(left_out, counted) if worth_saying else None
+    left_out, measured = metrics.get("held_out_repeats", 0), metrics.get("test_ratings", 0)
+    worth_saying = settings.repeats == "auto" and left_out > REPEATS_SHARE * (left_out + measured)
+    return repeats_sentence(left_out, measured) if worth_saying else None
 
 
 def incomplete_sentence(metrics: dict[str, Any]) -> str | None:
@@ -99,9 +130,9 @@ def incomplete_sentence(metrics: dict[str, Any]) -> str | None:
         if clients:
             by_clients.setdefault(", ".join(map(str, clients)), []).append(step)
     parts = (
-        f"client {who} in {', '.join(dict.fromkeys(where))}" for who, where in by_clients.items()
+        f"member {who} in {', '.join(dict.fromkeys(where))}" for who, where in by_clients.items()
     )
-    return f"Some steps lacked clients: {'; '.join(parts)}." if by_clients else None
+    return f"Some steps lacked members: {'; '.join(parts)}." if by_clients else None
 
 
 def guard_lists(results: dict[str, Any]) -> Table:
@@ -117,7 +148,7 @@ def guard_lists(results: dict[str, Any]) -> Table:
             number(each.get(key)) for key in ("validation_ndcg", "ndcg", "hit_rate", "coverage")
         )
         rows.append([GUARD_ROWS[name], *figures, gain, each["formula"]])
-    title = f"Top-{lists['at']} lists from the whole catalogue, {lists['users']:,} test users"
+    title = f"Top-{lists['at']} lists, for {counted(lists['users'], 'tested user')}"
     return Table(
         title,
         [

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from fedrec.cli import tables
 from fedrec.cli.common import printable
-from fedrec.cli.tables import Table
+from fedrec.cli.tables import Table, counted
 
 CITED = 3
 
@@ -79,7 +79,7 @@ def _show_prediction(result: Mapping[str, Any]) -> None:
     say(f"Predicted rating {result['prediction']:.2f}")
     say(f"{result['item_baseline']:7.2f} for someone with no ratings")
     say(
-        f"{result['score'] - result['baseline']:+7.2f} from your {len(shares)} rating(s), "
+        f"{result['score'] - result['baseline']:+7.2f} from your {counted(len(shares), 'rating')}, "
         "one by one"
     )
     say(f"{result['together']:+7.2f} from what they say only together")
@@ -91,6 +91,8 @@ def _show_prediction(result: Mapping[str, Any]) -> None:
 
 def _show_opinion(opinion: dict[str, Any]) -> None:
     count = opinion.get("rated", opinion.get("had"))
+    if opinion["asked"] == 0:
+        return
     if count is None:
         say("Too few people like you have it to say more without giving them away.")
     elif "had" in opinion:
@@ -131,11 +133,13 @@ def show_explanation(result: Mapping[str, Any], end_user: bool) -> None:
         _show_prediction(result)
     if "opinion" in result:
         _show_opinion(result["opinion"])
-    rows = [[n["user"], f"{n['distance']:,.2f}", n["influence"]] for n in result["neighbors"]]
     where = result["neighbors_from"]
-    if rows:
-        show(Table(f"Nearest users, from {where}", ["User", "Distance", "Influence"], rows))
+    if "in_common" in result:
+        say(result["in_common"])
+    if result["neighbors"]:
+        among = "all members" if where == "all clients" else "their own member"
+        show(tables.neighbours(f"Nearest users at {among}", result))
     elif not end_user:
-        say("There are no neighbours: no other user is on this client.")
+        say("There are no neighbours: the user has no history, or their member no other user.")
     elif where == "all clients":
-        say("These people are from all clients, which only a simulation can see.")
+        say("These people are from all members, which only a simulation can see.")

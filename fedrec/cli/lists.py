@@ -38,6 +38,12 @@ client_option = click.option(
     "--client",
     help="In a whole simulation, the member. Default: the user's own, or the items' seller.",
 )
+distance_option = click.option(
+    "--distance",
+    type=click.Choice(["taste", "ratings"]),
+    default="taste",
+    help="ratings is the thesis's formula, which mostly measures how generously people rate.",
+)
 length_option = click.option("-n", type=click.IntRange(min=1), default=10, help="Length of a list.")
 FILTER_OPTIONS = (
     click.option("--genre", multiple=True, help="Only items of this genre; repeat for several."),
@@ -198,6 +204,7 @@ def _print_all(lists: Iterator[Any], columns: list[str], offset: int, as_json: b
     is_flag=True,
     help="Name nobody; give no formula, and no figure on under five people.",
 )
+@distance_option
 @ranker_option
 @client_option
 @json_option
@@ -210,6 +217,23 @@ def explain(run: str | None, as_json: bool, **flags: Any) -> None:
         print(json.dumps(result, indent=2))
     else:
         show_explanation(result, flags["end_user"])
+
+
+@click.command()
+@run_argument
+@click.option("--user", "users", multiple=True, required=True, help="A user id; repeat it.")
+@distance_option
+@json_option
+def neighbors(run: str | None, as_json: bool, **flags: Any) -> None:
+    """Show the distance of each pair of some users, and their influence on each other."""
+    from fedrec.cli import display, tables
+
+    result = opened(run, flags).neighbors(**flags)
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    for table in tables.neighbour_tables(result):
+        display.show(table)
 
 
 @click.command()
@@ -255,4 +279,4 @@ def basket(run: str | None, as_json: bool, **flags: Any) -> None:
         display.say("No item is left: the rest are filtered out.")
 
 
-COMMANDS = [inspect, predict, recommend, explain, similar, basket]
+COMMANDS = [inspect, predict, recommend, explain, neighbors, similar, basket]

@@ -35,7 +35,11 @@ def evaluate(
     if as_json:
         print(json.dumps(result, indent=2))
         return
-    show(tables.list_quality(result["rankers"], result["at"], sampled=sampled))
+    show(
+        tables.list_quality(
+            result["rankers"], result["at"], sampled=sampled, serves=result["default"]
+        )
+    )
     if "new" in result:
         show(tables.list_quality(result["new"], result["at"], "lists of new items alone"))
         show(tables.list_quality(result["repeats"], result["at"], "lists of repeats alone"))

@@ -28,6 +28,10 @@ def number(value: float | None, digits: int = 4) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def ranker_title(name: str) -> str:
     from fedrec.registry import ranker_titles
 
@@ -39,13 +43,17 @@ def list_quality(
     at: int,
     kind: str = "lists from the whole catalogue",
     sampled: int | None = None,
+    serves: str | None = None,
 ) -> Table:
     rows = [
-        [ranker_title(name).removeprefix("the "), *(number(each[key]) for key in LIST_MEASURES)]
+        [
+            ranker_title(name).removeprefix("the ") + " (serves)" * (name == serves),
+            *(number(each[key]) for key in LIST_MEASURES),
+        ]
         for name, each in rankers.items()
     ]
     users = max(each["users"] for each in rankers.values())
-    title = f"Top-{at} {kind}, for {users:,} users with held-out items"
+    title = f"Top-{at} {kind}, for {counted(users, 'tested user')}"
     columns = ["Ranked by", *LIST_MEASURES.values()]
     if sampled:
         title += f"; and each such item among {sampled} sampled ones"
@@ -66,48 +74,69 @@ def basket_quality(baskets: Mapping[str, Any], at: int) -> Table:
     return Table(title, ["Ranked by", "Found", "NDCG"], rows)
 
 
-def repeats_sentence(left_out: int, counted: int) -> str:
+def repeats_sentence(left_out: int, measured: int) -> str:
     return (
-        f"{left_out:,} held-out item(s), {left_out / (left_out + counted):.0%} of all, are "
-        "ones that "
-        "their user already had. They are left out of these measures and of the lists. To list "
+        f"{left_out / (left_out + measured):.0%} of the held-out items are ones that their user "
+        "already had. They are left out of these measures and of the lists. To list "
         "and measure re-orders, train with --repeats yes."
     )
 
 
-def _verdict(gain: Mapping[str, Any]) -> str:
-    low, high = gain["interval"] or (0, 0)
-    if gain["joined"] is not None and gain["joined"] == gain["alone"]:
-        return "no gain shown: it serves its own lists"
-    return "gains" if low > 0 else "loses" if high < 0 else "no gain shown"
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:+.1%}"
+
+
+def by_gain(clients: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The largest first, and last those of whom nothing can be said."""
+    return sorted(clients, key=lambda c: (0, -c["gain"]) if c["interval"] else (1, -c["users"]))
 
 
 def gains(clients: Sequence[Mapping[str, Any]]) -> Table:
-    def percent(value: float | None) -> str:
-        return "-" if value is None else f"{value:+.1%}"
-
     rows = [
         [
             each["client"],
-            f"{each['users']:,}",
-            *(number(each[key], 3) for key in ("popularity", "alone", "joined")),
-            percent(each["gain"]),
+            each["verdict"],
+            percent(each["gain"] if each["interval"] else None),
             " to ".join(map(percent, each["interval"] or [None])),
-            _verdict(each),
+            f"{each['users']:,}",
+            *(number(each[key], 3) for key in ("joined", "alone", "popularity")),
         ]
-        for each in clients
+        for each in by_gain(clients)
     ]
-    columns = [
-        "Member",
-        "Users",
-        "Own best sellers",
-        "Alone",
-        "Joined",
-        "Gain",
-        "95% interval",
-        "Result",
-    ]
+    columns = ["Member", "Result", "Gain", "95% interval", "Tested users"]
+    columns += ["Joined", "Alone", "Own best sellers"]
     return Table("What each member gains by joining: NDCG@10 on its held-out rows", columns, rows)
+
+
+def _distance(value: float, kind: str) -> str:
+    return f"{value:.3f}" if kind == "taste" else f"{value:,.2f}"
+
+
+def neighbours(title: str, found: Mapping[str, Any]) -> Table:
+    rows = [
+        [n["user"], _distance(n["distance"], found["distance"]), n["influence"], n["in_common"]]
+        for n in found["neighbors"]
+    ]
+    return Table(
+        f"{title}, by {found['distance']}", ["User", "Distance", "Influence", "In common"], rows
+    )
+
+
+def neighbour_tables(found: Mapping[str, Any]) -> list[Table]:
+    users, kind = found["users"], found["distance"]
+    apart = [
+        [user, *(_distance(value, kind) for value in row)]
+        for user, row in zip(users, found["distances"], strict=True)
+    ]
+    graded = [
+        [user, *(f"{each['user']} ({each['influence']})" for each in others)]
+        for user, others in found["influence"].items()
+    ]
+    places = ["Nearest", *(f"No. {place}" for place in range(2, len(users)))]
+    return [
+        Table(f"The distance of each pair, by {kind}", ["User", *users], apart),
+        Table("The others' influence on each user", ["User", *places], graded),
+    ]
 
 
 def partners(clients: Sequence[Mapping[str, Any]]) -> Table:

@@ -143,6 +143,13 @@ class Simulation:
             train = self._rows if settings.client_files else Dataset.of(self._rows, settings).train
             keep_order = bool(settings.client_files)
             self.names, self.given_homes = clients_by_column(self._rows, train, keep_order)
+            if gone := [
+                name for name in self._rows.client_names if name and name not in self.names
+            ]:
+                self.notes.append(
+                    f"No member was made of {', '.join(gone[:10])}{', ...' * (len(gone) > 10)}: "
+                    "their rows were all left out, or are of users who have more rows elsewhere."
+                )
 
     @cached_property
     def dataset(self) -> Dataset:

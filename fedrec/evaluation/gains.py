@@ -6,6 +6,9 @@ import numpy as np
 
 from fedrec.compute.arrays import Array
 
+# An interval needs this many users whose two lists score differently, or it misses too often.
+FEWEST_USERS = 30
+
 
 class Gain(TypedDict):
     """`gain` is joined / alone - 1. A figure that the held-out rows cannot give is None."""
@@ -17,10 +20,21 @@ class Gain(TypedDict):
     gain: float | None
     interval: list[float] | None
     popularity: float | None  # the NDCG of the member's own best sellers
+    verdict: str
     partners: NotRequired[dict[str, float | None]]
 
 
-def gain_of(client: str, joined: Array, alone: Array, popular: Array) -> Gain:
+def _verdict(interval: list[float] | None, uses_federation: bool) -> str:
+    if not uses_federation:
+        return "serves its own lists"
+    if interval is None:
+        return "too few users to tell"
+    return "gains" if interval[0] > 0 else "loses" if interval[1] < 0 else "no gain shown"
+
+
+def gain_of(
+    client: str, joined: Array, alone: Array, popular: Array, uses_federation: bool = True
+) -> Gain:
     """From each user's NDCG. The interval is the delta method's, on the ratio's logarithm."""
     from scipy.special import stdtrit
 
@@ -30,9 +44,11 @@ def gain_of(client: str, joined: Array, alone: Array, popular: Array) -> Gain:
     gain = interval = None
     if alone.any():
         gain = float(joined.mean() / alone.mean() - 1)
-    if alone.any() and joined.any() and len(alone) > 1:
+    differing, hits = np.count_nonzero(joined - alone), min(map(np.count_nonzero, (alone, joined)))
+    if differing >= FEWEST_USERS and hits > 2:
         error = np.std(joined / joined.mean() - alone / alone.mean(), ddof=1) / len(alone) ** 0.5
-        half = stdtrit(len(alone) - 1, 0.975) * error
+        # Few users carry the difference, and their spread is itself uncertain.
+        half = stdtrit(min(differing, hits) / 3, 0.975) * error
         interval = (joined.mean() / alone.mean() * np.exp([-half, half]) - 1).tolist()
     return Gain(
         client=client,
@@ -42,4 +58,5 @@ def gain_of(client: str, joined: Array, alone: Array, popular: Array) -> Gain:
         gain=gain,
         interval=interval,
         popularity=mean(popular),
+        verdict=_verdict(interval, uses_federation),
     )

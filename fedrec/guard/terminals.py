@@ -14,7 +14,7 @@ from fedrec.errors import FedrecError
 from fedrec.guard.formulas.formula import LARGEST
 from fedrec.plugins import load_plugins
 from fedrec.signals.base import Signal, Signals
-from fedrec.signals.scorer import POPULAR, Reason, citing, largest_shares, user_blocks
+from fedrec.signals.scorer import Reason, citing, largest_shares, user_blocks
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class FunctionTerminal:
         if (shares := self.shares(block, items)) is None:
             return [Reason(self.words)] * len(items) if self.words else None
         return [
-            citing(block.histories, entry, titles) if entry >= 0 else Reason(POPULAR)
+            citing(block.histories, entry, titles)
             for entry in largest_shares(shares, block.histories)
         ]
 

@@ -23,7 +23,7 @@ from fedrec.settings import Settings
 from fedrec.signals.base import FLOOR, Signal, Signals
 from fedrec.signals.graph import heed_ratings, rating_factor
 from fedrec.signals.private import PrivateItems
-from fedrec.signals.scorer import POPULAR, Contributions, Reason, largest_shares
+from fedrec.signals.scorer import POPULAR, Contributions, Reason, citing, largest_shares
 
 BORROWED_ROWS = 200  # the federation's best sellers count as this many of the member's own rows
 NOBODY = Histories(Rows.of_table(np.zeros((1, 0))), None, None)
@@ -165,9 +165,11 @@ class Blend(Signal):
         entries = largest_shares(parts.sum(0), history, self._baseline[items])
         if not parts.size:
             return [Reason(POPULAR)] * len(items)
-        strongest = parts[:, entries, np.arange(len(items))].argmax(0).tolist()
+        strongest = parts[:, np.maximum(entries, 0), np.arange(len(items))].argmax(0).tolist()
         return [
-            signals[signal].words(history, entry, titles) if entry >= 0 else Reason(POPULAR)
+            signals[signal].words(history, entry, titles)
+            if entry >= 0
+            else citing(history, entry, titles)
             for signal, entry in zip(strongest, entries, strict=True)
         ]
 

@@ -140,9 +140,11 @@ def evaluate(
     return result
 
 
-def gain_in(name: str, lists: dict[str, Measured]) -> Gain:
+def gain_in(name: str, rankers: Rankers, lists: dict[str, Measured]) -> Gain:
     """From the lists of the three rankers of `gain_rankers`, in that order."""
-    return gain_of(name, *(each.by_user()[:, 1] for each in lists.values()))
+    joined, alone, popular = (each.by_user()[:, 1] for each in lists.values())
+    shares = rankers.default == "guard" or bool(rankers.home and rankers.home.blend.joined)
+    return gain_of(name, joined, alone, popular, shares)
 
 
 def gain_rankers(rankers: Rankers) -> list[str]:
@@ -156,6 +158,8 @@ def gains(members: list[Member]) -> list[Gain]:
             "Train it again."
         )
     return [
-        gain_in(m.name, lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, GAINS_AT))
+        gain_in(
+            m.name, m.rankers, lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, GAINS_AT)
+        )
         for m in members
     ]

@@ -29,7 +29,8 @@ class Users:
     shard: Shard
     vectors: Any  # the model's, if it finds neighbours by vectors
     private: Arrays = field(default_factory=dict)  # a Keras model's private layers
-    grades: Array | None = None  # of the distances between them
+    tastes: Array | None = None  # their rows of taste, once a neighbour was sought
+    grades: dict[object, Array] = field(default_factory=dict)  # of distances, by kind of search
     rows: dict[str, int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -39,7 +40,8 @@ class Users:
         others = np.flatnonzero([user not in gone for user in self.shard.users])
         vectors = None if self.vectors is None else self.vectors.take(others)
         private = {n: a[others] if n.startswith("users/") else a for n, a in self.private.items()}
-        return Users(self.shard.take(others), vectors, private)
+        tastes = None if self.tastes is None else self.tastes[others]
+        return Users(self.shard.take(others), vectors, private, tastes)
 
 
 class Stock:

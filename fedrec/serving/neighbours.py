@@ -1,106 +1,182 @@
-"""Nearest users by the L1 distance between their rows of the reconstructed rating matrix R."""
+"""A user's nearest users: how near they are, what they share, and what they make of an item."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
-from fedrec.compute.sparse import dense_product
 from fedrec.data.catalogue import plain
-from fedrec.data.histories import Histories
+from fedrec.data.histories import LIKED_STARS, Histories
+from fedrec.serving.distances import between_all, distances
 from fedrec.serving.members import Users
-from fedrec.serving.results import Bar, Explanation, Neighbour, Opinion
+from fedrec.serving.results import Bar, Explanation, Neighbour, NeighbourTables, Opinion
 from fedrec.serving.trained import Trained
-from fedrec.serving.users import User
+from fedrec.serving.users import User, together
 
 NEAREST = 30
 FEWEST_PEOPLE = 5
 GRADES = ("very strong", "strong", "medium", "weak")
 GRADED_USERS, GRADED_NEIGHBOURS = 16, 10
-SHORTLIST = 300
+NAMED_ITEMS = 2
 
 
-def _event_distances(trained: Trained, history: Histories, others: Histories) -> Array:
-    """R is the graph's positive scores, each row scaled to a sum of 1. Such a row is costly, so
-    only the users whose histories overlap most are compared; the rest are infinitely far."""
-    graph = trained.signals["graph"] if trained.signals.has("graph") else trained.signals.model
-    own = history.strengths
+@dataclass
+class Search:
+    """Among the users of some members, who count as one row of users."""
 
-    def rows_of(histories: Histories) -> Array:
-        scores = (
-            graph.values(histories) if graph.is_trained else np.maximum(graph.score(histories), 0)
-        )
-        return np.asarray(scores / np.maximum(scores.sum(1, keepdims=True), 1e-12))
+    trained: Trained
+    among: list[Users]
+    distance: str
 
-    overlap = dense_product(others.strengths, own.by_item(len(graph.counts)), 1)[:, 0]
-    shortlist = np.argsort(-overlap / np.sqrt(others.rows.lengths + 1), kind="stable")[:SHORTLIST]
-    found, row = np.full(len(others), np.inf), rows_of(history)
-    for block in graph.blocks(len(shortlist)):
-        found[shortlist[block]] = np.abs(rows_of(others.take(shortlist[block])) - row).sum(1)
-    return found
+    @cached_property
+    def _starts(self) -> Array:
+        return np.cumsum([0, *(len(users.shard.users) for users in self.among)])
+
+    def place_of(self, user: User) -> int | None:
+        return int(self._starts[self.among.index(user.peers)]) + user.row if user.row >= 0 else None
+
+    def at(self, place: int) -> tuple[Users, int]:
+        member = int(np.searchsorted(self._starts, place, side="right")) - 1
+        return self.among[member], place - int(self._starts[member])
+
+    def distances(self, asked: Histories) -> Array:
+        return np.hstack([distances(self.trained, asked, u, self.distance) for u in self.among])
+
+    def grade(self, distance: float) -> str:
+        """By the quartiles of the distance at which some of these users find their ten nearest."""
+        known, key = self.among[0].grades, (self.distance, *self._starts.tolist())
+        if key not in known:
+            near = [np.zeros(0)]
+            for users in self.among:
+                histories = users.shard.histories
+                active = np.flatnonzero(histories.rows.lengths)
+                asked = active[:: max(1, len(active) * len(self.among) // GRADED_USERS)]
+                nearest = np.sort(self.distances(histories.take(asked)))
+                near.append(nearest[:, 1 : GRADED_NEIGHBOURS + 1].ravel())  # the first is oneself
+            typical = np.concatenate(near)
+            typical = typical[np.isfinite(typical)]
+            known[key] = np.quantile(typical, [0.25, 0.5, 0.75]) if len(typical) else np.zeros(3)
+        return GRADES[int(np.searchsorted(known[key], distance))]
 
 
-def _distances(trained: Trained, history: Histories, client: Users) -> Array:
-    """To each of a client's users, in the data's units. One without a history is infinitely far."""
-    others = client.shard.histories
-    if client.vectors is not None:
-        found = trained.signals.model.distances(history, client.vectors)
-    else:
-        found = _event_distances(trained, history, others)
-    return np.where(others.rows.lengths > 0, found, np.inf)
+def _liked(items: Array, values: Array, trained: Trained) -> Array:
+    return items[trained.scale.to_stars(values) >= LIKED_STARS] if trained.scale else items
 
 
-def _grade_ends(trained: Trained, client: Users) -> Array:
-    """The quartiles of the distance from some of the client's users to their ten nearest."""
-    if client.grades is None:
-        histories, near = client.shard.histories, [np.zeros(0)]
-        active = np.flatnonzero(histories.rows.lengths)
-        for row in active[:: max(1, len(active) // GRADED_USERS)]:
-            found = np.delete(_distances(trained, histories.take(np.array([row])), client), row)
-            near.append(np.sort(found[np.isfinite(found)])[:GRADED_NEIGHBOURS])
-        typical = np.concatenate(near)
-        client.grades = np.quantile(typical, [0.25, 0.5, 0.75]) if len(typical) else np.zeros(3)
-    return client.grades
+def _named(items: Array, trained: Trained, titles: Sequence[str]) -> str:
+    """The least common ones, which say most of a taste."""
+    rarest = items[np.argsort(trained.counts[items], kind="stable")[:NAMED_ITEMS]]
+    return " and ".join(titles[item] for item in rarest.tolist())
+
+
+def in_common(
+    one: Rows, other: tuple[Array, Array], trained: Trained, titles: Sequence[str]
+) -> str:
+    """`other` holds a second user's items and values."""
+    both = np.intersect1d(one.items, other[0], assume_unique=True)
+    own, theirs = _liked(one.items, one.values, trained), _liked(*other, trained)
+    liked, verb = (
+        np.intersect1d(own, theirs, assume_unique=True),
+        "rated" if trained.scale else "had",
+    )
+    if not len(both):
+        return f"They have {verb} no item in common, but the model expects similar choices of them."
+    count = "one item" if len(both) == 1 else f"{len(both):,} items"
+    if not len(liked):
+        more = ", and more" * (len(both) > NAMED_ITEMS)
+        return f"They have {verb} {count} in common: {_named(both, trained, titles)}{more}."
+    if trained.scale:
+        return f"Both liked {_named(liked, trained, titles)}; they have rated {count} in common."
+    return f"Both have had {_named(liked, trained, titles)}; they have {count} in common."
+
+
+def _shared_by_many(search: Search, user: User, nearest: list[int], titles: Sequence[str]) -> str:
+    """For an end user: only items that at least five of the nearest share with them."""
+    trained, own = search.trained, user.history.rows
+    rows = (users.shard.histories.rows.of(row) for users, row in map(search.at, nearest))
+    theirs = np.concatenate([np.zeros(0, int), *(_liked(*each, trained) for each in rows)])
+    liked = _liked(own.items, own.values, trained)
+    shared = liked[np.bincount(theirs, minlength=len(trained.counts))[liked] >= FEWEST_PEOPLE]
+    verb = "liked" if trained.scale else "have had"
+    if not len(shared):
+        return ""
+    return (
+        f"Like you, several of the people most like you {verb} {_named(shared, trained, titles)}."
+    )
+
+
+def _opinion_of(search: Search, nearest: list[int], item: int, for_end_user: bool) -> Opinion:
+    trained, real, predicted = search.trained, [], []
+    for users, row in map(search.at, nearest):
+        items, values = users.shard.histories.rows.of(row)
+        if item in items:
+            real.append(plain(values[items == item][0]))
+        elif trained.scale and users.vectors is not None and item < len(trained.counts):
+            stars = users.vectors.take(np.array([row])).score(Rows.of_table(np.array([[item]])))
+            predicted.append(trained.scale.clipped(stars)[0])
+    told = opinion(np.array(real), np.array(predicted), len(nearest), for_end_user)
+    return told if trained.scale else {"asked": told["asked"], "had": told["rated"]}
 
 
 def neighbourhood(
-    trained: Trained, user: User, clients: list[Users], item: int | None, count: int
+    search: Search, user: User, item: int | None, count: int, titles: Sequence[str]
 ) -> Explanation:
     """The `count` nearest users, and what the nearest make of an item. A count of 0 asks for the
-    form that an end user may see."""
-    found = np.concatenate([np.zeros(0), *(_distances(trained, user.history, c) for c in clients)])
-    places = [(client, row) for client in clients for row in range(len(client.shard.users))]
-    own = places.index((user.peers, user.row)) if user.row >= 0 else None
+    form that an end user may see. Nobody is like someone without a history."""
+    found, own = search.distances(user.history)[0], search.place_of(user)
     order = by_distance(found, own)[own is not None :]
-    order = order[np.isfinite(found[order])]
+    order = order[np.isfinite(found[order]) & bool(len(user.history.rows.items))]
     neighbors: list[Neighbour] = []
-    for n in order[:count]:
-        (client, row), ends = places[n], _grade_ends(trained, user.peers)
-        grade = influence(found[n], ends)
+    for place in order[:count].tolist():
+        users, row = search.at(place)
+        theirs = users.shard.histories.rows.of(row)
         neighbors.append(
-            {"user": client.shard.users[row], "distance": float(found[n]), "influence": grade}
+            {
+                "user": users.shard.users[row],
+                "distance": float(found[place]),
+                "influence": search.grade(found[place]),
+                "in_common": in_common(user.history.rows, theirs, search.trained, titles),
+            }
         )
-    if item is None:
-        return {"neighbors": neighbors}
-    nearest, real, predicted = [places[n] for n in order[:NEAREST]], [], []
-    for client, row in nearest:
-        items, values = client.shard.histories.rows.of(row)
-        if item in items:
-            real.append(plain(values[items == item][0]))
-        elif trained.scale and client.vectors is not None and item < len(trained.counts):
-            stars = client.vectors.take(np.array([row])).score(Rows.of_table(np.array([[item]])))
-            predicted.append(trained.scale.clipped(stars)[0])
-    told = opinion(np.array(real), np.array(predicted), len(nearest), for_end_user=not count)
-    if trained.scale is None:
-        told = {"asked": told["asked"], "had": told["rated"]}
-    return {"neighbors": neighbors, "opinion": told}
+    result: Explanation = {"distance": search.distance, "neighbors": neighbors}
+    nearest = order[:NEAREST].tolist()
+    if not count and (shared := _shared_by_many(search, user, nearest, titles)):
+        result["in_common"] = shared
+    if item is not None:
+        result["opinion"] = _opinion_of(search, nearest, item, for_end_user=not count)
+    return result
+
+
+def pair_tables(search: Search, users: dict[str, User], titles: Sequence[str]) -> NeighbourTables:
+    """The thesis's two tables: the distance of each pair, and each user's others, nearest first."""
+    names, histories = list(users), together(list(users.values()))
+    table = between_all(search.trained, histories, search.distance)
+    influence: dict[str, list[Neighbour]] = {}
+    for own, name in enumerate(names):
+        influence[name] = [
+            {
+                "user": names[other],
+                "distance": float(table[own, other]),
+                "influence": search.grade(table[own, other]),
+                "in_common": in_common(
+                    users[name].history.rows, histories.rows.of(other), search.trained, titles
+                ),
+            }
+            for other in by_distance(table[own], own)[1:].tolist()
+        ]
+    return {
+        "distance": search.distance,
+        "users": names,
+        "distances": table.tolist(),
+        "influence": influence,
+    }
 
 
 def by_distance(row: Array, own: int | None = None) -> Array:
     """Everyone, nearest first. A user comes first in their own order, even beside a twin."""
     return np.lexsort((np.arange(len(row)) != own, row))
-
-
-def influence(distance: float, ends: Array) -> str:
-    return GRADES[int(np.searchsorted(ends, distance))]
 
 
 def opinion(real: Array, predicted: Array, asked: int, for_end_user: bool) -> Opinion:

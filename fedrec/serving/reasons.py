@@ -1,5 +1,7 @@
 """Reasons and shares for any item of a member, with a history or without."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 
 from fedrec.compute.arrays import Array
@@ -7,20 +9,49 @@ from fedrec.data.catalogue import plain
 from fedrec.data.histories import Histories
 from fedrec.serving.items import Items
 from fedrec.serving.results import Share
-from fedrec.signals.scorer import Reason, Scorer, citing, largest_shares
+from fedrec.signals.scorer import NO_ENTRY, Reason, Scorer, citing, largest_shares
+
+EARLIEST = 10**8  # a smaller time is a place in a sequence, not a date
+
+
+def _had_before(history: Histories, entry: int) -> Reason:
+    """When, and how often. The rows of one time, such as one invoice, are one occasion."""
+    if history.scale:
+        return Reason(f"You gave it {plain(history.rows.values.item(entry)):g}", entry)
+    events, entries = history.wanted_events
+    own = entries == entry
+    times = np.zeros(0) if events.times is None else np.unique(events.times[own])
+    times = times[times > EARLIEST]
+    count = len(times) or int(own.sum())
+    often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+    if not len(times):
+        return Reason(f"You have had it {often}", entry)
+    day = datetime.fromtimestamp(times[-1], UTC)
+    return Reason(
+        f"You have had it {often}, {'last ' * (count > 1)}on {day.day} {day:%B %Y}", entry
+    )
 
 
 def reasons(scorer: Scorer, history: Histories, rows: Array, items: Items) -> list[Reason]:
+    """No item is given as its own reason, by its id or by its title."""
+    found, titles = _as_scored(scorer, history, rows, items), items.catalogue.titles
+    own = history.rows.items
+    entries = np.searchsorted(own, rows).tolist()
+    for place, (row, entry) in enumerate(zip(rows.tolist(), entries, strict=True)):
+        if entry < len(own) and own[entry] == row:
+            found[place] = _had_before(history, entry)
+        elif (cited := found[place].cited) >= 0 and titles[own[cited]] == titles[row]:
+            found[place] = Reason("Another version of an item that you have had", cited)
+    return found
+
+
+def _as_scored(scorer: Scorer, history: Histories, rows: Array, items: Items) -> list[Reason]:
     cold, titles, own = items.counts[rows] == 0, items.catalogue.titles, history.strengths
     if not cold.any():
         return scorer.reasons(history, rows, titles)
     cited = largest_shares(own.values[:, None] * items.likeness(own.items, rows[cold]), history)
-    new = (
-        citing(history, entry, titles, "New, and similar to {}")
-        if entry >= 0
-        else Reason("New in the catalogue")
-        for entry in cited
-    )
+    words = "New, and similar to {}", "New in the catalogue"
+    new = (citing(history, max(entry, NO_ENTRY), titles, *words) for entry in cited)
     old = iter(() if cold.all() else scorer.reasons(history, rows[~cold], titles))
     return [next(new if is_cold else old) for is_cold in cold]
 

@@ -21,9 +21,9 @@ from fedrec.serving.items import Items
 from fedrec.serving.lists import Lister, Seen
 from fedrec.serving.live_methods import LiveMethods
 from fedrec.serving.members import Member
-from fedrec.serving.neighbours import neighbourhood
+from fedrec.serving.neighbours import Search, neighbourhood, pair_tables
 from fedrec.serving.similar import basket_items, similar_items
-from fedrec.serving.users import find_user
+from fedrec.serving.users import User, find_user
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from fedrec.serving.tables import Rows, Table
 
 log = logging.getLogger("fedrec")
+
+DISTANCES = ("taste", "ratings")
+MOST_COMPARED = 100
 
 
 def _require_page(n: int, offset: int = 0) -> None:
@@ -195,6 +198,7 @@ class Recommender(LiveMethods):
         ranker: str | None = None,
         all_clients: bool = False,
         end_user: bool = False,
+        distance: str = "taste",
         client: object = None,
         as_user: object = None,
     ) -> answers.Explanation:
@@ -209,12 +213,14 @@ class Recommender(LiveMethods):
             all_clients: Look for neighbours among all members' users. Only a simulation can.
             end_user: Leave out other users' ids and GUARD's formula, so that the answer may be
                 shown to the user.
+            distance: "taste", or "ratings" for the L1 distance between predicted ratings.
             client: The member that answers. By default the user's own, else the one that sells the
                 items, else the largest.
             as_user: As in `recommend`.
 
         Returns:
-            `neighbors`, each with `user`, `distance` and `influence`. For an item also `opinion`,
+            `neighbors`, each with `user`, `distance`, `influence` and `in_common`, a sentence.
+            For an end user, one `in_common` stands for all. For an item also `opinion`,
             which says what the nearest users made of it, and `ranking`: its `score` and `reason`,
             where the score is `baseline`, plus the `share` of each history entry in
             `contributions`, plus `together`, which no single entry accounts for. On ratings,
@@ -233,19 +239,12 @@ class Recommender(LiveMethods):
             raise FedrecError(
                 "Only a simulation holds all clients' users. Leave out --all-clients."
             )
-        if all_clients and not all(m.trained.is_like(trained) for m in self.members):
-            raise FedrecError(
-                "The members' items or scales differ, so their users cannot be compared. Leave out "
-                "--all-clients."
-            )
-        peers = [
-            found.peers if m is member else m.catch_up().users
-            for m in self.members
-            if all_clients or m is member
-        ]
+        search = self._search(found, self.members.all if all_clients else [member], distance)
         result: answers.Explanation = {**_heading(member, name, end_user)}
         result["neighbors_from"] = "all clients" if all_clients else "own client"
-        result |= neighbourhood(trained, found, peers, row, 0 if end_user else neighbors)
+        result |= neighbourhood(
+            search, found, row, 0 if end_user else neighbors, items.catalogue.titles
+        )
         if row is not None:
             result["item"], result["title"] = str(item), items.catalogue.titles[row]
             if trained.scale:
@@ -254,6 +253,38 @@ class Recommender(LiveMethods):
                 )
             result |= ranking_parts(items, found, row, name, end_user)
         return result
+
+    def _search(self, user: User, members: list[Member], distance: str) -> Search:
+        trained = user.member.trained
+        if distance not in DISTANCES:
+            raise FedrecError(f"The distance is {' or '.join(DISTANCES)}, not {distance[:100]!r}.")
+        if not all(member.trained.is_like(trained) for member in members):
+            raise FedrecError(
+                "The members' items or scales differ, so one's users cannot be compared with "
+                "another's. Keep to one member."
+            )
+        among = [user.peers if m is user.member else m.catch_up().users for m in members]
+        return Search(trained, among or [user.peers], distance)
+
+    def neighbors(self, users: Texts, *, distance: str = "taste") -> answers.NeighbourTables:
+        """How far some users are from each other.
+
+        Args:
+            users: The ids of two or more users. In a simulation they may be of several members.
+            distance: As in `explain`. "ratings" gives the thesis's tables.
+
+        Returns:
+            `users`, and `distances` with a row and a column for each. `influence` holds for each
+            user the others, nearest first, as `explain` gives its `neighbors`.
+        """
+        found = {user: self._known_user(user)[0] for user in texts(users)}
+        if not 2 <= len(found) <= MOST_COMPARED:
+            raise FedrecError(f"Give 2 to {MOST_COMPARED} different users.")
+        if empty := [name for name, user in found.items() if not len(user.history.rows.items)]:
+            raise FedrecError(f"User {empty[0][:300]!r} has no history to be compared by.")
+        first, homes = next(iter(found.values())), {user.member for user in found.values()}
+        search = self._search(first, [m for m in self.members if m in homes], distance)
+        return pair_tables(search, found, first.member.items().catalogue.titles)
 
     def similar(
         self,

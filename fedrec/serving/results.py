@@ -69,6 +69,14 @@ class Neighbour(TypedDict):
     user: str
     distance: float
     influence: str
+    in_common: str
+
+
+class NeighbourTables(TypedDict):
+    distance: str
+    users: list[str]
+    distances: list[list[float]]
+    influence: dict[str, list[Neighbour]]  # for each user the others, nearest first
 
 
 class Bar(TypedDict("Bar", {"from": float})):  # type: ignore[misc]
@@ -89,6 +97,8 @@ class Explanation(TypedDict, total=False):
     ranker: str
     formula: str
     neighbors_from: str
+    distance: str
+    in_common: str  # for an end user: what at least five of the nearest share with them
     neighbors: list[Neighbour]
     opinion: Opinion
     item: str

@@ -139,9 +139,7 @@ class Signal(Scorer):
         return largest_shares(self.split(history, items).shares, history)
 
     def words(self, history: Histories, entry: int, titles: Sequence[str]) -> Reason:
-        if entry < 0:
-            return Reason(self.general_reason)
-        return citing(history, entry, titles, self.reason)
+        return citing(history, entry, titles, self.reason, self.general_reason)
 
     def scores(self, histories: Histories) -> Array:
         """`score`, computed once for these histories. The caller must not change it."""

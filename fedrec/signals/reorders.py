@@ -61,7 +61,7 @@ REORDERS = SumTask(
 
 
 class Reordered(LinearSignal):
-    name, ranks, reason = "reordered", False, "You have had {} before"
+    name, ranks = "reordered", False
     knows_own_items = True
     tasks: ClassVar[tuple[SumTask, ...]] = (REORDERS,)
     sums_of: ClassVar[Collection[str]] = ("shared", "own")

@@ -12,7 +12,8 @@ from fedrec.compute.top_n import BLOCK_CELLS, Lists, best_of, tiers
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import LIKED_STARS, Histories
 
-POPULAR = "Popular with other users"
+POPULAR, AS_A_WHOLE = "Popular with other users", "Suits your history as a whole"
+NO_ENTRY, MIDDLING = -1, -2  # in place of a cited entry
 
 
 class Contributions(NamedTuple):
@@ -90,7 +91,7 @@ def user_blocks(users: int, cells_each: int) -> list[Array]:
 
 @kernel
 def _largest(shares: Array, barred: Array, bars: Array) -> Array:
-    entries = np.full(len(bars), -1)
+    entries = np.full(len(bars), NO_ENTRY)
     for entry in np.flatnonzero(~barred):
         for item in range(len(bars)):
             if shares[entry, item] > bars[item]:
@@ -99,15 +100,24 @@ def _largest(shares: Array, barred: Array, bars: Array) -> Array:
 
 
 def largest_shares(shares: Array, history: Histories, above: Array | float = 0) -> list[int]:
-    """For each item, the entry to cite, or -1. A dislike is never cited."""
-    bars = np.zeros(shares.shape[1]) + above
-    return list(_largest(np.ascontiguousarray(shares, np.float64), history.disliked, bars).tolist())
+    """For each item, the entry to cite. Only a liked one is; if the item is lifted by nothing but
+    middling ratings, that is `MIDDLING`."""
+    shares, middling = np.ascontiguousarray(shares, np.float64), history.stars.values < LIKED_STARS
+    entries = _largest(shares, middling, np.zeros(shares.shape[1]) + above)
+    if entries.min(initial=0) < 0 and middling.any():
+        lifted = _largest(shares, history.disliked, np.zeros(shares.shape[1]) + above) >= 0
+        entries[(entries < 0) & lifted] = MIDDLING
+    return list(entries.tolist())
 
 
-def citing(history: Histories, entry: int, titles: Sequence[str], words: str = "") -> Reason:
+def citing(
+    history: Histories, entry: int, titles: Sequence[str], words: str = "", general: str = POPULAR
+) -> Reason:
     """`words` hold {} for the entry's title. Without them, the usual ones."""
+    if entry < 0:
+        return Reason(AS_A_WHOLE if entry == MIDDLING else general)
     title = titles[history.rows.items.item(entry)]
     if words or history.scale is None:
         return Reason((words or "Goes with {}").format(title), entry)
-    verb = "liked" if history.stars.values.item(entry) >= LIKED_STARS else "rated"
-    return Reason(f"Because you {verb} {title} ({plain(history.rows.values.item(entry)):g})", entry)
+    rating = plain(history.rows.values.item(entry))
+    return Reason(f"Because you liked {title}: you gave it {rating:g}", entry)

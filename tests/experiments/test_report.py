@@ -10,11 +10,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from experiments.report import charts, sections
 from experiments.report.page import write_report
 from experiments.report.privacy import protection, shows_users
 from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
-from tests.support import cli, generated_frame, train
+from tests.support import cli, generated_frame, member_files, train
 
 PROBE = """<script>onload = () => { document.body.dataset.found = btoa(JSON.stringify({
   drawn: [...document.images].map(image => image.complete && image.naturalWidth > 0),
@@ -28,7 +29,8 @@ def test_a_browser_draws_every_figure_and_asks_for_nothing():
     if not browser and not os.environ.get("CI"):
         pytest.skip("needs Chromium")
     Path("data").mkdir()
-    generated_frame().to_csv("data/ratings.csv", index=False)
+    table = generated_frame()
+    table.assign(user=table.user + "x" * 150).to_csv("data/ratings.csv", index=False)
     numbers = range(1, 161)
     films = {
         "title": [f"<script>[red] {n} ({1900 + n % 50})" for n in numbers],
@@ -36,7 +38,7 @@ def test_a_browser_draws_every_figure_and_asks_for_nothing():
     }
     pd.DataFrame({"item": numbers} | films).to_csv("data/movies.csv", index=False)
     Path("data/tags.csv").write_text("userId,movieId,tag,timestamp\n1,1,</svg>,1445714994\n")
-    page = write_report(RunFolder(train("run", "data", rounds=3))).read_text()
+    page = write_report(RunFolder(train("run", "data", rounds=3)), True).read_text()
     Path("probed.html").write_text(page + PROBE)
     flags = (
         [
@@ -138,10 +140,11 @@ def test_two_sentences_say_what_was_protected(secure, clients, against_server, p
     assert ("partner" in text) == (clients == 2)
 
 
-def test_the_reports_command_repeats_the_run_and_it_opens_with_the_lists(ratings_file):
+def test_the_reports_command_repeats_the_run_and_it_opens_with_a_managers_questions(ratings_file):
     page = write_report(RunFolder(train("run", ratings_file, epsilon=5, factors=32))).read_text()
     assert "--factors 32" in re.search("<code>experiment .*?</code>", page)[0]
-    assert page.index("most popular items") < page.index("An example") < page.index("RMSE")
+    assert page.index("Did joining help?") < page.index("made-up") < page.index("RMSE")
+    assert "Biases only, as noised" in page and "Error during training" not in page
 
 
 def test_a_report_of_events_speaks_of_no_ratings(events_run):
@@ -150,3 +153,42 @@ def test_a_report_of_events_speaks_of_no_ratings(events_run):
     assert "GUARD" in text and not re.search(
         r"RMSE|\bstars?\b|[Ff]ilm|\b[Rr]at(ing|ed)|liked", text
     )
+
+
+def text_of(run):
+    return re.sub('src=".*?"', "", write_report(RunFolder(Path(run))).read_text())
+
+
+def test_a_report_of_members_is_in_sentences_and_claims_no_more_than_is_known():
+    page = text_of(train("run", "sample", client_files=member_files(Path())))
+    prose = re.sub("<code>.*?</code>|<details>.*?</details>", "", page, flags=re.S)
+    assert "(s)" not in re.sub('<p class="note">.*', "", prose) and "lient" not in prose
+    assert "times the NDCG" not in page and ">dataset<" not in page
+    rows = re.findall('"Member">(.*?)<.*?"Result">(.*?)<.*?"Gain">(.*?)<', page)
+    assert rows[-1][0] == "tiny" and rows[-1][2] == "-" and rows[-1][1] != "gains"
+    sizes = [float(gain[:-1]) for _, _, gain in rows if gain != "-"]
+    assert sizes == sorted(sizes, reverse=True)
+    assert ("with its 95% interval" in page) == bool(sizes)
+
+
+def test_the_first_table_is_of_the_formula_that_serves(events_run):
+    run = RunFolder(Path(shutil.copytree(events_run, "run")))
+    for folder in (run, *run.clients()):
+        ranker = folder.public().read("ranker")
+        folder.public().write("ranker", ranker | {"serves": True, "formula": "popularity"})
+    page = text_of("run")
+    first = re.search('"Ranked by">(.*?)</td><td data-name="NDCG">(.*?)<', page)
+    assert first[1] == "GUARD&#39;s formula (serves)" and page.count("(serves)") == 1
+    assert float(first[2]) != pytest.approx(run.read("metrics")["lists"]["ndcg"], abs=1e-3)
+
+
+def test_the_curve_leaves_out_the_point_that_is_measured_in_another_way(monkeypatch):
+    monkeypatch.setattr(charts, "lines", lambda series, *names: series)
+    rounds = [{"round": n + 1, "rmse": rmse} for n, rmse in enumerate((0.9, 0.8, 0.7, 0.3))]
+    assert next(sections.training(rounds))[1] == {"held out": ((1, 2, 3), (0.9, 0.8, 0.7))}
+
+
+def test_a_report_with_users_has_the_thesiss_tables_and_explains_them(sample_run):
+    page = RunFolder(sample_run).report_file.read_text()
+    assert "distance of each pair, by ratings" in page and "distance of each pair, by taste" in page
+    assert "<dt>Distance</dt>" in page and "<dt>Influence</dt>" in page

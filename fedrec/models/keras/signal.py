@@ -19,7 +19,7 @@ from fedrec.models.keras.named import keras_models
 from fedrec.models.keras.update import WEIGHTS, engine_for
 from fedrec.settings import Settings
 from fedrec.signals.base import Signals, Views
-from fedrec.signals.scorer import POPULAR, Contributions, Reason
+from fedrec.signals.scorer import AS_A_WHOLE, POPULAR, Contributions, Reason
 from fedrec.signals.trained import TrainedSignal
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ LOWEST, HIGHEST = -14.0, 7.0  # of a logit less the best unseen item's
 
 class KerasSignal(TrainedSignal):
     name, title = "model", "the trained model"
-    general_reason = "Suits your history as a whole"
+    general_reason = AS_A_WHOLE
     candidates = 100
 
     def __init__(self, signals: Signals) -> None:

@@ -66,9 +66,9 @@ class PredictedRating(TrainedSignal):
             raise FedrecError("A client's folder is from another round. Finish it with --resume.")
         return UserVectors(self.model, shard.stars, saved["vectors"])
 
-    def distances(self, history: Histories, others: UserVectors) -> Array:
-        """From one user's row of predicted ratings to each of the others', in the data's units."""
-        return np.asarray(distances(self.users(history), others)[0] * self.model.scale.star)
+    def distances(self, asked: Histories, others: UserVectors) -> Array:
+        """[asked, others], between rows of predicted ratings, in the data's units."""
+        return np.asarray(distances(self.users(asked), others) * self.model.scale.star)
 
     def keras_inputs(self, history: Histories, items: Array) -> Arrays:
         return keras_inputs(self.model, history.stars, items)

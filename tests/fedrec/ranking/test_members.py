@@ -70,21 +70,55 @@ def test_gains_finds_the_small_members_gain_and_claims_none_from_noise():
         small = json.loads(
             cli("fedrec", "gains", run, "--json", *["--partners"] * (name == "helped")).out
         )["clients"][1]
-        assert (small["interval"][0] > 0) == (name == "helped") and small["gain"] > -0.05
+        assert (small["verdict"] == "gains") == (name == "helped") and small["gain"] > -0.05
         assert name == "noise" or abs(small["partners"]["large"]) > 0.05
 
 
-def test_the_intervals_cover_the_truth():
-    random, covered = np.random.default_rng(0), 0
-    for _ in range(600):
-        draws = random.random((2, 400))
-        alone, joined = (
-            draws[0] < 0.3,
-            np.where(draws[1] < 0.7, draws[0], random.random(400)) < 0.33,
-        )
-        low, high = gain_of("", joined * 0.6, alone * 0.6, alone * 0.6)["interval"]
-        covered += low < 0.1 < high
-    assert 0.92 < covered / 600 < 0.98
+@pytest.mark.parametrize(
+    ("alone", "joined", "alike"), [(0.05, 0.06, 0.5), (0.3, 0.33, 0.7), (0.1, 0.2, 0.2)]
+)
+def test_the_intervals_cover_the_truth_at_every_size_that_has_them(alone, joined, alike):
+    random, worth, given = np.random.default_rng(0), 1 / np.log2(np.arange(10) + 2), {}
+    for size in (7, 20, 60, 200, 400, 1500):
+        covered = []
+        for _ in range(1000):
+            draws, places = random.random((2, size)), random.integers(0, 10, (2, size))
+            same = random.random(size) < alike
+            draws[1, same], places[1, same] = draws[0, same], places[0, same]
+            own, both = (draws < [[alone], [joined]]) * worth[places]
+            if ends := (found := gain_of("", both, own, own))["interval"]:
+                covered.append(ends[0] < joined / alone - 1 < ends[1])
+            assert (found["verdict"] == "too few users to tell") == (not ends)
+        given[size] = len(covered)
+        assert len(covered) < 100 or 0.93 <= np.mean(covered) < 0.99, size
+    assert given[20] == 0 and given[1500] == 1000
+
+
+def test_equal_scores_do_not_say_that_a_member_serves_its_own_lists():
+    nothing = np.zeros(7)
+    assert gain_of("", nothing, nothing, nothing)["verdict"] == "too few users to tell"
+    assert gain_of("", nothing, nothing, nothing, False)["verdict"] == "serves its own lists"
+
+
+def test_a_member_whose_rows_were_all_left_out_is_named():
+    rows = "".join(
+        f"{user},{item},{shop}\n"
+        for user, shop in (("a", "north"), ("b", "south"), ("", "west"))
+        for item in "xyz"
+    )
+    Path("rows.csv").write_text("user,item,shop\n" + rows)
+    done = cli(
+        "experiment",
+        "--dataset",
+        "rows.csv",
+        "--client-column",
+        "shop",
+        "--skip-bad-rows",
+        "--out",
+        "run",
+    )
+    assert "No member was made of west" in done.err
+    assert "No member was made of west" in Path("run/report.html").read_text()
 
 
 def test_nodes_get_the_lists_of_the_simulation():

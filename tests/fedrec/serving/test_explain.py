@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import numpy as np
@@ -11,7 +12,7 @@ from fedrec.models.svdpp.distances import distances
 from fedrec.models.svdpp.solve import solved
 from fedrec.serving.neighbours import by_distance, opinion
 from fedrec.store.run import RunFolder
-from tests.support import generated_frame, listed, random_problem, train
+from tests.support import cli, generated_frame, generated_orders, listed, random_problem, train
 
 
 def test_the_known_orders():
@@ -37,7 +38,7 @@ def test_distances_equal_dense_numpy(seed, name, size):
 
 def test_a_distance_is_that_of_the_predictions_and_stays_on_the_client(small_run):
     served = Recommender(small_run)
-    found = served.explain("person-1", neighbors=999)["neighbors"]
+    found = served.explain("person-1", neighbors=999, distance="ratings")["neighbors"]
     items = RunFolder(small_run).server.catalogue().ids
     own, other = (
         served.predict(pd.DataFrame({"user": u, "item": items}))
@@ -79,9 +80,12 @@ def test_a_reason_cites_no_dislike_and_is_what_explain_shows_first(titled_run, r
             if "(19" in entry["reason"] or "(20" in entry["reason"]:
                 cited += 1
                 assert (
-                    first["title"] in entry["reason"] and own[first["item"]] == first["rating"] > 2
+                    first["title"] in entry["reason"] and own[first["item"]] == first["rating"] >= 4
                 )
-                assert "liked" not in entry["reason"] or first["rating"] >= 4
+                assert (
+                    "liked" not in entry["reason"]
+                    or f"you gave it {first['rating']:g}" in entry["reason"]
+                )
     assert cited > 3 or ranker == "guard"
 
 
@@ -155,3 +159,87 @@ def test_odd_users_get_an_answer_or_a_message():
     for user, item in (("nobody", "x"), ("a", "nothing")):
         with pytest.raises(FedrecError, match="is not in"):
             served.explain(user, item)
+
+
+def test_the_distance_of_taste_is_that_of_the_two_halves_of_the_rows(small_run):
+    served = Recommender(small_run)
+    member, found = served.members.home_of("person-1"), served.explain("person-1", neighbors=3)
+    signals, histories = member.trained.signals, member.users.shard.histories
+    used = signals.counts > 0
+    taken = np.maximum(signals["graph"].matrix.apply(histories.strengths), 0)[:, used]
+    liking = (signals["rating"].score(histories) - signals["rating"].model.offsets)[:, used]
+    halves = (taken, liking - liking.mean(1, keepdims=True))
+    rows = np.hstack([each / np.abs(each).sum(1, keepdims=True) for each in halves]) / 2
+    apart = np.abs(rows - rows[member.users.rows["person-1"]]).sum(1)
+    assert [each["distance"] for each in found["neighbors"]] == pytest.approx(
+        np.sort(apart)[1:4], rel=1e-3
+    )
+
+
+def test_a_more_generous_twin_is_near_by_taste_and_far_by_ratings(small_run):
+    served, table = Recommender(small_run), generated_frame()
+    user = table.groupby("user").rating.mean().idxmin()
+    own = served.export(user)["history"]
+    twin = [{"item": each["item"], "rating": min(each["rating"] + 1, 5)} for each in own]
+    nearest = {
+        kind: served.explain(ratings=twin, distance=kind, all_clients=True)["neighbors"][0]["user"]
+        for kind in ("taste", "ratings")
+    }
+    assert nearest["taste"] == user != nearest["ratings"]
+
+
+@pytest.mark.parametrize("distance", ["taste", "ratings"])
+def test_the_two_tables_agree_with_explain(titled_run, distance):
+    served = Recommender(titled_run)
+    near = served.explain("person-1", neighbors=3, distance=distance)["neighbors"]
+    users = [word for user in ("person-1", *(n["user"] for n in near)) for word in ("--user", user)]
+    command = ("fedrec", "neighbors", titled_run, *users, "--distance", distance)
+    found = json.loads(cli(*command, "--json").out)
+    assert found["distances"][0] == pytest.approx([0, *(n["distance"] for n in near)], rel=1e-3)
+    assert np.array_equal(found["distances"], np.transpose(found["distances"]))
+    for key in ("user", "influence", "in_common"):
+        assert [n[key] for n in found["influence"]["person-1"]] == [n[key] for n in near]
+    both = set.intersection(
+        *({e["title"] for e in served.export(u)["history"]} for u in ("person-1", near[0]["user"]))
+    )
+    assert f"{len(both)} items in common" in near[0]["in_common"]
+    assert any(title in near[0]["in_common"] for title in both)
+    assert near[0]["influence"] in cli(*command).out
+    assert "2 to 100" in cli("fedrec", "neighbors", titled_run, "--user", "person-1").err
+
+
+def test_grades_fit_a_search_of_all_members(sample_run):
+    served = Recommender(sample_run)
+    lists = (served.explain(user, all_clients=True)["neighbors"] for user in range(1, 25))
+    grades = Counter(each["influence"] for found in lists for each in found)
+    assert len(grades) == 4 and max(grades.values()) < 0.5 * grades.total()
+
+
+@pytest.mark.parametrize(("people", "named"), [(4, False), (5, True)])
+def test_an_end_user_hears_only_of_an_item_that_five_neighbours_share(people, named):
+    rows = [(f"u{n}", f"own{n}") for n in range(9)] + [(f"u{n}", "rare") for n in range(people + 1)]
+    table = pd.DataFrame(rows, columns=["user", "item"])
+    served = Recommender(train("run", table, clients=1, test_size=0))
+    assert ("rare" in served.explain("u0", end_user=True).get("in_common", "")) == named
+    assert served.explain(ratings=[], item="rare")["opinion"]["asked"] == 0
+
+
+def test_a_reorder_says_when_and_how_often_and_no_item_is_its_own_reason():
+    orders = generated_orders(60)
+    served = Recommender(train("run", orders, repeats="yes", test_size=0))
+    for user in ("person-1", "person-2"):
+        for entry in served.recommend(user, n=20)["items"]:
+            times = orders.time[(orders.user == user) & (orders.item == entry["item"])]
+            assert entry["reason"] != f"Goes with {entry['title']}"
+            if len(times):
+                day = pd.Timestamp(times.max(), unit="s")
+                often = {1: "once, ", 2: "twice, last "}.get(
+                    len(times), f"{len(times)} times, last "
+                )
+                assert entry["reason"] == f"You have had it {often}on {day.day} {day:%B %Y}"
+
+
+def test_a_middling_rating_is_no_reason(sample_run):
+    history = [{"item": item, "rating": 3} for item in ("260", "1196", "1210")]
+    reasons = {e["reason"] for e in Recommender(sample_run).recommend(ratings=history)["items"]}
+    assert "Suits your history as a whole" in reasons and not any("Star" in r for r in reasons)

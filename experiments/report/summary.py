@@ -1,0 +1,116 @@
+"""The report's first screen, for a member's manager: four questions, each answered in words."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from fedrec.cli.tables import by_gain, counted, percent, ranker_title
+from fedrec.data.sources import NAMES
+from fedrec.serving.reasons import EARLIEST
+from fedrec.serving.recommender import Recommender
+from fedrec.settings import Settings
+from fedrec.settings.addresses import is_database
+
+MOST_NAMED = 4
+SOURCES = {"sample": "the bundled MovieLens sample", "generated-10m": "generated ratings"}
+HELD_OUT = {
+    "time": "The newest rows were",
+    "last": "Each user's last row was",
+    "random": "A random part of the rows was",
+    "kfold": "One fold of the rows was",
+}
+VERDICTS = {
+    "loses": "It made the lists worse for {}.",
+    "no gain shown": "For {}, any difference is within chance.",
+    "too few users to tell": "There are too few tested users to tell for {}.",
+    "serves its own lists": "For {}, it did not help on trial rows, so own lists are served.",
+}
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > MOST_NAMED:
+        return counted(len(names), "member")
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _name(member: str) -> str:
+    return f"member {member}" if member.isdecimal() else member
+
+
+def _source(settings: Settings, record: Mapping[str, Any]) -> str:
+    members = counted(settings.clients, "member")
+    if "client" in record:
+        return f"This is one member's own part of a run of {members}."
+    if record["deployed"]:
+        return f"The run has {members}, whose rows stayed on their own machines."
+    if settings.client_files:
+        return f"This is a simulation of {members}, each with a file of its own."
+    name = "a database" if is_database(settings.dataset) else Path(settings.dataset).name
+    name = SOURCES.get(name, name) if settings.dataset in NAMES else name
+    how = f"by its column {settings.client_column} " if settings.client_column else ""
+    parts = "one member for each user" if settings.user_clients else members
+    return f"This is a simulation: {name} is divided {how}into {parts}."
+
+
+def data(served: Recommender, metrics: Mapping[str, Any]) -> str:
+    trained, sentences = served.trained, []
+    settings, signals = trained.settings, served.members.largest.trained.signals
+    sentences.append(_source(settings, trained.run.record()))
+    if "users" in metrics:
+        rows = counted(metrics["train_ratings"], "rating" if trained.scale else "pair")
+        rows += "" if trained.scale else " of a user and an item"
+        sentences.append(f"Training had {rows}, from {counted(metrics['users'], 'user')}.")
+    sentences.append(f"The shared catalogue has {counted(len(trained.catalogue), 'item')}.")
+    if signals.has("times") and (calendar := signals["trending"].calendar).start > EARLIEST:
+        first, last = (datetime.fromtimestamp(t, UTC) for t in (calendar.start, calendar.end - 1))
+        sentences.append(f"The rows run from {first:%B %Y} to {last:%B %Y}.")
+    if metrics.get("test_ratings"):
+        held = (
+            "The rows of a separate file were"
+            if settings.test
+            else HELD_OUT[str(settings.split or "random")]
+        )
+        sentences.append(f"{held} hidden from training, to test on.")
+    return " ".join(sentences)
+
+
+def training(served: Recommender, metrics: Mapping[str, Any], serving: str) -> str:
+    trained, learnt = served.trained, []
+    if trained.model:
+        what = "that predicts ratings" if trained.scale else "of what each user takes next"
+        name = "SVD++" if trained.settings.model == "svdpp" else trained.settings.model
+        learnt.append(f"a model {what} ({name}, in {counted(len(metrics['rounds']), 'round')})")
+    if trained.signals.has("graph"):
+        learnt.append("a table of which items go together")
+    ranking = {
+        "blend": "Each member ranks its lists by a blend of that and of what its own rows say.",
+        "guard": "The lists are ranked by a formula that GUARD found; it is shown below.",
+    }.get(serving, f"The lists are ranked by {ranker_title(serving)}.")
+    return f"Together, the members trained {' and '.join(learnt)}. {ranking}"
+
+
+def joining(gains: Sequence[Mapping[str, Any]], served: Recommender, tested: bool) -> str:
+    if not served.members.all:
+        return (
+            "Each member measures that at home, and the server is not told. On a node, "
+            "the command fedrec report gives the answer."
+        )
+    if not gains:
+        why = (
+            "this run compares no lists by member" if tested else "no rows were held out to test on"
+        )
+        return f"That is not known, since {why}."
+    ordered, sentences = by_gain(gains), []
+    if better := [each for each in ordered if each["verdict"] == "gains"]:
+        sizes = dict.fromkeys(percent(each["gain"]) for each in (better[-1], better[0]))
+        sentences.append(
+            f"Yes, for {_listed([_name(each['client']) for each in better])}: the lists score "
+            f"{' to '.join(sizes)} against the best that the member could make alone."
+        )
+    for verdict, words in VERDICTS.items():
+        if names := [_name(each["client"]) for each in ordered if each["verdict"] == verdict]:
+            sentences.append(words.format(_listed(names)))
+    if served.trained.settings.epsilon is not None:
+        sentences.append("This is of the blend, which is outside the privacy guarantee.")
+    return " ".join(sentences)
