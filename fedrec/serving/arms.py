@@ -15,7 +15,7 @@ import numpy as np
 from fedrec.data.split import user_draws
 from fedrec.errors import FedrecError, WriteFailed
 from fedrec.serving.members import Members
-from fedrec.store.live import Forgotten, LiveStore, forgotten_in, put_experiments, put_served
+from fedrec.store.live import Forgotten, LiveStore, forgotten_in, put_served, put_serving
 from fedrec.store.live_data import OWNER
 
 log = logging.getLogger("fedrec")
@@ -96,7 +96,7 @@ class Counts:
         for store, rows in by_store.items():
             with store.transaction() as connection:
                 put_served(connection, rows)
-                put_experiments(connection, [(self._tag, self._arms, time.time_ns())])
+                put_serving(connection, self._tag, self._arms, time.time_ns())
 
 
 class ArmResult(TypedDict):
@@ -117,6 +117,8 @@ class Difference(TypedDict):
 class Results(TypedDict):
     experiment: str  # its arms, as --arms takes them
     other_experiments: list[str]
+    first: float | None  # when its first list was served, in epoch seconds, if that is known
+    last: float | None
     arms: list[ArmResult]
     differences: list[Difference]
 
@@ -129,6 +131,16 @@ def _experiments(stores: Sequence[LiveStore]) -> dict[str, str]:
     found = {arms: tag for _, arms, tag in sorted(rows, reverse=True)}
     untagged = "SELECT 1 FROM served WHERE instr(arm, '.') = 0 LIMIT 1"
     return found | ({EARLIER: ""} if any(store.rows(untagged) for store in stores) else {})
+
+
+def _period(stores: Sequence[LiveStore], tag: str | None) -> tuple[float | None, float | None]:
+    firsts, lasts = list[int](), list[int]()
+    for store in stores:
+        firsts += [n for (n,) in store.rows("SELECT first FROM beginnings WHERE tag = ?", tag)]
+        lasts += [n for (n,) in store.rows("SELECT last FROM experiments WHERE tag = ?", tag)]
+    if not lasts:
+        return None, None
+    return min(firsts) / 1e9 if len(firsts) == len(lasts) else None, max(lasts) / 1e9
 
 
 def results(stores: Sequence[LiveStore], arms: str | None = None) -> Results:
@@ -146,8 +158,11 @@ def results(stores: Sequence[LiveStore], arms: str | None = None) -> Results:
             arm, _, tag = list_id.rpartition(".")[0].partition(".")
             clicks[user, arm] += tag == known.get(chosen)
     found, differences = compared(lists, clicks)
+    first, last = _period(stores, known.get(chosen))
     return {
         "experiment": chosen,
+        "first": first,
+        "last": last,
         "other_experiments": [each for each in known if each != chosen],
         "arms": found,
         # Without arms, two rankers served at different times, and cannot be compared.

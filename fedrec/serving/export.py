@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedrec.data.catalogue import plain
+from fedrec.data.histories import Events
 from fedrec.serving.items import ATTRIBUTE, Items
 from fedrec.serving.members import Member
 from fedrec.serving.results import DescribedItem, Export
@@ -23,10 +24,13 @@ def exported(name: str, user: User, items: Items) -> Export:
         return {**named, kind: plain(value), "time": time or None}
 
     history = list(map(entry, own.rows.items, own.rows.values, np.asarray(own.times).tolist()))
+    log = own.log or Events(own.rows, own.times)
+    rows = list(map(entry, log.rows.items, log.rows.values, np.asarray(log.times).tolist()))
     added: dict[int, tuple[float, float]] = {}  # the items that training has not seen
     for event in sorted(user.events, key=lambda event: event.time):
         if (row := items.catalogue.rows.get(event.item, -1)) >= items.trained:
             added[row] = event.value + (0 if own.scale else added.get(row, (0, 0))[0]), event.time
+            rows.append(entry(row, event.value, event.time))
     held = zip(*user.peers.shard.test.of(user.row), strict=True) if user.row >= 0 else ()
     events: Any = [
         {"id": e.id, "item": e.item, kind: e.value, "time": e.time}
@@ -37,6 +41,7 @@ def exported(name: str, user: User, items: Items) -> Export:
         "user": name,
         "client": user.member.name,
         "history": history + [entry(row, *latest) for row, latest in added.items()],
+        "rows": [each for each in rows if each["item"] is not None],
         "held_out": [entry(row, value, None) for row, value in held],
         "live_events": events,
         "lists_served": user.member.live.lists_served(name) if user.member.store else {},

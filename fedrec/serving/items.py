@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,10 @@ from fedrec.serving.results import DescribedItem, Item
 from fedrec.store.live import ItemChanges
 
 MOST_TERMS = 1024
+MOST_CHOICES = 200
 PENALTY = 3.0
 ATTRIBUTE = "attribute:"  # before its name, as a field of a change
+Rank = tuple[int, float]  # of an item that was found: the lower, the better
 
 
 class ContentRegression:
@@ -58,6 +62,28 @@ class ContentRegression:
 def _folded(text: str) -> str:
     """Without case or accents."""
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+
+
+def _words(text: str) -> str:
+    """With a space after each, and no other marks."""
+    return "".join(f"{word} " for word in re.findall(r"\w+", text))
+
+
+def _closeness(phrase: str, title: str) -> int:
+    """0 if the phrase is the title; then if it leads it, begins it, is in it, or none of these."""
+    if not phrase:
+        return 0
+    # "Matrix, The (1999)" is called "Matrix", and "The Matrix" too.
+    name = re.sub(r"(?<=.)\(.*\)\s*$", "", title).strip()
+    turned = re.sub(r"^(.*), (the|an?)$", r"\2 \1", name)
+    names = [_words(each) for each in (title, name, turned, re.sub("^(the|an?) ", "", turned))]
+    tests = (
+        phrase in names,
+        any(each.startswith(phrase) for each in names),
+        any(each.startswith(phrase.rstrip()) for each in names),
+        f" {phrase}" in names[0],
+    )
+    return (*tests, True).index(True)
 
 
 @dataclass(frozen=True)
@@ -163,11 +189,33 @@ class Items:
     def _folded_titles(self) -> list[str]:
         return list(map(_folded, self.catalogue.titles))
 
-    def search(self, query: str, among: Array) -> list[int]:
-        """The most popular items whose title holds every word, after an exact match of the id."""
+    def search(self, query: str, among: Array) -> list[tuple[Rank, int]]:
+        """The rank and row of each item that has this id, or every word in its title, in order."""
         words, titles = _folded(query).split(), self._folded_titles
-        found = [row for row, title in enumerate(titles) if all(word in title for word in words)]
-        found.sort(key=lambda row: -self.counts[row])
-        return [
-            row for row in dict.fromkeys([*self.rows_of([query]).tolist(), *found]) if among[row]
+        phrase, by_id = _words(" ".join(words)), self.catalogue.rows.get(query)
+        found = [
+            ((-1 if row == by_id else _closeness(phrase, titles[row]), -self.counts[row]), row)
+            for row in np.flatnonzero(among).tolist()
+            if row == by_id or all(word in titles[row] for word in words)
         ]
+        return sorted(found)
+
+    @cached_property
+    def choices(self) -> dict[str, list[str]]:
+        """For each attribute, its commonest values as they are written."""
+        catalogue = self.catalogue
+        values: dict[str, Iterable[object]] = {
+            "genre": chain.from_iterable(catalogue.genres),
+            "year": catalogue.years,
+        }
+        values |= {name: own.values() for name, own in self.attributes.values.items()}
+        counts = {name: Counter(filter(None, values[name])) for name in self.attributes.names}
+        return {
+            name: sorted(str(value) for value, _ in own.most_common(MOST_CHOICES))
+            for name, own in counts.items()
+        }
+
+    @property
+    def numeric(self) -> list[str]:
+        attributes = self.attributes
+        return [n for n in attributes.names if np.isfinite(attributes.column(n).numbers).all()]

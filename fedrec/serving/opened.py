@@ -62,7 +62,7 @@ class OpenedRun:
         home = None if user is None else self.members.home_of(str(user))
         named = None if client is None else self.members.named(client)
         if home and named and home is not named:
-            raise NotFound(f"User {str(user)[:300]!r} is not a user of client {named.name}.")
+            raise NotFound(f"User {str(user)[:300]!r} is not a user of member {named.name}.")
         return (home or named or self.members.selling(items)).catch_up()
 
     def _catalogue_of(self, client: object, user: object = None) -> Catalogue:
@@ -99,8 +99,10 @@ class OpenedRun:
             raise FedrecError(
                 f"None of the items, such as {events[0].item!r}, is in the catalogue."
             )
-        found = find_user(member, items, None if user is None else str(user), events, with_held_out)
-        return (found if as_user is None else found.in_place_of(str(as_user))), items, name
+        who = as_user if user is None else user
+        name_of_user = None if who is None else str(who)
+        found = find_user(member, items, name_of_user, events, with_held_out, what_if=user is None)
+        return found, items, name
 
     def _known_user(self, user: object, ranker: str | None = None) -> tuple[User, Items, str]:
         if not (found := self._user(user, ranker=ranker))[0].is_known:

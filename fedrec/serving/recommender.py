@@ -350,29 +350,34 @@ class Recommender(LiveMethods):
         )
         return result
 
-    def search(self, query: str, n: int = 10, *, client: object = None) -> answers.FoundItems:
-        """Find items by title, the most popular first.
+    def search(
+        self, query: str, n: int = 10, *, only: Texts = None, client: object = None
+    ) -> answers.FoundItems:
+        """Find items by title: exact matches first, then leading ones, then by popularity.
 
         Args:
             query: Words that the title must all hold, or an item's id.
             n: The most items to give.
+            only: Ids of the only items that may be found.
             client: Only what this member sells. By default what any member sells.
 
         Returns:
-            `items`, each with `item`, `title`, `genres`, `available` and `attributes`.
+            `items`, each with `item`, `title`, `genres`, `available` and `attributes`; and whether
+            there are `more`.
         """
         _require_page(n)
         everyone = client is None and self.members.differ and self.members.all
-        found: dict[object, tuple[float, answers.DescribedItem]] = {}
+        found: dict[object, tuple[Any, answers.DescribedItem]] = {}
         for member in self.members if everyone else [self._member(client)]:
             items = member.items()
-            for row in items.search(
-                query, items.sold(member.rankers.assortment(member.rankers.usual))
-            )[:n]:
-                rank = -np.inf if items.catalogue.ids[row] == query else -items.counts[row]
+            among = items.sold(member.rankers.assortment(member.rankers.usual))
+            if only is not None:
+                among &= np.isin(np.arange(len(among)), items.rows_of(texts(only)))
+            for rank, row in items.search(query, among)[: n + 1]:
                 key = items.catalogue.ids[row], self.members.have_own_ids and member.name
                 found.setdefault(key, (rank, items.described(row)))
-        return {"items": [item for _, item in sorted(found.values(), key=lambda each: each[0])[:n]]}
+        best = sorted(found.values(), key=lambda each: each[0])
+        return {"items": [item for _, item in best[:n]], "more": len(best) > n}
 
     def predict(self, pairs: Table) -> pd.DataFrame:
         """Predict ratings. The run must have been trained on ratings.
@@ -461,12 +466,14 @@ class Recommender(LiveMethods):
 
         Returns:
             `feedback` ("ratings" or "events") and the ratings' `scale`; the `rankers`, their
-            `titles` and the `default` one; the items' `genres` and `attributes`; the `clients`, if
-            their assortments differ; whether lists hold `repeats`; and the `latest` time in the
-            training rows, in epoch seconds.
+            `titles` and the `default` one; the items' `genres` and `attributes`, each attribute's
+            commonest `values`, and which are `numeric`; the `client` that is described, and all
+            `clients` if they have names or differ; whether lists hold `repeats`; and the `latest`
+            time in the training rows, in epoch seconds.
         """
         member, settings, titles = self._member(client), self.trained.settings, ranker_titles()
         items, signals = member.items(), self.trained.signals
+        are_distinct = self.members.differ or self.members.are_named
         return {
             "feedback": str(settings.feedback),
             "scale": member.trained.scale,
@@ -475,7 +482,10 @@ class Recommender(LiveMethods):
             "default": member.rankers.default,
             "genres": sorted({genre for each in items.catalogue.genres for genre in each})[:200],
             "attributes": items.attributes.names,
-            "clients": [each.name for each in self.members] if self.members.differ else [],
+            "values": items.choices,
+            "numeric": items.numeric,
+            "client": member.name,
+            "clients": [each.name for each in self.members] if are_distinct else [],
             "repeats": settings.repeats == "yes",
             "latest": signals["trending"].calendar.end if signals.has("times") else None,
         }

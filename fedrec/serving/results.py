@@ -49,6 +49,7 @@ class SimilarItems(TypedDict):
 
 class FoundItems(TypedDict):
     items: list[DescribedItem]
+    more: bool  # whether a larger `n` would give more
 
 
 class Share(Item):
@@ -124,6 +125,7 @@ class Export(TypedDict):
     user: str
     client: str
     history: list[Row]
+    rows: list[Row]  # what `history` sums up; sent with `as_user`, they give the same list
     held_out: list[Row]
     live_events: list[Row]
     lists_served: dict[str, int]
@@ -138,6 +140,9 @@ class RunDescription(TypedDict):
     default: str
     genres: list[str]
     attributes: list[str]
+    values: dict[str, list[str]]  # each attribute's commonest
+    numeric: list[str]  # the attributes whose values are all numbers
+    client: str  # the member that is described
     clients: list[str]
     repeats: bool
     latest: float | None  # the end of the last day of the training rows

@@ -34,15 +34,6 @@ class User:
     def is_known(self) -> bool:
         return self.row >= 0 or bool(self.events)
 
-    def in_place_of(self, user: str) -> "User":
-        """The same history, for one who is then not their own neighbour."""
-        row = self.peers.rows.get(user, -1)
-        held_out = self.peers.shard.test.of(row)[0] if row >= 0 else NONE
-        history = replace(
-            self.history, client_rows=np.array([row]), unlisted=held_out[held_out >= 0]
-        )
-        return replace(self, history=history)
-
 
 def columns_of(events: Events, row: int) -> tuple[Array, Array, Array]:
     span = slice(*events.rows.starts[row : row + 2])
@@ -56,8 +47,12 @@ def find_user(
     user: str | None,
     events: Sequence[Event],
     with_held_out: bool = False,
+    what_if: bool = False,
 ) -> User:
-    """Their held-out events are part of their history, unless `with_held_out` lists them."""
+    """Their held-out events are part of their history, unless `with_held_out` lists them.
+
+    With `what_if`, the events stand in for all their rows of the catalogue's items.
+    """
     peers, scale = member.users, member.trained.scale
     shard, row, held_out, new = peers.shard, peers.rows.get(user or "", -1), NONE, NONE
     parts = [(NONE, np.zeros(0, np.float32), np.zeros(0))]
@@ -65,11 +60,12 @@ def find_user(
         parts, held_out = [columns_of(shard.events, row)], shard.test.of(row)[0]
         if shard.later and not with_held_out:
             parts.append(columns_of(shard.later, row))
-        events = (
-            [events[n] for n in np.flatnonzero(~member.taken.marks(events)).tolist()]
-            if events
-            else events
-        )
+        if what_if:  # no event can name an item outside the catalogue, so those rows stay
+            parts = [
+                (own[own < 0], values[own < 0], times[own < 0]) for own, values, times in parts
+            ]
+        elif events:
+            events = [events[n] for n in np.flatnonzero(~member.taken.marks(events)).tolist()]
     if events:
         rows = np.array([items.catalogue.rows.get(event.item, -1) for event in events], np.int32)
         trained, new = (rows >= 0) & (rows < items.trained), rows[rows >= items.trained]

@@ -38,10 +38,11 @@ CREATE TABLE IF NOT EXISTS served (
     user TEXT, arm TEXT, lists INTEGER NOT NULL, PRIMARY KEY (user, arm)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS experiments (
     tag TEXT PRIMARY KEY, arms TEXT NOT NULL, last INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS beginnings (tag TEXT PRIMARY KEY, first INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS versions (items INTEGER NOT NULL, forgotten INTEGER NOT NULL);
 INSERT INTO versions SELECT 0, 0 WHERE NOT EXISTS (SELECT * FROM versions);
 """
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 FILE = "live.sqlite"
 COLUMNS = "id, user, item, value, time, list_id"
 # Whether a file holds some bytes. It runs as a process of its own, because closing a file that
@@ -259,6 +260,11 @@ class LiveStore:
             put_events(connection, (event for event in other._stream() if wanted(event.user)))
             _put_fields(connection, other.rows("SELECT item, field, value, changed FROM items"))
             put_experiments(connection, other.rows("SELECT * FROM experiments"))
+            connection.executemany(
+                """INSERT INTO beginnings VALUES (?, ?)
+                ON CONFLICT DO UPDATE SET first = min(first, excluded.first)""",
+                other.rows("SELECT * FROM beginnings"),
+            )
             # The larger count, not the sum: one store is often a copy of the other.
             connection.executemany(
                 """INSERT INTO served VALUES (?, ?, ?)
@@ -297,6 +303,13 @@ def put_experiments(connection: sqlite3.Connection, rows: Iterable[Sequence[Any]
     query = """INSERT INTO experiments VALUES (?, ?, ?)
         ON CONFLICT DO UPDATE SET last = max(last, excluded.last)"""
     connection.executemany(query, rows)
+
+
+def put_serving(connection: sqlite3.Connection, tag: str, arms: str, now: int) -> None:
+    """An experiment is being served. One that an earlier release began gets no beginning."""
+    query = "INSERT INTO beginnings SELECT ?, ? WHERE ? NOT IN (SELECT tag FROM experiments)"
+    connection.execute(query, (tag, now, tag))
+    put_experiments(connection, [(tag, arms, now)])
 
 
 def _delete(connection: sqlite3.Connection, users: Sequence[str]) -> None:

@@ -82,9 +82,13 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
             (static / "page.html").read_bytes(), headers={"Content-Security-Policy": PAGE_POLICY}
         )
 
-    @app.get("/page.js", include_in_schema=False)
-    def script() -> Response:
-        return Response((static / "page.js").read_bytes(), media_type="text/javascript")
+    scripts = {each.name: each for each in static.iterdir()}
+
+    @app.get("/{name}.js", include_in_schema=False)
+    def script(name: str) -> Response:
+        if (file := scripts.get(f"{name}.js")) is None:
+            raise NotFound("The page has no such script.")
+        return Response(file.read_bytes(), media_type="text/javascript")
 
     @app.get("/page.css", include_in_schema=False)
     def style() -> Response:

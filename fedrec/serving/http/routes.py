@@ -21,6 +21,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 Count = Annotated[int, Query(ge=1, le=schemas.LIST_ITEMS)]
 Search = Annotated[str, Query(max_length=200)]
 Client = Annotated[schemas.Text | None, Query()]
+Only = Annotated[list[schemas.Text] | None, Query(max_length=schemas.LIST_ITEMS)]
 LIST_FIELDS = schemas.ListQuery.model_json_schema()["properties"]
 REPEATED = {name for name, each in LIST_FIELDS.items() if each.get("type") == "array"}
 LIST_PARAMETERS = {
@@ -77,7 +78,7 @@ def routes(service: Service) -> APIRouter:
         """A list that asks for its ranker is in no arm, and is not counted."""
         if options.get("ranker") is not None:
             return _list(service.current.recommend(user, **options))
-        options["ranker"] = service.arms.of(user) if service.arms else None
+        options["ranker"] = service.arm_of(user)
         result = service.current.recommend(user, **options)
         service.counts.add(user, options.get("client"), result["ranker"])
         return _list(result, result["ranker"])
@@ -128,19 +129,36 @@ def routes(service: Service) -> APIRouter:
         return as_json(service.current.put_items([dict(item) for item in items], client=client))
 
     @router.get("/items", response_model=results.FoundItems)
-    def search_items(q: Search = "", n: Count = 10, client: Client = None) -> Response:
-        """Items whose title holds every word of `q`, the most popular first."""
-        return as_json(service.current.search(q, n, client=client))
+    def search_items(
+        q: Search = "", n: Count = 10, only: Only = None, client: Client = None
+    ) -> Response:
+        """Items whose title holds every word of `q`. Exact and leading matches come first."""
+        return as_json(service.current.search(q, n, only=only, client=client))
+
+    def explained(distance: str | None, **given: Any) -> Response:
+        given |= {"distance": distance} if distance else {}
+        return as_json(service.current.explain(end_user=True, **given))
 
     @router.get("/users/{user}/explanations/{item}", response_model=results.Explanation)
-    def explain(user: str, item: str, ranker: schemas.Ranker | None = None) -> Response:
+    def explain(
+        user: str,
+        item: str,
+        ranker: schemas.Ranker | None = None,
+        distance: schemas.Distance | None = None,
+    ) -> Response:
         """Why an item scores as it does, in a form that names no other user."""
-        return as_json(service.current.explain(_id(user), _id(item), ranker=ranker, end_user=True))
+        ranker = ranker or service.arm_of(_id(user))
+        return explained(distance, user=_id(user), item=_id(item), ranker=ranker)
 
     @router.post("/explanations", response_model=results.Explanation)
     def explain_to_a_visitor(body: schemas.VisitorExplanation) -> Response:
         given = body.model_dump()
-        return as_json(service.current.explain(ratings=given.pop("events"), end_user=True, **given))
+        return explained(ratings=given.pop("events"), **given)
+
+    @router.get("/users/{user}/arm")
+    def arm(user: str) -> Response:
+        """The ranker that the experiment gives a user; null without one. Nothing is counted."""
+        return as_json({"arm": service.arm_of(_id(user))})
 
     @router.post("/events", response_model=results.Stored)
     def add_events(
@@ -176,8 +194,8 @@ def routes(service: Service) -> APIRouter:
         return as_json(service.current.results(service.arms.text if service.arms else None))
 
     @router.get("/run", response_model=results.RunDescription)
-    def describe_run() -> Response:
+    def describe_run(client: Client = None) -> Response:
         """What the page needs to know of the run."""
-        return as_json(service.current.describe())
+        return as_json(service.current.describe(client))
 
     return router

@@ -19,6 +19,7 @@ Ids = Annotated[list[Id], Field(max_length=FILTER_IDS)]
 Rules = Annotated[list[Annotated[str, Field(max_length=1400)]], Field(max_length=50)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Ranker = Annotated[str, Field(max_length=100, description="One of those that /v1/run lists.")]
+Distance = Literal["taste", "ratings"]
 
 
 class Body(BaseModel):
@@ -99,6 +100,7 @@ class VisitorExplanation(Body):
     ranker: Ranker | None = None
     client: Id | None = None
     as_user: Id | None = None
+    distance: Distance | None = Field(None, description="Between users. By default taste.")
 
 
 class ItemChange(Body):

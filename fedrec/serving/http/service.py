@@ -57,6 +57,9 @@ class Service:
         self._watcher.join()
         self.counts.flush(self.current.members)
 
+    def arm_of(self, user: str) -> str | None:
+        return self.arms.of(user) if self.arms else None
+
     def _watch(self) -> None:
         while not self._stopping.wait(POLL_SECONDS):
             try:
