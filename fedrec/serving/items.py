@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -69,16 +69,22 @@ def _words(text: str) -> str:
     return "".join(f"{word} " for word in re.findall(r"\w+", text))
 
 
-def _closeness(phrase: str, title: str) -> int:
-    """0 if the phrase is the title; then if it leads it, begins it, is in it, or none of these."""
-    if not phrase:
-        return 0
-    # "Matrix, The (1999)" is called "Matrix", and "The Matrix" too.
+@lru_cache(2**16)
+def _names(title: str) -> tuple[str, ...]:
+    """What a title is called: "matrix, the (1999)" is also "the matrix" and "matrix"."""
     name = re.sub(r"(?<=.)\(.*\)\s*$", "", title).strip()
     turned = re.sub(r"^(.*), (the|an?)$", r"\2 \1", name)
-    names = [_words(each) for each in (title, name, turned, re.sub("^(the|an?) ", "", turned))]
+    return tuple(map(_words, (title, name, turned, re.sub("^(the|an?) ", "", turned))))
+
+
+def _closeness(phrase: str, title: str, is_its_id: bool) -> int:
+    """The number of the first test that it passes. A title beats an id: "1984" can be both."""
+    if not phrase:
+        return int(not is_its_id)
+    names = _names(title)
     tests = (
         phrase in names,
+        is_its_id,
         any(each.startswith(phrase) for each in names),
         any(each.startswith(phrase.rstrip()) for each in names),
         f" {phrase}" in names[0],
@@ -194,7 +200,7 @@ class Items:
         words, titles = _folded(query).split(), self._folded_titles
         phrase, by_id = _words(" ".join(words)), self.catalogue.rows.get(query)
         found = [
-            ((-1 if row == by_id else _closeness(phrase, titles[row]), -self.counts[row]), row)
+            ((_closeness(phrase, titles[row], row == by_id), -self.counts[row]), row)
             for row in np.flatnonzero(among).tolist()
             if row == by_id or all(word in titles[row] for word in words)
         ]

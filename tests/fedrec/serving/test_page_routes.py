@@ -26,6 +26,7 @@ def client(service):
 def test_search_puts_exact_and_then_leading_matches_before_popular_ones(service, client, word):
     titles = {
         "exact": f"{word} (1990)",
+        word.lower(): "Found by its id",
         "leading": f"{word} Again (1991)",
         "begun": f"{word}s (1992)",
         "word": f"Meet {word} (1993)",
@@ -33,8 +34,8 @@ def test_search_puts_exact_and_then_leading_matches_before_popular_ones(service,
     }
     service.current.put_items([{"item": k, "title": v} for k, v in reversed(titles.items())])
     query = {"q": word.lower(), "only": list(titles)}
-    whole, cut = (client.get("/v1/items", params=query | {"n": n}).json() for n in (5, 4))
-    assert listed(whole) == list(titles) and listed(cut) == list(titles)[:4]
+    whole, cut = (client.get("/v1/items", params=query | {"n": n}).json() for n in (6, 5))
+    assert listed(whole) == list(titles) and listed(cut) == list(titles)[:5]
     assert cut["more"] and not whole["more"]
 
 
