@@ -87,7 +87,9 @@ def _visitor_example(recommender: Recommender) -> Table:
     chosen = recommender.recommend(ratings=[], n=21, ranker="popularity")["items"][::10]
     events = [{"item": each["item"]} | ({"rating": scale.high} if scale else {}) for each in chosen]
     title = "The list of a made-up visitor who chose " + "; ".join(each["title"] for each in chosen)
-    return _short_list(title, recommender.recommend(ratings=events, n=5, client=client)["items"])
+    return _short_list(
+        title, recommender.recommend(ratings=events, n=5, client=client, repeats="no")["items"]
+    )
 
 
 def _typical_users(shard: Shard) -> list[str]:

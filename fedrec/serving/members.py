@@ -195,7 +195,7 @@ class Members:
             if member.name == str(client):
                 return member
         names = ", ".join(member.name for member in self.all[:40]) or "none"
-        raise NotFound(f"There is no client {str(client)[:100]!r}. The clients are {names}.")
+        raise NotFound(f"There is no member {str(client)[:100]!r}. The members are {names}.")
 
     def selling(self, items: Iterable[str]) -> Member:
         """The member that sells most of these items; of equals, the largest."""
@@ -212,7 +212,7 @@ class Members:
         names = ", ".join(member.name for member in self.all[:40])
         return FedrecError(
             f"The members have item ids of their own, so {item[:100]!r} does not say whose item is "
-            f"meant. Name the client: one of {names}."
+            f"meant. Name the member as --client: one of {names}."
         )
 
     def home_of(self, user: str) -> Member | None:

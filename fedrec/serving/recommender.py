@@ -234,7 +234,7 @@ class Recommender(LiveMethods):
             raise self.unknown(user)
         member, row = found.member, None if item is None else items.row(item)
         if row is not None and not items.sold(member.rankers.assortment(name))[row]:
-            raise NotFound(f"Client {member.name} does not sell item {str(item)[:300]!r}.")
+            raise NotFound(f"Member {member.name} does not sell item {str(item)[:300]!r}.")
         if all_clients and trained.run.record()["deployed"]:
             raise FedrecError(
                 "Only a simulation holds all clients' users. Leave out --all-clients."
