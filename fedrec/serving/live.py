@@ -39,7 +39,7 @@ def add(
         named = members.named(clients[user]) if user in clients else None
         if home and named and home is not named:
             raise Conflict(
-                f"User {user[:100]!r} belongs to client {home.name}, not to {named.name}. "
+                f"User {user[:100]!r} belongs to member {home.name}, not to {named.name}. "
                 "Nothing was stored."
             )
         if not (home or named) and any(store.has_user(user) for store in absent):

@@ -132,6 +132,7 @@ class LiveMethods(OpenedRun):
 
         Returns:
             `user` and their `client`; their rows in `history`, `held_out` and `live_events`;
+            `rows`, which is the history row by row, as a what-if takes it;
             `lists_served`, counted by arm; and their `vector`, if the model has one.
         """
         found, items, _ = self._known_user(user)
@@ -158,7 +159,7 @@ class LiveMethods(OpenedRun):
 
         Returns:
             What `fedrec results --json` prints: under `arms`, each arm's lists, clicks and rate,
-            with a 95% interval over users.
+            with a 95% interval over users; and the times of the `first` and `last` list.
         """
         self.members.require_any()
         own = self.members.stores if "client" in self.trained.run.record() else None
