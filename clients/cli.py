@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fedrec.cli.common import json_option, progress
+from fedrec.cli.common import json_option, printable, progress
 from fedrec.cli.deployment import (
     keep_running,
     node_argument,
@@ -149,4 +149,18 @@ def ledger(folder: Path, as_json: bool) -> None:
         )
 
 
-COMMANDS = [keygen, node, trust, uploads, ledger]
+@click.command()
+@node_argument
+def accept(folder: Path) -> None:
+    """On a node: join and serve the next run, though its data has changed more than usual."""
+    from clients.config import read_node
+
+    if (link := read_node(folder).link) is None:
+        raise FedrecError(f'{folder} has no "serve-link", and so makes no checks.')
+    link.note(accepted=True)
+    if (check := link.record().get("check")) and not check["passed"]:
+        progress(printable(f"Its last check said: {check['verdict']}"))
+    print("Its next run will pass whatever the checks say. After that they hold again.")
+
+
+COMMANDS = [keygen, node, accept, trust, uploads, ledger]

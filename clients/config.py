@@ -13,9 +13,11 @@ from fedrec.settings import FileOptions, Settings
 
 REQUIRED = ("partition-id", "num-partitions", "data-path", "runs-path")
 OPTIONAL = ("assortment-path", "links-path", "test-path", "key-path", "scale")
+OPTIONAL_AT_NIGHT = ("serve-link", "keep-runs")
 KEYS = [
     *REQUIRED,
     *OPTIONAL,
+    *OPTIONAL_AT_NIGHT,
     *(name.replace("_", "-") for name in (*Policy.model_fields, *FileOptions.model_fields)),
 ]
 
@@ -39,6 +41,10 @@ def check_config(config: Mapping[str, Any], where: str) -> None:
     for key in ("partition-id", "num-partitions"):
         if not str(config[key]).isdecimal():
             raise FedrecError(f'{where}: "{key}" must be a whole number.')
+    if not str(keep := config.get("keep-runs", 1)).isdecimal() or not int(keep):
+        raise FedrecError(f'{where}: "keep-runs" must be a whole number from 1 up.')
+    if "keep-runs" in config and "serve-link" not in config:
+        raise FedrecError(f'{where}: "keep-runs" has no effect without "serve-link".')
     try:
         Policy.of_node(Node(config))
         Settings.of({"scale": config.get("scale", "")})

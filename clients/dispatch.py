@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from clients import finishing, membership
+from clients import finishing, membership, nights
 from clients.config import check_config
 from clients.context import Context
 from clients.node import Refusal
@@ -22,6 +22,8 @@ from fedrec.models.svdpp import private
 from fedrec.registry import FROM_HOME, tasks_of
 
 HANDLERS: dict[str, Callable[[Context], dict[str, Any]]] = {
+    "ready": nights.ready,
+    "done": nights.done,
     "describe": membership.describe,
     "join": membership.join,
     "receive": membership.receive,

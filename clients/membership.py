@@ -24,7 +24,7 @@ from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
 from fedrec.federation.checks import ITEMS, check_request, floats, number, tables
 from fedrec.federation.masking import Members
-from fedrec.federation.protocol import Packet, code_version
+from fedrec.federation.protocol import PROTOCOL, Packet
 from fedrec.models.named import learner_of
 from fedrec.settings import Settings
 from fedrec.store import lineage
@@ -43,7 +43,7 @@ def hello(context: Context) -> Reply:
     node = context.node
     reply: Reply = {"client": node.index, "clients": node.clients, "deployed": node.deployed}
     if node.deployed:
-        reply["version"] = code_version()
+        reply["protocol"] = PROTOCOL
         reply["needs"] = Policy.of_node(node).fewest_members(node)
         reply["identity"] = node.partners.own_identity if node.key_file.exists() else None
     return reply
@@ -195,6 +195,8 @@ def join(context: Context) -> Reply:
         with hiding_failures(node, settings):
             write_assortment(context, store, settings, items)
         store.write_document("run", record)  # last: it says that the rest is there
+        if node.link:
+            node.link.own(store.folder)
     for earlier in loaded.earlier if node.deployed else ():
         lineage.follow(earlier, store.folder)
     learner = learner_of(settings.model)

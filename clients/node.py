@@ -11,6 +11,7 @@ from clients.partners import Partners
 from fedrec.errors import FedrecError
 from fedrec.federation.protocol import Packet
 from fedrec.settings import FileOptions, Settings
+from fedrec.store.link import Link
 from fedrec.store.node import NodeFolder
 from fedrec.store.run import RunFolder
 
@@ -46,6 +47,12 @@ class Node:
     @property
     def home(self) -> NodeFolder:
         return NodeFolder(self.root / str(self._required("runs-path")))
+
+    @property
+    def link(self) -> Link | None:
+        """The one that it serves, and moves itself."""
+        name = self.config.get("serve-link") if self.deployed else None
+        return Link(self.root / str(name)) if name else None
 
     @property
     def key_file(self) -> Path:

@@ -18,6 +18,7 @@ MESSAGE_BYTES = 2**30  # Flower's wire format ends at 2 GiB
 FORMULA_NODES = 255
 # Not refused: past this many items, a simulation saves memory by doing less at a time.
 LARGE_CATALOGUE = 50_000
+KEEP = 7  # nightly runs, by default
 FEWEST_MEMBERS = 3  # of two, each can subtract its own upload from the total
 
 

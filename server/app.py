@@ -10,7 +10,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrec.errors import FedrecError
-from fedrec.store.run import find_run, run_to_train
+from fedrec.store.run import RunFolder, find_run, run_to_train
 from server.guard.job import GuardJob
 from server.job import TrainingJob
 from server.training import latest_figure
@@ -50,11 +50,18 @@ def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
     given |= dict(pair.split("=", 1) for pair in str(given.pop("strategy_settings", "")).split())
     if task == "guard":
         run = find_run(out)
-        GuardJob(run, guard, bool(resume), on_step=log.info)(grid)
+        with run.noting_failure("GUARD"):
+            GuardJob(run, guard, bool(resume), on_step=log.info)(grid)
         log.info("Formula: %s", run.read("guard")["formula"])
     elif task == "train":
         run = run_to_train(out, bool(resume))
-        TrainingJob(run, given, bool(resume), on_round=_log_round, on_step=log.info)(grid)
+        earlier = given.pop("formula_from", None)
+        job = TrainingJob(run, given, bool(resume), on_round=_log_round, on_step=log.info)
+        job.formula_from = RunFolder(Path(earlier)) if earlier else None
+        if not job.resuming and run.holds_something():
+            job.settings()  # it refuses the folder, which must then stay as it is
+        with run.noting_failure("training"):
+            job(grid)
         run.remember()
         results = run.read("metrics")
         if results.get("lists", {}).get("users"):

@@ -9,6 +9,7 @@ import click
 from fedrec.cli.common import EVOLVES, TRAINS, given, json_option, progress
 from fedrec.cli.deployment import (
     folder_argument,
+    keep_option,
     keep_running,
     name_option,
     resume_option,
@@ -139,11 +140,43 @@ def _submit(folder: Path, name: str, config: dict[str, Any]) -> None:
     print(f"Done. On a node: fedrec recommend NODE_FOLDER/runs/{name} --user U")
 
 
+def _is_given(option: str) -> bool:
+    source = click.get_current_context().get_parameter_source(option)
+    return source is not click.core.ParameterSource.DEFAULT
+
+
+def _again(folder: Path, name: str | None, keep: int, resume: bool, flags: dict[str, Any]) -> None:
+    from fedrec.data.sources import with_absolute_paths
+    from fedrec.nights.again import dated_run, same_settings
+    from fedrec.store.link import Link
+    from fedrec.store.node import NodeFolder
+    from server.deployment.control import public_keys
+
+    home = NodeFolder(folder / "server" / "runs")
+    if resume:
+        raise FedrecError("--again begins a new run. To go on with one, give its --name alone.")
+    if not (finished := [run for run in home.runs() if run.has("metrics")]):
+        raise FedrecError("No run has finished here yet. Train one without --again.")
+    last, nights = finished[-1], Link(home.path / "again")
+    asked = same_settings(last.settings()) | with_absolute_paths(flags)
+    asked |= {"clients": len(public_keys(folder / "server")), "resume": False}
+    with nights.locked():
+        run = home.run(name) if name else dated_run(home.path, "night")
+        if not name:
+            nights.own(run)
+        try:
+            _submit(folder, run.path.name, asked | {"formula_from": str(last.path.resolve())})
+        finally:
+            nights.prune(keep)
+
+
 @click.command(**TRAINS, without=set(NODES_OWN) - {"feedback"})
 @folder_argument
 @name_option
 @resume_option
-def train(folder: Path, name: str, resume: bool, **flags: Any) -> None:
+@click.option("--again", is_flag=True, help="The last run's settings, under a new name.")
+@keep_option
+def train(folder: Path, name: str, resume: bool, again: bool, keep: int, **flags: Any) -> None:
     """Train on the running federation. The catalogue defaults to FOLDER/server/items.csv."""
     from fedrec.data.sources import with_absolute_paths
     from fedrec.store.files import read_json
@@ -162,6 +195,11 @@ def train(folder: Path, name: str, resume: bool, **flags: Any) -> None:
     scale = read_json(folder / "server" / "server.json").get("scale")
     if scale and not resume and resolve(given(flags)).feedback != "events":
         public["scale"] = scale
+    if again:
+        _again(folder, name if _is_given("name") else None, keep, resume, given(flags))
+        return
+    if _is_given("keep"):
+        raise FedrecError("--keep counts the runs of --again. Leave it out.")
     asked = with_absolute_paths(public | given(flags))
     asked["clients"] = max(len(public_keys(folder / "server")), 1)
     if not resume:
@@ -197,7 +235,7 @@ def status(folder: Path, as_json: bool) -> None:
         "nodes": control.node_states(home)
         if running
         else dict.fromkeys(control.public_keys(home), "offline"),
-        "runs": {run.path.name: run.progress() for run in NodeFolder(home / "runs").runs()},
+        "runs": {run.path.name: run.progress() for run in NodeFolder(home / "runs").attempts()},
     }
     if as_json:
         print(json.dumps(found, indent=2))

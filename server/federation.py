@@ -106,6 +106,13 @@ class Aggregator:
         list(self.ask(task, dict.fromkeys(self.everyone, packet), dropped))
         self._note(task, dropped)
 
+    def tell_if_there(self, task: str) -> None:
+        """A request that the run does not depend on."""
+        dropped: dict[int, str] = {}
+        list(self.ask(task, dict.fromkeys(self.everyone, Packet()), dropped))
+        if dropped:
+            log.warning("Not every node heard %r: %s", task, self._reasons(dropped))
+
     def _note(self, task: str, dropped: dict[int, str]) -> None:
         if dropped:
             self.incomplete.append((task, dropped))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fedrec import limits
@@ -65,10 +64,9 @@ class Finishing:
             "blend": list(map(str, blend_terms(federation.settings))),
         }, seconds
 
-    def formula(self, blended: bool) -> None:
-        init_from = self.federation.settings.init_from
-        if init_from and not self._run.has("metrics"):
-            carry_over(self.federation, RunFolder(Path(init_from)), blended, self.on_step)
+    def formula(self, earlier: RunFolder | None, blended: bool) -> None:
+        if earlier and not self._run.has("metrics"):
+            carry_over(self.federation, earlier, blended, self.on_step)
         elif self._run.server.has("ranker"):
             self.federation.hand_out("ranker")
 

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from flwr.serverapp import Grid
@@ -52,6 +53,7 @@ class TrainingJob:
     on_step: Callable[[str], None] = lambda text: None
     on_model: Callable[[RunFolder], None] = lambda run: None  # the final weights are on disk
     flower: Any = None  # one of Flower's strategies, where `given` only describes it
+    formula_from: RunFolder | None = None  # whose formula it keeps; by default --init-from's
     export: Callable[[RunFolder], None] = export_keras  # last, so that its failure costs nothing
 
     @property
@@ -144,6 +146,8 @@ class TrainingJob:
             self._finish(Finishing(federation, public, self.on_step), strategy, checkpoint, seconds)
             if self.run.server.has("model"):
                 self.export(self.run)
+            if federation.deployed:  # each node now decides at home whether to serve it
+                federation.tell_if_there("done")
 
     def _open(self, federation: Aggregator, public: Public) -> None:
         if self.resuming and self.run.record()["fingerprint"] != public.fingerprint:
@@ -167,6 +171,9 @@ class TrainingJob:
             "fingerprint": public.fingerprint,
             "deployed": federation.deployed,
             "members": [federation.channel.numbers[node] for node in federation.nodes],
+            "absent": self.run.record().get("absent")
+            if self.resuming
+            else federation.channel.absent,
             "scale": public.scale,
             "client_names": public.names,
             "notes": public.notes,
@@ -205,7 +212,10 @@ class TrainingJob:
             same = is_factor or before.get("model_round") == metrics["model_round"]
             metrics["graph"], seconds["lists"] = finishing.lists(same)
         blend = metrics.get("graph", {}).get("blend", [])
-        finishing.formula(bool(blend))
+        init_from = federation.settings.init_from
+        finishing.formula(
+            self.formula_from or (RunFolder(Path(init_from)) if init_from else None), bool(blend)
+        )
         figures, progress = finishing.measures(len(rounds), blend)
         if strategy and progress is not None:
             checkpoint.note(strategy.learner.figures(progress))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedrec.errors import FedrecError
-from fedrec.federation.protocol import Packet, code_version
+from fedrec.federation.protocol import PROTOCOL, Packet
 from fedrec.store.run import RunFolder
 from server.transport import LONGEST_PAUSE, Channel
 
@@ -35,27 +35,69 @@ def _greetings(channel: Channel) -> Iterator[tuple[Greetings, float]]:
         time.sleep(LONGEST_PAUSE)
 
 
+def _other_protocol(greeting: dict[str, Any]) -> str | None:
+    if not greeting["deployed"] or greeting.get("protocol") == PROTOCOL:
+        return None
+    return (
+        f"node {greeting['client']} speaks protocol {greeting.get('protocol', 0)} and the server "
+        f"{PROTOCOL}, so the older needs an upgrade"
+    )
+
+
+def _excuse(channel: Channel, node: int, greeting: dict[str, Any]) -> str | None:
+    """Why a deployed node that has answered takes no part."""
+    if mismatch := _other_protocol(greeting):
+        return mismatch
+    reply = next(channel.ask("ready", [(node, Packet())]))
+    if isinstance(reply, Packet) and reply["ready"]:
+        return None
+    return f"node {greeting['client']} was not ready; its own log says why"
+
+
+def _willing(greetings: Greetings, expected: int) -> Greetings:
+    """Those whose policies allow a run of so few."""
+    staying = {
+        n: each for n, each in greetings.items() if each.get("needs", expected) <= len(greetings)
+    }
+    return staying if len(staying) == len(greetings) else _willing(staying, expected)
+
+
 def find_nodes(channel: Channel, admitted: int) -> tuple[list[int], bool]:
     """For a new run: node ids in client order, and whether the nodes hold their own data.
 
     A deployment expects as many as are `admitted`, if that is given. Otherwise the nodes say how
     many they are. It goes on without some, if the policies of the others allow that.
     """
+    excuses: dict[int, str | None] = {}
     for greetings, waited in _greetings(channel):
-        deployed = [each for each in greetings.values() if each["deployed"]]
+        deployed = {node: each for node, each in greetings.items() if each["deployed"]}
+        for node in deployed.keys() - excuses.keys():
+            excuses[node] = _excuse(channel, node, deployed[node])
         expected = max((each["clients"] for each in greetings.values()), default=admitted or 1)
         expected = admitted if admitted and deployed else expected
-        needed = max([2, *(each.get("needs", expected) for each in deployed)])
-        if len(greetings) >= expected:
+        reasons, away = sorted(filter(None, excuses.values())), expected - len(greetings)
+        if away <= 0 and not reasons:
             return _seated(channel, greetings)
-        if len(deployed) >= needed and waited > min(GRACE_SECONDS, channel.timeout):
-            present = sorted(each["client"] for each in deployed)
-            log.warning("Of %d nodes, only %s are here. The run goes on so.", expected, present)
-            return _seated(channel, greetings)
+        willing = _willing({n: each for n, each in deployed.items() if not excuses[n]}, expected)
+        if away > 0:
+            here = ", ".join(map(str, sorted(each["client"] for each in greetings.values())))
+            reasons.append(f"only {len(greetings)} of {expected} nodes answered ({here or 'none'})")
+        if len(willing) >= 2 and (away <= 0 or waited > min(GRACE_SECONDS, channel.timeout)):
+            reasons += [
+                f"node {each['client']} needs {each['needs']} members"
+                for node, each in deployed.items()
+                if node not in willing and not excuses[node]
+            ]
+            channel.absent = "; ".join(reasons)
+            log.warning("The run goes on with %d nodes: %s.", len(willing), channel.absent)
+            return _seated(channel, willing)
+        if away <= 0:
+            break
+    needed = max((each.get("needs", expected) for each in deployed.values()), default=0)
+    remedy = f" Start the others, or raise --timeout from {channel.timeout:g} s." * (away > 0)
     policy = f' A node needs {needed} members; "min-clients" in its node.json allows fewer.'
     raise FedrecError(
-        f"Only {len(greetings)} of {expected} node(s) answered within {channel.timeout:g} s. "
-        f"Start the others, or raise --timeout.{policy if deployed else ''}"
+        f"The run cannot begin: {'; '.join(reasons)}.{remedy}{policy * bool(deployed)}"
     )
 
 
@@ -84,12 +126,8 @@ def _seated(channel: Channel, greetings: Greetings) -> tuple[list[int], bool]:
     kinds = {each["deployed"] for each in greetings.values()}
     if len(kinds) > 1:
         raise FedrecError("Some nodes have a data-path in their node config and some do not.")
-    for each in greetings.values():
-        if each["deployed"] and each.get("version") != code_version():
-            raise FedrecError(
-                f"Node {each['client']} runs fedrec {each.get('version')}, and the server "
-                f"{code_version()}. Install the same version on both."
-            )
+    for mismatch in filter(None, map(_other_protocol, greetings.values())):
+        raise FedrecError(f"The run cannot go on: {mismatch}.")
     # A node that is away or revoked leaves a gap, so a run numbers its clients itself.
     channel.places = {node: {"client": place} for place, node in enumerate(nodes)}
     channel.numbers = {node: greetings[node]["client"] for node in nodes}

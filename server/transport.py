@@ -36,6 +36,7 @@ class Channel:
         self.places: dict[int, dict[str, int]] = {}  # each node's client number in this run
         self.numbers: dict[int, int] = {}  # each node's partition-id, by which its owner knows it
         self.starts: dict[int, str] = {}  # of deployed nodes: a token that a restart changes
+        self.absent = ""  # who is not in this run, and why
         self.bytes_up = self.bytes_down = self.sums = 0
 
     def connected(self) -> set[int]:

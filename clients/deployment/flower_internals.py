@@ -1,6 +1,6 @@
 """All that a node uses of Flower beyond its public API."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from flwr.app import Message
 from fedrec.deployment.internals import Internals
 
 HEARTBEAT_SECONDS = 10  # the shortest that Flower allows; two missed ones mark a node as gone
+TOO_MANY_REQUESTS = 429
 OBJECTS = "flwr.supercore.inflatable.inflatable_object"
 TRANSFER = "flwr.supercore.inflatable.inflatable_utils"
 FLEET = "flwr.supernode.fleet_http_connection"
@@ -26,6 +27,10 @@ USED = {
         "authentication_keys",
         "max_retries",
     ),
+    "flwr.supercore.heartbeat:HeartbeatSender": ("heartbeat_fn",),
+    f"{FLEET}:HeartbeatSender": ("heartbeat_fn",),
+    "flwr.supercore.retry:make_simple_http_retry_invoker": (),
+    f"{FLEET}:make_simple_http_retry_invoker": (),
     f"{FLEET}:flwr_exit": ("code", "message"),
     f"{OBJECTS}:get_all_nested_objects": ("obj",),
     f"{OBJECTS}:get_object_tree": ("obj",),
@@ -59,12 +64,41 @@ class Refused(Exception):
     """The SuperLink would not let this node in."""
 
 
+def _is_told_to_wait(error: Exception) -> bool:
+    return getattr(getattr(error, "response", None), "status_code", None) == TOO_MANY_REQUESTS
+
+
+def _patient_invoker() -> Any:
+    """Flower tries a request again after a proxy's 503, but not after its 429."""
+    invoker = FLOWER.get("flwr.supercore.retry:make_simple_http_retry_invoker")()
+    gives_up = invoker.should_giveup
+    invoker.should_giveup = lambda error: not _is_told_to_wait(error) and gives_up(error)
+    return invoker
+
+
+def _lasting_heartbeat(failures: list[Exception], beat: Callable[[], bool]) -> Any:
+    """An error would end Flower's thread, and leave the node running, but offline for ever."""
+
+    def careful() -> bool:
+        try:
+            return beat()
+        except Exception as error:
+            if not _is_told_to_wait(error):
+                failures.append(error)
+            return False
+
+    return FLOWER.get("flwr.supercore.heartbeat:HeartbeatSender")(careful)
+
+
 class Connection:
-    def __init__(self, calls: tuple[Any, ...]) -> None:
+    def __init__(self, calls: tuple[Any, ...], failures: list[Exception]) -> None:
+        self._failures = failures  # of its heartbeats
         self.node_id, self._receive, self._send, _, _, self._pull, self._push, self._confirm = calls
 
     def receive(self) -> Message | None:
         """The app bundle that goes with a message is never fetched."""
+        if self._failures:
+            raise self._failures[0]
         if (announced := self._receive()) is None:
             return None
         head, tree = announced
@@ -102,8 +136,13 @@ def connect(address: str, certificate: Path, private_key: Any) -> Iterator[Conne
     for module in ("flwr.supercore.heartbeat", FLEET):
         FLOWER.set(f"{module}:HEARTBEAT_DEFAULT_INTERVAL", HEARTBEAT_SECONDS)
     FLOWER.set(f"{FLEET}:flwr_exit", refuse)
+    FLOWER.set(f"{FLEET}:make_simple_http_retry_invoker", _patient_invoker)
+    failures: list[Exception] = []
+    FLOWER.set(
+        f"{FLEET}:HeartbeatSender", lambda heartbeat_fn: _lasting_heartbeat(failures, heartbeat_fn)
+    )
     pull_promptly()
     keys = private_key, private_key.public_key()
     opened = FLOWER.get(f"{FLEET}:http_request_response")
     with opened(address, False, certificate.read_bytes(), keys, max_retries=2) as calls:
-        yield Connection(calls)
+        yield Connection(calls, failures)

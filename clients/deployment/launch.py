@@ -22,6 +22,8 @@ def check_node(home: Path) -> None:
     if not node.partners.pinned() and "partner-keys" in node.config:
         raise FedrecError(f"{node.partners.folder} holds no partner's .pub file. Put them there.")
     node.ledger.migrate()
+    if node.link:
+        node.link.run()
     try:
         with chdir(home):
             own = node.own_settings(Settings())

@@ -16,6 +16,7 @@ MODULES = {
     "members": "members young_members bad_partners",
     "sites": "sites",
     "matching": "matching",
+    "nights": "nights",
     "sequences": "next_item next_order guard_gains",
     "guard": "evolution evaluator",
     "serving": "latency http new_items",

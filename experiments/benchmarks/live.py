@@ -14,7 +14,7 @@ from fedrec.data.generate import generate_events
 from fedrec.data.readers.files import only_file
 from fedrec.data.readers.items import read_item_table
 from fedrec.deployment.processes import PROGRAMS, Processes, free_port
-from fedrec.serving.promotion import promote
+from fedrec.nights.promotion import promote
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import FileOptions
 from fedrec.store.live import Event, put_events

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from experiments.cli import federation, studies
+from experiments.cli import federation, retrain, studies
 from fedrec.cli import lists, live, matching, measures
 from fedrec.cli.common import HELP, run_command, version_option
 from fedrec.errors import FedrecError
@@ -17,6 +17,7 @@ COMMANDS = [
     *live.COMMANDS,
     *matching.COMMANDS,
     *studies.COMMANDS,
+    retrain.retrain,
     federation.group,
 ]
 

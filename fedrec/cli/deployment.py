@@ -9,11 +9,18 @@ import click
 
 from fedrec.cli.common import progress
 from fedrec.deployment.processes import Processes
+from fedrec.limits import KEEP
 
 folder_argument = click.argument("folder", type=click.Path(path_type=Path), default="federation")
 node_argument = click.argument("folder", type=click.Path(path_type=Path), metavar="NODE_FOLDER")
 name_option = click.option(
     "--name", default="first", help="The run's name, on the server and on each node."
+)
+keep_option = click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    default=KEEP,
+    help="How many of its own runs stay on disk.",
 )
 resume_option = click.option("--resume", is_flag=True, help="Go on with the run of this name.")
 stock_option = click.option(

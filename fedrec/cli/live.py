@@ -117,4 +117,21 @@ def forget(training: Any, run: str | None, user: str) -> None:
     )
 
 
-COMMANDS = [serve, add, item, items, export, forget]
+@click.command()
+@click.argument("source", type=click.Path(path_type=Path))
+@click.argument("out", type=click.Path(path_type=Path))
+def backup(source: Path, out: Path) -> None:
+    """Copy SOURCE to the new folder OUT, with its live data, while it is served.
+
+    SOURCE is a run, its link, a folder of runs, or a node's folder with its key and ledger.
+    """
+    from fedrec.store.backup import back_up
+    from fedrec.store.run import RunFolder
+
+    back_up(source, out)
+    print(printable(f"Copied {source} to {out}. To restore it, put that folder in its place."))
+    if (run := RunFolder(source)).has("run") and run.record()["deployed"]:
+        progress("The keys and the ledger are not in a run. For those, back up the folder above.")
+
+
+COMMANDS = [backup, serve, add, item, items, export, forget]

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -76,19 +77,24 @@ def gains(training: Any, run: str | None, partners: bool, as_json: bool) -> None
 @click.command()
 @run_argument
 @click.option("--arms", help="The experiment, as it was served. Default: the latest.")
+@click.option(
+    "--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day that counts, in UTC."
+)
 @json_option
-def results(run: str | None, arms: str | None, as_json: bool) -> None:
+def results(run: str | None, arms: str | None, since: datetime | None, as_json: bool) -> None:
     """Show how often each arm's served lists led to an event."""
     from fedrec.cli.display import say, show
 
     recommender = opened(run, {})
-    found = recommender.results(arms)
+    found = recommender.results(arms, since.date() if since else None)
     if as_json:
         print(json.dumps(found, indent=2))
         return
     if not found["arms"]:
         serve = shlex.join(["fedrec", "serve", str(recommender.path)])
-        say(f"No list has been counted yet. `{serve}` counts those that ask for no ranker.")
+        say(
+            f"No list has been counted {'since then' if since else 'yet'}. `{serve}` counts those that ask for no ranker."
+        )
         return
     rows = [
         [
@@ -121,12 +127,12 @@ def results(run: str | None, arms: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("new", type=click.Path(path_type=Path))
 @click.argument("link", type=click.Path(path_type=Path))
-@click.option("--force", is_flag=True, help="Move the link whatever the comparison says.")
+@click.option("--force", is_flag=True, help="Move the link whatever the checks say.")
 @json_option
 def promote(new: Path, link: Path, force: bool, as_json: bool) -> None:
-    """Move LINK to the run NEW. If that is worse than the run behind it, exit with 1 instead."""
+    """Move LINK to the run NEW. If its data or its lists fail their checks, exit with 1."""
     from fedrec.cli.display import say
-    from fedrec.serving.promotion import promote
+    from fedrec.nights.promotion import promote
 
     result = promote(new, link, force)
     print(json.dumps(result, indent=2)) if as_json else say(result["verdict"])

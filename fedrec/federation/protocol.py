@@ -4,9 +4,6 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +11,8 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, aligned_copy, blocks
 from fedrec.errors import FedrecError
 
+# Raise it when a request, an upload or a setting changes in form or meaning.
+PROTOCOL = 1
 Shapes = dict[str, tuple[int, ...]]
 ROWS = "@rows"
 # In a plain Flower message, the config's key for our request: its config, layout and payload.
@@ -99,16 +98,6 @@ def unpack(content: Any) -> Packet:
     text = content["text"]
     payload = text["payload"] if "payload" in text else content["arrays"]["payload"].data
     return Packet(dict(json.loads(text["config"])), deserialise(text["layout"], payload))
-
-
-@cache
-def code_version() -> str:
-    """The version number with a digest of the code, since several commits share a number."""
-    root, digest = Path(__file__).parents[2], hashlib.sha256()
-    for package in ("fedrec", "server", "clients"):
-        for path in sorted((root / package).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return f"{version('fedrec')}+{digest.hexdigest()[:8]}"
 
 
 def require_finite(name: str, array: Array) -> None:

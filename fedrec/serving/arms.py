@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
 from itertools import combinations
 from typing import TypedDict
 
@@ -19,6 +20,7 @@ from fedrec.store.live import Forgotten, LiveStore, forgotten_in, put_served, pu
 from fedrec.store.live_data import OWNER
 
 log = logging.getLogger("fedrec")
+DAY = 86_400
 NO_ARMS, EARLIER = "none", "earlier"  # format 3 did not tell its experiments apart
 
 
@@ -59,13 +61,16 @@ class Counts:
         self._tag, self._lock = tag_of(self._arms), threading.Lock()
         self._lists, self._since = Counter[tuple[str, object, str]](), time.time_ns()
 
+    def _key(self, arm: str) -> str:
+        return f"{arm}.{self._tag}.{int(time.time() // DAY)}"
+
     def list_id(self, arm: str | None) -> str:
-        """It names its arm and experiment, so that an event counts with no record of the list."""
-        return f"{arm or ''}.{self._tag}.{secrets.token_hex(8)}"
+        """It names its arm, experiment and day, so an event counts with no record of the list."""
+        return f"{self._key(arm or '')}.{secrets.token_hex(8)}"
 
     def add(self, user: str, client: object, arm: str) -> None:
         with self._lock:
-            self._lists[user, client, f"{arm}.{self._tag}"] += 1
+            self._lists[user, client, self._key(arm)] += 1
 
     def flush(self, members: Members) -> None:
         with self._lock:
@@ -143,20 +148,28 @@ def _period(stores: Sequence[LiveStore], tag: str | None) -> tuple[float | None,
     return min(firsts) / 1e9 if len(firsts) == len(lasts) else None, max(lasts) / 1e9
 
 
-def results(stores: Sequence[LiveStore], arms: str | None = None) -> Results:
+def _arm_of(key: str, wanted: str | None, since: date | None) -> str | None:
+    """None for a list of another experiment, or of an earlier day. Format 3 kept neither."""
+    arm, tag, day, *_ = [*key.split("."), "", ""]
+    is_recent = not since or (day.isdecimal() and int(day) >= (since - date(1970, 1, 1)).days)
+    return arm if tag == wanted and is_recent else None
+
+
+def results(
+    stores: Sequence[LiveStore], arms: str | None = None, since: date | None = None
+) -> Results:
     known = _experiments(stores)
     chosen = arms or next(iter(known), NO_ARMS)
     chosen = chosen if chosen in (NO_ARMS, EARLIER) else Arms(chosen).text
     lists, clicks = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for store in stores:
         for user, tagged, count in store.rows("SELECT * FROM served"):
-            arm, _, tag = tagged.partition(".")
-            if tag == known.get(chosen):
+            if (arm := _arm_of(tagged, known.get(chosen), since)) is not None:
                 lists[user, arm] += count
         query = "SELECT DISTINCT user, list_id FROM events WHERE list_id IS NOT NULL"
         for user, list_id in store.rows(query):
-            arm, _, tag = list_id.rpartition(".")[0].partition(".")
-            clicks[user, arm] += tag == known.get(chosen)
+            if (arm := _arm_of(list_id.rpartition(".")[0], known.get(chosen), since)) is not None:
+                clicks[user, arm] += 1
     found, differences = compared(lists, clicks)
     first, last = _period(stores, known.get(chosen))
     return {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from datetime import date
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -150,12 +151,13 @@ class LiveMethods(OpenedRun):
         if not forgetting.forget(self.trained.run, str(user)):
             raise self.unknown(user)
 
-    def results(self, arms: str | None = None) -> experiments.Results:
+    def results(self, arms: str | None = None, since: date | None = None) -> experiments.Results:
         """How often each arm's lists led to an event.
 
         Args:
             arms: The experiment, as `fedrec serve --arms` named it, or "none" for lists without
                 arms. By default the one that was served last.
+            since: Count only the lists of this day, in UTC, and later.
 
         Returns:
             What `fedrec results --json` prints: under `arms`, each arm's lists, clicks and rate,
@@ -163,4 +165,4 @@ class LiveMethods(OpenedRun):
         """
         self.members.require_any()
         own = self.members.stores if "client" in self.trained.run.record() else None
-        return experiments.results(own or self.members.data.stores(), arms)
+        return experiments.results(own or self.members.data.stores(), arms, since)

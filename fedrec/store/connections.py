@@ -12,6 +12,7 @@ from typing import Any
 from fedrec.errors import FedrecError
 from fedrec.store.files import damaged
 
+OLDEST_SQLITE = (3, 35)  # for RETURNING
 BUSY_SECONDS = 30
 MOST_IDLE = 48  # each holds three file descriptors
 NEARLY_FULL = 2**20
@@ -22,6 +23,7 @@ class Connections:
     moved keeps them, and one that was replaced does not."""
 
     def __init__(self) -> None:
+        require_recent_sqlite()
         self._idle: list[tuple[int, sqlite3.Connection]] = []
         self._lock = threading.Lock()
 
@@ -44,6 +46,14 @@ class Connections:
                     self._idle.pop(0)[1].close()
 
 
+def require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise FedrecError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and live data needs 3.35 or later. "
+            "Install a newer Python."
+        )
+
+
 def _opened(file: str) -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{Path(file).absolute().as_uri()}?mode=rw",
@@ -53,7 +63,10 @@ def _opened(file: str) -> sqlite3.Connection:
         uri=True,
     )
     try:
-        connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+        # On macOS only fullfsync reaches the disk.
+        connection.executescript(
+            "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON"
+        )
     except sqlite3.Error:
         connection.close()
         raise

@@ -26,6 +26,12 @@ class NodeFolder:
         found = sorted(self.path.glob("*/run.json"), key=lambda file: file.stat().st_mtime)
         return [RunFolder(file.parent) for file in found if not file.parent.is_symlink()]
 
+    def attempts(self) -> list[RunFolder]:
+        """Its runs, and those that failed before they began. Oldest first."""
+        files = [*self.path.glob("*/run.json"), *self.path.glob("*/failure.json")]
+        files.sort(key=lambda file: file.stat().st_mtime)
+        return list(dict.fromkeys(RunFolder(f.parent) for f in files if not f.parent.is_symlink()))
+
     def record_upload(self, entry: dict[str, Any]) -> None:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
         with open(os.open(self.path / ".uploads.jsonl", flags, 0o600), "w") as stream:

@@ -38,6 +38,8 @@ DOCUMENTS = {
     "metrics": "metrics.json",
     "attributes": "attributes.json",
     "items": "items.json",
+    "links": "links.json",
+    "failure": "failure.json",
     "members": "members.json",
     "sweep": "sweep.json",
     "report": "report.json",
@@ -189,19 +191,58 @@ class RunFolder:
         files = [self.path / name for name in names]
         return self.path.resolve(), *(f.stat().st_mtime_ns if f.exists() else 0 for f in files)
 
-    def progress(self) -> str:
+    def _stage(self) -> str | None:
+        """None once it has finished."""
         if self.has("evolution"):
-            return f"GUARD, {len(self.read('evolution')['history'])} generation(s) done"
+            return f"GUARD at generation {len(self.read('evolution')['history'])}"
         if self.has("metrics") and not (self.server.path / "lists-work").exists():
-            later = self.server.file("checkpoint")
-            if (
-                not later.exists()
-                or later.stat().st_mtime <= (self.path / DOCUMENTS["metrics"]).stat().st_mtime
-            ):
-                return "finished" + ", with a formula" * self.server.has("ranker")
+            later, finished = self.server.file("checkpoint"), self.path / DOCUMENTS["metrics"]
+            if not later.exists() or later.stat().st_mtime <= finished.stat().st_mtime:
+                return None
         if self.server.has("lists.components"):
-            return "building the lists"
-        return f"{self.rounds_done()} of {self.settings().rounds} round(s) done"
+            return "the lists being built"
+        if done := self.rounds_done():
+            return f"{done} of {self.settings().rounds} rounds done"
+        return "nothing done yet"
+
+    def progress(self) -> str:
+        stage = self._stage()
+        if self.is_busy():
+            return f"running, with {stage or 'its last steps to do'}"
+        if self.has("failure"):
+            failure = self.read("failure")
+            state = "failed" if stage else f"finished, but a later {failure['task']} failed"
+            return f"{state}: {failure['reason']}"
+        if stage:
+            return f"stopped, with {stage}"
+        absent = self.record().get("absent")
+        return (
+            "finished"
+            + ", with a formula" * self.server.has("ranker")
+            + f", but {absent}" * bool(absent)
+        )
+
+    def is_busy(self) -> bool:
+        if not (self.path / LOCK).exists():
+            return False
+        try:
+            with self.locked(wait=0):
+                return False
+        except Busy:
+            return True
+
+    @contextmanager
+    def noting_failure(self, task: str) -> Iterator[None]:
+        """So that the folder says why it is as it is."""
+        try:
+            yield
+        except Busy:
+            raise
+        except Exception as error:
+            with suppress(FedrecError):
+                self.write("failure", {"task": task, "reason": str(error) or type(error).__name__})
+            raise
+        (self.path / DOCUMENTS["failure"]).unlink(missing_ok=True)
 
     def rounds_done(self) -> int:
         if not self.server.has("checkpoint"):
@@ -209,17 +250,18 @@ class RunFolder:
         return len(json.loads(self.server.read("checkpoint")["history"].item())["rounds"])
 
     def holds_something(self) -> bool:
-        ours = (LOCK, ".run.json.partial")
+        ours = (LOCK, ".run.json.partial", DOCUMENTS["failure"])
         return self.path.exists() and (
             not self.path.is_dir() or any(child.name not in ours for child in self.path.iterdir())
         )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process ends, however that happens."""
+    def locked(self, wait: float = 0.2) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens. The short `wait`
+        is for a process that only looks whether the run is busy."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.path / LOCK, blocking=False)
+        lock = FileLock(self.path / LOCK, timeout=wait)
         try:
             lock.acquire()
         except Timeout:
@@ -289,11 +331,15 @@ class PublicFiles:
         """Those that exist."""
         return {name: self.read(name) for name in names if self.has(name)}
 
+    @property
+    def catalogue_file(self) -> Path:
+        return self.path / "catalogue.json"
+
     def catalogue(self) -> Catalogue:
-        return Catalogue.from_json(read_json(self.path / "catalogue.json"))
+        return Catalogue.from_json(read_json(self.catalogue_file))
 
     def write_catalogue(self, catalogue: Catalogue) -> None:
-        write_json(self.path / "catalogue.json", catalogue.as_json(), self.mode, indent=None)
+        write_json(self.catalogue_file, catalogue.as_json(), self.mode, indent=None)
 
     @property
     def keras_file(self) -> Path:

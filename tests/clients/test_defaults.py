@@ -106,7 +106,7 @@ def away(monkeypatch):
 
 def test_a_node_that_is_away_at_the_start_is_left_out_only_if_the_others_allow(away):
     away.add(1)
-    with pytest.raises(FedrecError, match=r"Only 2 of 3 .*min-clients"):
+    with pytest.raises(FedrecError, match=r"only 2 of 3 .*min-clients"):
         deployed("run", {"min_clients": 2}, timeout=0.3, **QUICK)
     fewer = {"policy": {"min_clients": 2}, "others": {"min_clients": 2}, **QUICK}
     run = deployed("run", **fewer)
@@ -129,7 +129,7 @@ def test_a_node_that_stays_away_stops_the_run_and_nothing_is_lost(away):
     with pytest.raises(FedrecError, match=r"all 3 of its nodes, and \[2\]"):
         deployed("run", resume=True, **same, timeout=0.3)
     away.clear()
-    assert RunFolder(Path("run")).progress() == "2 of 4 round(s) done"
+    assert RunFolder(Path("run")).progress() == "stopped, with 2 of 4 rounds done"
     assert_same_model(deployed("run", resume=True, **same, timeout=60), deployed("whole", **same))
 
 
@@ -145,7 +145,7 @@ def test_a_node_that_stays_away_stops_the_run_and_nothing_is_lost(away):
 def test_a_wrong_key_stops_the_node(policy, message):
     done = cli("fedrec", "federation", "node", write_node_json(0, **policy))
     assert done.failed and message in done.err
-    with pytest.raises(FedrecError, match="Only 2 of 3"):
+    with pytest.raises(FedrecError, match="only 2 of 3"):
         deployed("run", policy, timeout=0.3)
 
 

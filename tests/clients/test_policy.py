@@ -178,6 +178,6 @@ def test_a_nodes_next_run_takes_in_its_live_events_and_forgotten_users():
 
 
 def test_a_version_mismatch_is_named(monkeypatch):
-    monkeypatch.setattr(roll_call, "code_version", lambda: "9.9")
-    with pytest.raises(FedrecError, match=r"runs fedrec 0\.1.*, and the server 9\.9"):
+    monkeypatch.setattr(roll_call, "PROTOCOL", 99)
+    with pytest.raises(FedrecError, match=r"node 0 speaks protocol 1 and the server 99"):
         deployed("run")

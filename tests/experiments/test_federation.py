@@ -72,7 +72,7 @@ def test_a_run_survives_a_killed_node_and_a_killed_server_and_refuses_a_stranger
         start_node(processes, homes[2])
         wait_until(lambda: running.done() or (homes[2] / "runs/broken/factors/3.npz").exists())
         processes.stop(server, signal.SIGKILL)
-        assert "of 5 round(s) done" in cli("fedrec", "federation", "status", folder).out
+        assert "of 5 rounds done" in cli("fedrec", "federation", "status", folder).out
         with pytest.raises(FedrecError, match="--resume"):
             running.result(timeout=200)
         start_server(processes, server)

@@ -1,5 +1,6 @@
 """The rows of an SQL query, as text. They then go the way of any file's."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from fedrec.errors import FedrecError
 from fedrec.settings.addresses import is_cut, with_password, without_password
 
 BATCH_ROWS = 100_000
+URL_VARIABLE, PASSWORD_VARIABLE = "FEDREC_DATABASE_URL", "FEDREC_DATABASE_PASSWORD"
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,11 @@ class Database(File):
         from sqlalchemy import exc, make_url
 
         whole = with_password(self.address)
-        if is_cut(whole):
-            raise FedrecError(f"{self} was stored without what may be secret. Give the URL again.")
+        if is_cut(whole) and not (whole := os.environ.get(URL_VARIABLE, "")):
+            raise FedrecError(
+                f"{self} was stored without what may be secret. Give the URL again, or put it in "
+                f"{URL_VARIABLE}."
+            )
         try:
             url = make_url(whole)
         except (exc.ArgumentError, ValueError):
@@ -41,6 +46,8 @@ class Database(File):
                 f"{self} is not a database's URL. Give one such as sqlite:///shop.db or "
                 "postgresql://user:password@host/shop, with an @ in the password as %40."
             )
+        if url.username and not url.password and PASSWORD_VARIABLE in os.environ:
+            url = url.set(password=os.environ[PASSWORD_VARIABLE])
         # Other drivers of PostgreSQL would run several statements as one query.
         if url.get_backend_name() in ("postgres", "postgresql"):
             return url.set(drivername="postgresql+psycopg")

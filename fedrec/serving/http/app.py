@@ -1,6 +1,5 @@
 """The web app: its errors, probes and page, around the routes."""
 
-import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,9 +10,10 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest, multiprocess
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from fedrec.errors import Conflict, FedrecError, NotFound, WriteFailed
+from fedrec.serving.http.figures import Figures
 from fedrec.serving.http.gate import Gate
 from fedrec.serving.http.routes import as_json, routes
 from fedrec.serving.http.service import Service
@@ -53,8 +53,8 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
         title="fedrec", version=version("fedrec"), lifespan=lifespan, docs_url=None, redoc_url=None,
         redirect_slashes=False,
     )  # fmt: skip
-    registry, static = CollectorRegistry(), files(__package__)
-    app.add_middleware(Gate, key=key, registry=registry)
+    figures, static = Figures(service), files(__package__)
+    app.add_middleware(Gate, key=key, registry=figures.registry)
     app.add_exception_handler(FedrecError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_invalid)
 
@@ -62,7 +62,7 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
     async def live() -> Response:
         return as_json({"status": "live"})
 
-    app.include_router(routes(service))
+    app.include_router(routes(service, figures))
 
     @app.get("/health/ready")
     async def ready() -> Response:
@@ -71,10 +71,7 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
-        figures = registry
-        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            multiprocess.MultiProcessCollector(figures := CollectorRegistry())
-        return Response(generate_latest(figures), media_type=CONTENT_TYPE_LATEST)
+        return Response(figures.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", response_class=HTMLResponse)
     def page() -> Response:

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from fedrec.errors import FedrecError
 from fedrec.serving import results
 from fedrec.serving.http import schemas
+from fedrec.serving.http.figures import Figures
 from fedrec.serving.http.service import Service
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -66,7 +67,7 @@ def _id(encoded: str) -> str:
         raise FedrecError("An id in the path is not percent-encoded UTF-8.") from None
 
 
-def routes(service: Service) -> APIRouter:
+def routes(service: Service, figures: Figures) -> APIRouter:
     """A user's list is quick, and runs on the event loop. All else runs in threads."""
     router = APIRouter(prefix="/v1", responses=PROBLEMS)
 
@@ -81,6 +82,7 @@ def routes(service: Service) -> APIRouter:
         options["ranker"] = service.arm_of(user)
         result = service.current.recommend(user, **options)
         service.counts.add(user, options.get("client"), result["ranker"])
+        figures.count_list("fallback" in result)
         return _list(result, result["ranker"])
 
     async def recommend(request: Request) -> Response:

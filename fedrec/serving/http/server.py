@@ -4,11 +4,13 @@ import logging
 import os
 import socket
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
+from uvicorn.supervisors import Multiprocess
 
 from fedrec.errors import FedrecError
 from fedrec.serving.arms import Arms
@@ -41,6 +43,13 @@ def worker_app() -> FastAPI:
     return _app(
         Path(os.environ[RUN_VARIABLE]), _key(os.environ[KEY_VARIABLE]), os.environ[ARMS_VARIABLE]
     )
+
+
+def shared_socket(config: uvicorn.Config) -> socket.socket:
+    """Without TCP_NODELAY, which its connections inherit, each kept-alive request waits 40 ms."""
+    listening = config.bind_socket()
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
 
 
 def serve(
@@ -77,8 +86,13 @@ def serve(
             os.environ.update({RUN_VARIABLE: str(run), KEY_VARIABLE: str(api_key_file or "")})
             os.environ[ARMS_VARIABLE] = arms or ""
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = figures
-        uvicorn.run(
+        config = uvicorn.Config(
             app, host=host, port=port, workers=workers, factory=workers > 1, access_log=access_log,
             log_level="info" if access_log else "warning", timeout_graceful_shutdown=STOP_SECONDS,
             timeout_worker_healthcheck=60,
         )  # fmt: skip
+        with suppress(KeyboardInterrupt):
+            if workers == 1:
+                uvicorn.Server(config).run()
+            else:
+                Multiprocess(config, uvicorn.Server(config).run, [shared_socket(config)]).run()

@@ -187,7 +187,7 @@ def test_promote_refuses_shuffled_items_and_accepts_a_sound_run(ratings_file):
     assert promote("first")[1] == "first"
     result, behind = promote("bad")
     assert behind == "first" and result["new"] < result["current"] / 1.5
-    assert promote("sound")[1] == "sound" and "--test-size" in promote("whole")[0]["verdict"]
+    assert promote("sound")[1] == "sound" and promote("whole")[1] == "whole"
     assert promote("bad", "--force")[1] == "bad"
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from fedrec import FedrecError, Recommender
 from fedrec.errors import Conflict
+from fedrec.nights.promotion import promote
 from fedrec.serving.http.service import Service
-from fedrec.serving.promotion import promote
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 from tests.support import cli, generated_members, holds, listed, member_files, snapshot, train
@@ -185,7 +185,7 @@ def test_promote_passes_the_live_data_on_and_judges_on_rows_that_neither_run_has
     first.put_item("1", available=False)
     first.forget("person-1")
     train("second", table[~held], test=table[held], rounds=1)
-    assert promote(Path("second"), Path("link"), force=True)["users"] == 0
+    assert not promote(Path("second"), Path("link"), force=True)["unseen"]
     assert not offers(Recommender("link"), "1") and "person-1" not in Recommender("link").users()
     assert "person-1" not in ClientStore(RunFolder(Path("second/clients/0"))).user_ids()
 

@@ -13,9 +13,9 @@ from fastapi.testclient import TestClient
 
 from fedrec import FedrecError, Recommender
 from fedrec.errors import WriteFailed
+from fedrec.nights.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Arms, Service
-from fedrec.serving.promotion import promote
 from fedrec.store import batches, live
 from fedrec.store.live import Event
 from fedrec.store.live_data import LiveData

@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 
 from fedrec import FedrecError, Recommender
 from fedrec.errors import NotFound
+from fedrec.nights.promotion import promote
 from fedrec.serving.http.service import Service
-from fedrec.serving.promotion import promote
 from tests.support import holds, train
 
 SHOPS, ITEMS = ("north", "south", "west"), ("a", "b", "c")

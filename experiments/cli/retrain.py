@@ -1,0 +1,30 @@
+"""`fedrec retrain`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from fedrec.cli.common import json_option, progress
+from fedrec.cli.deployment import keep_option
+
+
+@click.command()
+@click.argument("link", type=click.Path(path_type=Path))
+@keep_option
+@click.option("--force", is_flag=True, help="Train and move the link whatever the checks say.")
+@json_option
+def retrain(link: Path, keep: int, force: bool, as_json: bool) -> None:
+    """Train the run behind LINK again, on all of its source's rows, and move the link.
+
+    If the data or the lists fail their checks, the link stays and the exit code is 1.
+    """
+    from experiments import retraining
+    from fedrec.cli.display import say
+
+    result = retraining.retrain(link, keep, force, progress)
+    print(json.dumps(result, indent=2)) if as_json else say(result["verdict"])
+    if result["pruned"]:
+        progress(f"Deleted the old runs {', '.join(result['pruned'])}.")
+    if result["faults"] and not result["promoted"]:
+        raise SystemExit(1)

@@ -1,0 +1,29 @@
+"""The settings and the name of a run that repeats another."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from fedrec.settings import Settings
+from fedrec.store.run import RunFolder
+from fedrec.strategies import departures
+
+HOLDING_OUT = ("test_size", "split_at", "test", "validation", "folds", "fold")
+
+
+def same_settings(settings: Settings) -> dict[str, Any]:
+    """From scratch, so that no forgotten user's trace is handed on."""
+    given = departures(settings) | {"secure": settings.secure}
+    return {name: value for name, value in given.items() if name not in ("init_from", "live_from")}
+
+
+def on_everything(given: dict[str, Any]) -> dict[str, Any]:
+    """The kind of split stays, since the blend is weighed on rows that are cut in that way."""
+    kept = {name: value for name, value in given.items() if name not in HOLDING_OUT}
+    return kept | {"test_size": 0} | ({"split": "random"} if kept.get("split") == "kfold" else {})
+
+
+def dated_run(folder: Path, stem: str) -> RunFolder:
+    name = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (folder / (name + f"-{n}" * bool(n)) for n in range(1000))
+    return RunFolder(next(path for path in paths if not path.exists()))

@@ -1,0 +1,142 @@
+"""Comparing two runs' lists, as they are served, for the same users and histories."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedrec.compute.arrays import Array
+from fedrec.data.histories import LIKED_STARS
+from fedrec.evaluation.lists import gains
+from fedrec.nights.rows import Keys
+from fedrec.serving.filters import Filters
+from fedrec.serving.lists import Lister, Seen
+from fedrec.serving.members import Member
+from fedrec.serving.recommender import Recommender
+from fedrec.serving.users import find_user
+from fedrec.store.live import Event, forgotten_in
+
+AT = 10
+FEWEST_USERS, ENOUGH_USERS, MOST_USERS = 50, 500, 2000
+BEYOND_CHANCE = 2.33  # standard errors
+# The share of NDCG that a run may lose. On rows that the runs were trained on, a blend that leans
+# less on its member's own rows scores lower, and is no worse for that.
+MOST_LOST_UNSEEN, MOST_LOST_SEEN = 0.05, 0.4
+LEAST_OVERLAP = 0.1  # of two lists; where quality cannot be measured, less is refused
+
+
+class Lists(NamedTuple):
+    fault: str | None
+    words: str
+    overlap: float
+    users: int = 0  # on whom quality was measured
+    unseen: bool = False  # whether neither run was trained on their rows
+    new: float | None = None  # NDCG@10
+    current: float | None = None
+    interval: list[float] | None = None  # of the first less the second
+
+
+def _home(run: Recommender, user: str) -> Member:
+    return run.members.home_of(user) or run.members.largest
+
+
+def _is_wanted(rows: pd.DataFrame, run: Recommender, keys: Keys) -> Array:
+    if run.trained.scale is None:
+        return np.asarray(rows.value > 0)
+    users = rows.user.unique()
+    scales = (_home(run, user).trained.require_ratings("A rating") for user in keys.texts(users))
+    least = dict(zip(users, (float(s.from_stars(LIKED_STARS)) for s in scales), strict=True))
+    return np.asarray(rows.value >= rows.user.map(least) - 1e-4)
+
+
+def _latest(rows: pd.DataFrame) -> pd.Series:
+    """Marks each user's last occasion, at most a fifth of their rows if that is all they have."""
+    last = rows.time == rows.groupby("user").time.transform("max")
+    is_all = ~last.groupby(rows.user).transform("any") | last.groupby(rows.user).transform("all")
+    return (last & ~is_all) | (is_all & (rows.pair % 5 == 0))
+
+
+def _some_users(rows: pd.DataFrame, most: int) -> pd.Series:
+    """Marks the rows of the users who came last. Their keys are hashes, and settle ties."""
+    users = rows.groupby("user").time.max().sort_values(ascending=False, kind="stable")
+    return rows.user.isin(users.index[:most])
+
+
+def _lists(run: Recommender, histories: dict[str, list[Event]]) -> dict[str, list[str]]:
+    by_member, found = dict[Member, list[str]](), {}
+    for user in histories:
+        by_member.setdefault(_home(run, user), []).append(user)
+    for member, names in by_member.items():
+        items, seen = member.items(), Seen.of(member, None, False, False)
+        lister = Lister(member, items, member.rankers.default, Filters(), seen)
+        for block in lister.scorer.blocks(len(names)):
+            users = [find_user(member, items, None, histories[names[n]]) for n in block]
+            for n, entries in zip(block, lister.lists(users, AT, 0, False), strict=True):
+                found[names[n]] = [entry["item"] for entry in entries]
+    return found
+
+
+def _by_user(rows: pd.DataFrame, keys: Keys) -> dict[str, list[Event]]:
+    found: dict[str, list[Event]] = {}
+    columns = keys.texts(rows.user), keys.texts(rows.item), rows.value, rows.time.fillna(0)
+    for user, item, value, time in zip(*columns, strict=True):
+        found.setdefault(user, []).append(Event("", user, item, value, time))
+    return found
+
+
+def _ndcg(listed: list[str], wanted: set[str]) -> float:
+    hits = np.array([item in wanted for item in listed], bool)
+    return float(hits @ gains(len(hits)) / gains(min(len(wanted), AT)).sum())
+
+
+def _recent(
+    new: Recommender, current: Recommender, keys: Keys
+) -> tuple[pd.DataFrame, pd.Series, bool]:
+    """Some users' rows; marks of those to be found; and whether these are new to both runs."""
+    stores = {
+        store.folder.resolve(): store for run in (new, current) for store in run.members.stores
+    }
+    live = keys.of_events([event for store in stores.values() for event in store.events()])
+    ours, theirs = keys.of_members(new.members), keys.of_members(current.members)
+    same = ["pair"] if new.trained.scale or ours.time.isna().all() else ["pair", "time"]
+    rows = pd.concat([ours, live], ignore_index=True).drop_duplicates(same)
+    gone = forgotten_in(current.members.data.stores()).among(keys.texts(rows.user.unique()))
+    rows = rows[~rows.user.isin([key for key, text in keys.ids.items() if text in gone])]
+    known = pd.MultiIndex.from_frame(theirs.loc[theirs.trained, same])
+    unseen = ~rows.trained & ~pd.MultiIndex.from_frame(rows[same]).isin(known)
+    if rows.user[unseen].nunique() >= 2 * FEWEST_USERS:
+        rows = rows[rows.user.isin(np.sort(rows.user[unseen].unique())[:MOST_USERS])]
+        return rows, unseen[rows.index], True
+    rows = rows[_some_users(rows, ENOUGH_USERS)]
+    return rows, _latest(rows), False
+
+
+def compared(new: Recommender, current: Recommender) -> Lists:
+    rows, sought, unseen = _recent(new, current, keys := Keys())
+    histories = dict.fromkeys(keys.texts(rows.user.unique()), list[Event]())
+    histories |= _by_user(rows[~sought], keys)
+    ours, theirs = _lists(new, histories), _lists(current, histories)
+    shares = [len({*ours[u]} & {*theirs[u]}) / len(theirs[u]) for u in histories if theirs[u]]
+    overlap = float(np.mean(shares)) if shares else 1.0
+    words = f"The lists keep {overlap:.0%} of their items."
+    wanted = {
+        user: {event.item for event in events}
+        for user, events in _by_user(rows[sought & _is_wanted(rows, new, keys)], keys).items()
+    }
+    found = [[_ndcg(lists[u], items) for u, items in wanted.items()] for lists in (ours, theirs)]
+    if len(wanted) < FEWEST_USERS or not any(found[1]):
+        words += (
+            f" Only {len(wanted)} users have recent rows, too few to measure quality, so the data "
+            "and that share decide."
+        )
+        fault = "Nearly all of the lists' items have changed." if overlap < LEAST_OVERLAP else None
+        return Lists(fault, words, overlap)
+    (first, second), gaps = np.mean(found, axis=1).tolist(), np.subtract(found[0], found[1])
+    half = BEYOND_CHANCE * float(gaps.std(ddof=1)) / len(gaps) ** 0.5
+    which = "rows that neither run was trained on" if unseen else "latest rows"
+    words += f" NDCG@{AT} on {len(gaps):,} users' {which} is {first:.4f}, against {second:.4f}."
+    most_lost = MOST_LOST_UNSEEN if unseen else MOST_LOST_SEEN
+    is_worse = first + half < second and first < (1 - most_lost) * second
+    fault = "The new lists are worse beyond chance." if is_worse else None
+    interval = [first - second - half, first - second + half]
+    return Lists(fault, words, overlap, len(gaps), unseen, first, second, interval)

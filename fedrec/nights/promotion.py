@@ -1,0 +1,113 @@
+"""Moving a link to a new run, if its data and its lists pass beside those of the served one."""
+
+from pathlib import Path
+from typing import TypedDict
+
+import pandas as pd
+
+from fedrec.errors import FedrecError
+from fedrec.nights import data_checks, list_checks
+from fedrec.nights.rows import Keys
+from fedrec.serving.recommender import Recommender
+from fedrec.store import forgetting, lineage
+from fedrec.store.link import Link
+from fedrec.store.live import forgotten_in
+from fedrec.store.run import RunFolder
+
+
+class Promotion(TypedDict):
+    promoted: bool
+    faults: list[str]
+    users: int  # on whom the lists' quality was measured
+    unseen: bool  # whether neither run was trained on their rows
+    new: float | None  # NDCG@10
+    current: float | None
+    interval: list[float] | None  # 98%, of the first less the second
+    overlap: float | None  # the share of a list's items that stay
+    verdict: str
+
+
+def unmeasured(verdict: str, *faults: str) -> Promotion:
+    return Promotion(
+        promoted=False, faults=list(faults), users=0, unseen=False, new=None, current=None,
+        interval=None, overlap=None, verdict=verdict,
+    )  # fmt: skip
+
+
+class DataCheck:
+    """Of new rows, against those of the run that is served."""
+
+    def __init__(self, current: Recommender) -> None:
+        self.current, self.keys = current, Keys()
+        self.before = self.keys.of_members(current.members.require_any())
+
+    def fault_in(self, rows: pd.DataFrame, by_member: dict[str, pd.DataFrame]) -> str | None:
+        """A member with a file of its own is checked on its own, since that file may fail alone."""
+        current = self.current
+        if not (current.trained.settings.client_files and by_member):
+            return data_checks.fault_in(self.before, rows, self.keys)
+        for member in (each for each in current.members if each.name in by_member):
+            before = self.keys.of_members([member])
+            if fault := data_checks.fault_in(before, by_member[member.name], self.keys):
+                return f"Member {member.name}: {fault}"
+        return None
+
+    def has_nothing_new(self, rows: pd.DataFrame) -> bool:
+        """A user who was forgotten since is new too: their trace lasts until a training."""
+        members = self.current.members
+        heard = {moment for member in members for moment in member.taken.forgettings.tolist()}
+        unheard = forgotten_in(members.data.stores()).unless_in(heard)
+        return not unheard and data_checks.are_same(self.before, rows)
+
+
+def _checked(new: Recommender, current: Recommender) -> Promotion:
+    before, after = current.trained.settings, new.trained.settings
+    if before.feedback != after.feedback:
+        raise FedrecError(
+            f"One of {new.path} and {current.path} holds ratings, and the other events."
+        )
+    check, faults = DataCheck(current), []
+    by_member = {
+        member.name: check.keys.of_members([member]) for member in new.members.require_any()
+    }
+    rows = pd.concat(by_member.values(), ignore_index=True)
+    if fault := check.fault_in(rows, by_member if new.members.are_named else {}):
+        faults.append(fault)
+    if before.repeats == "yes" != after.repeats:
+        faults.append(
+            "The served run lists re-orders, and the new one does not: --repeats yes is gone."
+        )
+    lists = list_checks.compared(new, current)
+    faults += filter(None, [lists.fault])
+    return Promotion(
+        promoted=not faults, faults=faults, users=lists.users, unseen=lists.unseen, new=lists.new,
+        current=lists.current, interval=lists.interval, overlap=lists.overlap,
+        verdict=" ".join([*faults, data_checks.described(check.before, rows), lists.words]),
+    )  # fmt: skip
+
+
+def promote_locked(new: RunFolder, link: Link, force: bool) -> Promotion:
+    served = link.run()
+    new.read("metrics")  # it has finished
+    candidate = Recommender(new.path)
+    if served is None:
+        result = unmeasured("No run is behind the link.")
+    else:
+        result = _checked(candidate, Recommender(served.path))
+    result["promoted"] = force or not result["faults"]
+    if result["promoted"]:
+        if served:
+            lineage.follow(served, RunFolder(new.path.resolve()))
+            for each in (served, new):
+                forgetting.clear_forgotten(RunFolder(each.path.resolve()))
+        link.move_to(new)
+        result["verdict"] += f" {link.path} now leads to {new.path}."
+    else:
+        result["verdict"] += f" {link.path} stays; --force moves it."
+    link.note_check(result["promoted"], result["verdict"])
+    return result
+
+
+def promote(new: Path, link: Path, force: bool = False) -> Promotion:
+    with Link(link).locked():
+        return promote_locked(RunFolder(new), Link(link), force)
