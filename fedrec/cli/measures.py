@@ -92,9 +92,8 @@ def results(run: str | None, arms: str | None, since: datetime | None, as_json: 
         return
     if not found["arms"]:
         serve = shlex.join(["fedrec", "serve", str(recommender.path)])
-        say(
-            f"No list has been counted {'since then' if since else 'yet'}. `{serve}` counts those that ask for no ranker."
-        )
+        when = "since then" if since else "yet"
+        say(f"No list has been counted {when}. `{serve}` counts those that ask for no ranker.")
         return
     rows = [
         [
