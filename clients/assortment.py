@@ -1,13 +1,18 @@
 """What a member sells, and what it knows of those items. Both stay in its folder."""
 
+import logging
+
 import numpy as np
 
 from clients.context import Context, by_session
 from clients.linking import assortment_tables, node_assortment
 from fedrec.compute.arrays import Array
+from fedrec.data.attributes import Value
 from fedrec.data.ids import positions
+from fedrec.data.item_table import ItemTable
+from fedrec.data.odd_rows import fees_note
 from fedrec.data.own_items import OwnItems
-from fedrec.data.readers.items import ItemTable, read_item_table
+from fedrec.data.readers.items import read_item_table
 from fedrec.data.sources import items_file
 from fedrec.errors import quiet
 from fedrec.settings import Settings
@@ -42,20 +47,23 @@ def write_assortment(
         sold = np.isin(np.arange(len(catalogue)), positions(own.ids, catalogue.ids))
     elif settings.assortment == "own" and len(train.items):  # else nothing says what it sells
         sold = train.item_sums(None, len(catalogue)) > 0
-    attributes: dict[str, dict[str, str]] = {}
+    attributes: dict[str, dict[str, Value]] = {}
     for table in filter(None, (None if items.have_own_ids else common, own)):
         for row, state in zip(positions(table.ids, catalogue.ids), table.available, strict=False):
             if row >= 0 and state is False:
                 sold[row] = False
         for name, values in table.attributes.items():
             attributes.setdefault(name, {}).update(
-                (i, v) for i, v in zip(table.ids, values, strict=True) if v
+                (i, v) for i, v in zip(table.ids, values, strict=True) if v != ""
             )
     if own or settings.assortment == "own" or not sold.all():
         store.write(
             "assortment",
             {"sold": sold, "from_file": np.array(bool(own) or settings.assortment != "own")},
         )
+    has_own = context.node.deployed or items.have_own_ids  # else the run's summary names them
+    if has_own and store.shard.scale is None and (note := fees_note(catalogue)):
+        logging.getLogger("fedrec").warning(note)
     if attributes:
         store.write_document("attributes", attributes)
 

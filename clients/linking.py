@@ -11,11 +11,12 @@ from fedrec.data import matching
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.ids import near_miss
 from fedrec.data.interactions import Interactions
+from fedrec.data.item_table import ItemTable
 from fedrec.data.matching import Link
 from fedrec.data.member_files import by_member
 from fedrec.data.own_items import OwnItems
 from fedrec.data.readers.files import only_file
-from fedrec.data.readers.items import ItemTable, read_item_table
+from fedrec.data.readers.items import read_item_table
 from fedrec.data.sources import listed_items
 from fedrec.errors import FedrecError, quiet
 from fedrec.settings import Settings

@@ -95,9 +95,9 @@ def experiment(
 
 def _show_results(run: RunFolder, page: Path, tensorboard: bool) -> None:
     from experiments.report import tables
-    from experiments.report.fees import fees_sentence
     from fedrec.cli import tables as common
     from fedrec.cli.display import say, show
+    from fedrec.data.odd_rows import fees_note
     from fedrec.serving.recommender import Recommender
     from fedrec.store.client import ClientStore
 
@@ -119,9 +119,8 @@ def _show_results(run: RunFolder, page: Path, tensorboard: bool) -> None:
         show(common.list_quality(rankers, settings.at, serves=serving))
     sentences = [tables.lists_sentence(rankers, serving, settings.at)]
     sentences.append(tables.repeats_note(metrics, settings))
-    for sentence in filter(
-        None, [*sentences, fees_sentence(run), tables.incomplete_sentence(metrics)]
-    ):
+    fees = fees_note(run.public().catalogue()) if settings.feedback == "events" else None
+    for sentence in filter(None, [*sentences, fees, tables.incomplete_sentence(metrics)]):
         say(sentence)
     if metrics.get("exposure") is not None:
         shares = (f"{share:.1%} by {name}" for name, share in metrics["exposure_by_ranker"].items())

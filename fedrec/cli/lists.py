@@ -156,6 +156,8 @@ def recommend(
         )
         return
     result = recommender.recommend(user, ratings=ratings, **flags)
+    for condition in result.get("unmet", ()):
+        progress(printable(f"No item meets {condition}."))
     if "fallback" in result:
         progress(
             printable(

@@ -41,7 +41,7 @@ def add(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
     result = opened(run, flags).add(file, client=client)
     print(f"Stored {result['stored']:,} row(s); {result['duplicates']:,} were there already.")
     if result["unknown_items"]:
-        progress("Rows of items outside the catalogue count from the next training on.")
+        progress("Rows of unknown items count once the item is added, or at the next training.")
 
 
 @click.command()
@@ -58,6 +58,8 @@ def add(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
 @click.option(
     "--attribute", multiple=True, metavar="NAME=VALUE", help="An attribute; repeat for several."
 )
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt.")
+@click.option("--date-format", help="The format of dates, if in doubt.")
 @click.option("--available/--unavailable", default=None, help="Whether lists may hold it.")
 @client_option
 def item(
@@ -80,9 +82,14 @@ def item(
 @click.argument("paths", nargs=-1, required=True, metavar="[RUN] FILE")
 @client_option
 def items(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
-    """Add or change many items, all or none. A column `available` sets the stock."""
+    """Add or change many items, all or none. Only a column's name or a flag says what it is."""
     run, file = run_and_file(paths)
-    print(f"Stored {opened(run, flags).put_items(file, client=client)['stored']:,} item(s).")
+    result = opened(run, flags).put_items(file, client=client)
+    changed = {"title": 0, "available": 0} | result["changed"]
+    counts = ", ".join(f"{field} of {count:,}" for field, count in changed.items())
+    print(
+        printable(f"Stored {result['stored']:,} item(s), {result['new']:,} new. Changed: {counts}.")
+    )
 
 
 @click.command()

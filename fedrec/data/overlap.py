@@ -37,6 +37,9 @@ def held_already(new: Interactions, data: Interactions) -> tuple[Array, int]:
         return np.zeros(len(new), bool), int(np.isin(pairs, data.pairs).sum())
     if not data.is_events:  # a rating may be changed within a minute, and the latest counts anyway
         return np.zeros(len(new), bool), 0
-    known = matched(pairs, new.times, data.pairs, data.times)
+    # A return is no repeat of its purchase, though both may have one date.
+    known = matched(
+        2 * pairs + (new.values < 0), new.times, 2 * data.pairs + (data.values < 0), data.times
+    )
     recent = data.pairs[data.times >= new.times.min() - 86_400]
     return known, int(np.sum(~known & np.isin(pairs, recent) & ~np.isin(pairs, pairs[known])))

@@ -19,9 +19,7 @@ from fedrec.store.live import Event, forgotten_in
 AT = 10
 FEWEST_USERS, ENOUGH_USERS, MOST_USERS = 50, 500, 2000
 BEYOND_CHANCE = 2.33  # standard errors
-# The share of NDCG that a run may lose. On rows that the runs were trained on, a blend that leans
-# less on its member's own rows scores lower, and is no worse for that.
-MOST_LOST_UNSEEN, MOST_LOST_SEEN = 0.05, 0.4
+MOST_LOST_UNSEEN, MOST_LOST_SEEN = 0.05, 0.25  # of NDCG
 LEAST_OVERLAP = 0.1  # of two lists; where quality cannot be measured, less is refused
 
 
@@ -62,13 +60,15 @@ def _some_users(rows: pd.DataFrame, most: int) -> pd.Series:
     return rows.user.isin(users.index[:most])
 
 
-def _lists(run: Recommender, histories: dict[str, list[Event]]) -> dict[str, list[str]]:
+def _lists(
+    run: Recommender, histories: dict[str, list[Event]], ranker: str | None = None
+) -> dict[str, list[str]]:
     by_member, found = dict[Member, list[str]](), {}
     for user in histories:
         by_member.setdefault(_home(run, user), []).append(user)
     for member, names in by_member.items():
         items, seen = member.items(), Seen.of(member, None, False, False)
-        lister = Lister(member, items, member.rankers.default, Filters(), seen)
+        lister = Lister(member, items, ranker or member.rankers.default, Filters(), seen)
         for block in lister.scorer.blocks(len(names)):
             users = [find_user(member, items, None, histories[names[n]]) for n in block]
             for n, entries in zip(block, lister.lists(users, AT, 0, False), strict=True):
@@ -87,6 +87,16 @@ def _by_user(rows: pd.DataFrame, keys: Keys) -> dict[str, list[Event]]:
 def _ndcg(listed: list[str], wanted: set[str]) -> float:
     hits = np.array([item in wanted for item in listed], bool)
     return float(hits @ gains(len(hits)) / gains(min(len(wanted), AT)).sum())
+
+
+def _chance(gaps: Array) -> float:
+    return float(BEYOND_CHANCE * gaps.std(ddof=1) / len(gaps) ** 0.5)
+
+
+def _is_worse(ours: Array, theirs: Array, most_lost: float) -> bool:
+    return bool(
+        theirs.mean() - ours.mean() > max(_chance(ours - theirs), most_lost * theirs.mean())
+    )
 
 
 def _recent(
@@ -123,20 +133,31 @@ def compared(new: Recommender, current: Recommender) -> Lists:
         user: {event.item for event in events}
         for user, events in _by_user(rows[sought & _is_wanted(rows, new, keys)], keys).items()
     }
-    found = [[_ndcg(lists[u], items) for u, items in wanted.items()] for lists in (ours, theirs)]
-    if len(wanted) < FEWEST_USERS or not any(found[1]):
+
+    def scored(lists: dict[str, list[str]]) -> Array:
+        return np.array([_ndcg(lists[user], items) for user, items in wanted.items()])
+
+    after, before = scored(ours), scored(theirs)
+    if len(wanted) < FEWEST_USERS or not before.any():
         words += (
             f" Only {len(wanted)} users have recent rows, too few to measure quality, so the data "
             "and that share decide."
         )
         fault = "Nearly all of the lists' items have changed." if overlap < LEAST_OVERLAP else None
         return Lists(fault, words, overlap)
-    (first, second), gaps = np.mean(found, axis=1).tolist(), np.subtract(found[0], found[1])
-    half = BEYOND_CHANCE * float(gaps.std(ddof=1)) / len(gaps) ** 0.5
-    which = "rows that neither run was trained on" if unseen else "latest rows"
-    words += f" NDCG@{AT} on {len(gaps):,} users' {which} is {first:.4f}, against {second:.4f}."
-    most_lost = MOST_LOST_UNSEEN if unseen else MOST_LOST_SEEN
-    is_worse = first + half < second and first < (1 - most_lost) * second
+    first, second, half = float(after.mean()), float(before.mean()), _chance(after - before)
+    if unseen:
+        is_worse = _is_worse(after, before, MOST_LOST_UNSEEN)
+        words += (
+            f" NDCG@{AT} on {len(after):,} users' unseen rows is {first:.4f}, against {second:.4f}."
+        )
+    else:  # a run that has learnt its rows by heart scores high, so only a low score says anything
+        popular = scored(_lists(new, histories, "popularity"))
+        is_worse = all(_is_worse(after, other, MOST_LOST_SEEN) for other in (before, popular))
+        words += (
+            f" On {len(after):,} users' latest rows, which training has seen, NDCG@{AT} is "
+            f"{first:.4f}, against {popular.mean():.4f} for best sellers."
+        )
     fault = "The new lists are worse beyond chance." if is_worse else None
     interval = [first - second - half, first - second + half]
-    return Lists(fault, words, overlap, len(gaps), unseen, first, second, interval)
+    return Lists(fault, words, overlap, len(after), unseen, first, second, interval)

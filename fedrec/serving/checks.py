@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedrec import limits
+from fedrec.data.attributes import Value, in_stock, typed
 from fedrec.data.catalogue import Scale
 from fedrec.data.interactions import Interactions
 from fedrec.data.moments import parse_time
 from fedrec.data.shard import check_scale
+from fedrec.data.values import Doubt
 from fedrec.errors import FedrecError
 from fedrec.serving.items import ATTRIBUTE
+from fedrec.settings import FileOptions
 from fedrec.store.live import Event, ItemChanges
 
 if TYPE_CHECKING:
-    from fedrec.data.readers.items import ItemTable
+    from fedrec.data.item_table import ItemTable
 
 FIELDS = {"user", "item", "rating", "weight", "time", "id", "client", "list_id"}
 HEAVIEST = 1e9
@@ -93,14 +96,28 @@ def from_interactions(data: Interactions, scale: Scale | None) -> list[Event]:
     ]
 
 
+def _attribute(value: Any) -> Value:
+    """An attribute whose value is None or empty is removed."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, list | tuple | set):
+        return [
+            require_text(str(each), "A list's entry", limits.TITLE_CHARACTERS) for each in value
+        ] or ""
+    if isinstance(value, int | float):
+        return value if abs(value) < 1e30 else ""
+    text = "" if value is None else str(value)
+    return text and require_text(text, "An attribute's value", limits.TITLE_CHARACTERS)
+
+
 def item_change(
     title: str | None = None,
     genres: Iterable[str] | None = None,
-    available: bool | None = None,
+    available: object = None,
     attributes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """An attribute whose value is None or empty is removed."""
-    change: dict[str, Any] = {} if available is None else {"available": bool(available)}
+    change: dict[str, Any] = {} if available is None else {"available": in_stock(str(available))}
+    if None in change.values():
+        raise FedrecError(f"`available` is {available!r}. Give yes, no or the number in stock.")
     if title is not None:
         change["title"] = require_text(title, "A title", limits.TITLE_CHARACTERS)
     if genres is not None:
@@ -108,9 +125,26 @@ def item_change(
         change["genres"] = [require_text(genre, "A genre", limits.ID_CHARACTERS) for genre in named]
     for name, value in (attributes or {}).items():
         field = ATTRIBUTE + require_text(name, "An attribute's name", limits.ID_CHARACTERS)
-        text = "" if value is None else str(value)
-        change[field] = text and require_text(text, "An attribute's value", limits.TITLE_CHARACTERS)
+        change[field] = _attribute(value)
     return change
+
+
+def with_types(changes: ItemChanges, options: FileOptions) -> ItemChanges:
+    """An attribute's texts are read as a file's column is."""
+    columns: dict[str, list[dict[str, Any]]] = {}
+    for change in changes.values():
+        for field, value in change.items():
+            if field.startswith(ATTRIBUTE) and isinstance(value, str):
+                columns.setdefault(field, []).append(change)
+    for field, own in columns.items():
+        name = field.removeprefix(ATTRIBUTE)
+        try:
+            values = typed(name, [change[field] for change in own], options)
+        except Doubt as doubt:
+            raise FedrecError(f"The attribute {name}: {doubt}") from None
+        for change, value in zip(own, values, strict=True):
+            change[field] = value
+    return changes
 
 
 def from_item_table(table: "ItemTable") -> ItemChanges:
@@ -124,7 +158,7 @@ def from_item_table(table: "ItemTable") -> ItemChanges:
     changes: ItemChanges = {item: {} for item in table.ids}
     for field, values in columns.items():
         for item, value in zip(table.ids, values, strict=False):
-            if value or value is False:
+            if value not in ("", None, []):
                 changes[item][field] = value
     return changes
 

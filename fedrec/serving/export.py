@@ -63,6 +63,6 @@ def one_item(member: Member, item: str) -> DescribedItem:
         "item": item,
         "title": change.get("title", item if row is None else catalogue.titles[row]),
         "genres": change.get("genres", [] if row is None else catalogue.genres[row]),
-        "available": change.get("available", True),
-        "attributes": {name: value for name, value in given.items() if value},
+        "available": change.get("available", row not in member.trained.fees),
+        "attributes": {name: value for name, value in given.items() if value != ""},
     }

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -13,11 +13,12 @@ import numpy as np
 
 from fedrec.compute.arrays import Array
 from fedrec.compute.sparse import dense_product
+from fedrec.data.attributes import Values
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.content import Content
 from fedrec.data.ids import near_miss
 from fedrec.errors import NotFound
-from fedrec.ranking.rules import Attributes
+from fedrec.ranking.conditions import Attributes
 from fedrec.serving.results import DescribedItem, Item
 from fedrec.store.live import ItemChanges
 
@@ -109,10 +110,12 @@ class Items:
         cls,
         catalogue: Catalogue,
         counts: Array,
-        attributes: Mapping[str, Mapping[str, str]],
+        unavailable: list[int],
+        attributes: Values,
         regression: Callable[[], ContentRegression],
     ) -> "Items":
         marks = np.ones(len(counts), bool), np.zeros(len(counts), bool)
+        marks[0][unavailable] = False
         return cls(
             catalogue, len(counts), counts, *marks, Attributes(catalogue, attributes), regression
         )
@@ -209,19 +212,25 @@ class Items:
     @cached_property
     def choices(self) -> dict[str, list[str]]:
         """For each attribute, its commonest values as they are written."""
-        catalogue = self.catalogue
-        values: dict[str, Iterable[object]] = {
-            "genre": chain.from_iterable(catalogue.genres),
-            "year": catalogue.years,
-        }
-        values |= {name: own.values() for name, own in self.attributes.values.items()}
-        counts = {name: Counter(filter(None, values[name])) for name in self.attributes.names}
+        attributes = self.attributes
+        counts = {name: Counter(chain(*attributes.texts(name))) for name in attributes.names}
         return {
-            name: sorted(str(value) for value, _ in own.most_common(MOST_CHOICES))
+            name: sorted(value for value, _ in own.most_common(MOST_CHOICES))
             for name, own in counts.items()
         }
 
     @property
     def numeric(self) -> list[str]:
-        attributes = self.attributes
-        return [n for n in attributes.names if np.isfinite(attributes.column(n).numbers).all()]
+        return [n for n in self.attributes.names if self.attributes.column(n).kind == "number"]
+
+    def changes_in(self, changes: ItemChanges) -> Counter[str]:
+        """How many of the known items get another value, by field."""
+        found = Counter[str]()
+        for item, change in changes.items():
+            if (row := self.catalogue.rows.get(item)) is not None:
+                now: dict[str, Any] = dict(self.described(row))
+                now |= {ATTRIBUTE + name: value for name, value in now["attributes"].items()}
+                found.update(
+                    k.removeprefix(ATTRIBUTE) for k, v in change.items() if now.get(k, "") != v
+                )
+        return found

@@ -45,9 +45,9 @@ class Seen(NamedTuple):
 
     def barred(self, user: User) -> Array:
         if self.repeats != "no":
-            return user.new_items[:0]
+            return user.returned
         held_out = user.held_out[:0] if self.with_held_out else user.held_out
-        return np.concatenate([user.history.rows.items, user.new_items, held_out])
+        return np.concatenate([user.history.rows.items, user.new_items, held_out, user.returned])
 
 
 def cold_scores(scorer: Scorer, user: User, rows: Array, items: Items) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedrec.data.overlap import matched
 from fedrec.errors import Conflict
+from fedrec.serving.items import ATTRIBUTE
 from fedrec.serving.members import Member, Members
 from fedrec.serving.users import columns_of
 from fedrec.store import batches
@@ -61,18 +62,19 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
     fresh, again, users = list[Event](), 0, _by_user(events)
     for user, own in users.items():
         member = members.home_of(user) or members.largest
-        known = [(event.item, event.time) for event in member.live.events_of(user)]
+        known = [
+            ((event.item, event.value < 0), event.time) for event in member.live.events_of(user)
+        ]
         if (row := member.users.rows.get(user)) is not None:
             shard, ids = member.users.shard, member.trained.catalogue.ids
-            for items, _, times in (
-                columns_of(part, row) for part in (shard.events, shard.later) if part
-            ):
-                known += zip((ids[item] for item in items.tolist()), times.tolist(), strict=True)
-        codes = {item: code for code, item in enumerate({event.item for event in own})}
-        pairs, theirs = (
-            np.array([codes.get(i, -1) for i in each])
-            for each in ([e.item for e in own], [i for i, _ in known])
-        )
+            for part in filter(None, (shard.events, shard.later)):
+                rows = zip(*(column.tolist() for column in columns_of(part, row)), strict=True)
+                known += [((ids[item], value < 0), time) for item, value, time in rows]
+        # A return is no repeat of its purchase, though both may have one date.
+        kinds = [(event.item, event.value < 0) for event in own]
+        codes = {kind: code for code, kind in enumerate(set(kinds))}
+        pairs = np.array([codes[kind] for kind in kinds])
+        theirs = np.array([codes.get(kind, -1) for kind, _ in known])
         if timed:
             moments = np.array([event.time for event in own]), np.array([time for _, time in known])
             fresh += [
@@ -103,7 +105,17 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
     return fresh
 
 
-def change_items(members: Members, changes: ItemChanges, client: object) -> list[Member]:
+def _as_spelt(member: Member, changes: ItemChanges) -> ItemChanges:
+    """Else a file's `Price` would leave the `price` that rules use as it was."""
+    fields = {
+        field for change in changes.values() for field in change if field.startswith(ATTRIBUTE)
+    }
+    spelling_of = member.items().attributes.spelling_of if fields else str
+    spelt = {field: ATTRIBUTE + spelling_of(field.removeprefix(ATTRIBUTE)) for field in fields}
+    return {item: {spelt.get(k, k): v for k, v in own.items()} for item, own in changes.items()}
+
+
+def shared_out(members: Members, changes: ItemChanges, client: object) -> dict[Member, ItemChanges]:
     """For the named client. Else for those that sell each item, or for all if none does."""
     chosen = members.require_any() if client is None else [members.named(client)]
     parts = dict.fromkeys(chosen, changes)
@@ -115,7 +127,12 @@ def change_items(members: Members, changes: ItemChanges, client: object) -> list
         parts = {
             m: {i: c for i, c in changes.items() if i in sold[m] or not sellers[i]} for m in chosen
         }
-    parts = {member: own for member, own in parts.items() if own}
+    by_store = {member.live: member for member, own in reversed(parts.items()) if own}
+    return {
+        member: _as_spelt(member, parts[member]) for member in parts if member in by_store.values()
+    }
+
+
+def change_items(members: Members, parts: Mapping[Member, ItemChanges]) -> None:
     by_store = {member.live: own for member, own in parts.items()}
     batches.change_items(members.data, by_store, time.time_ns())
-    return list(parts)

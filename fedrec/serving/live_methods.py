@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import date
+from functools import reduce
 from itertools import chain, islice
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 from fedrec.serving import arms as experiments
@@ -67,6 +70,8 @@ class LiveMethods(OpenedRun):
         available: bool | None = None,
         attributes: Mapping[str, Any] | None = None,
         client: object = None,
+        decimal: str | None = None,
+        date_format: str | None = None,
     ) -> answers.DescribedItem:
         """Add an item, or change what is given of one. What is None stays as it is.
 
@@ -77,6 +82,8 @@ class LiveMethods(OpenedRun):
             available: Whether it may be listed.
             attributes: Values by name, such as a price, for `where`, `boost` and `at_most`.
             client: The member whose item it is.
+            decimal: The decimal mark of attributes that are given as text, if it is in doubt.
+            date_format: The same for dates, such as %d/%m/%Y.
 
         Returns:
             The item as it now is: `item`, `title`, `genres`, `available` and `attributes`.
@@ -88,21 +95,38 @@ class LiveMethods(OpenedRun):
             "available": available,
             "attributes": attributes,
         }
-        member = live.change_items(self.members, self.tables.item_changes([fields]), client)[0]
-        return one_item(member, str(item))
+        changes = self.tables.item_changes([fields], decimal=decimal, date_format=date_format)
+        parts = live.shared_out(self.members, changes, client)
+        live.change_items(self.members, parts)
+        return one_item(next(iter(parts)), str(item))
 
-    def put_items(self, items: Rows, *, client: object = None) -> dict[str, int]:
+    def put_items(
+        self,
+        items: Rows,
+        *,
+        client: object = None,
+        decimal: str | None = None,
+        date_format: str | None = None,
+    ) -> dict[str, Any]:
         """Add or change many items, all or none.
 
         Args:
             items: An items file, a DataFrame, or a list of dicts with the arguments of `put_item`.
             client: The member whose items they are.
+            decimal: The decimal mark of attributes that are given as text, if it is in doubt.
+            date_format: The same for dates, such as %d/%m/%Y.
 
         Returns:
-            `stored`, the number of items.
+            `stored`, the number of items; how many are `new`; and under `changed`, how many of the
+            others got another `title`, `genres`, `available` or value of each attribute.
         """
-        live.change_items(self.members, changes := self.tables.item_changes(items), client)
-        return {"stored": len(changes)}
+        changes = self.tables.item_changes(items, decimal=decimal, date_format=date_format)
+        parts = live.shared_out(self.members, changes, client)
+        before = {member.stock: (member.items(), own) for member, own in parts.items()}.values()
+        live.change_items(self.members, parts)
+        new = {item for known, own in before for item in own if item not in known.catalogue.rows}
+        changed = reduce(or_, (known.changes_in(own) for known, own in before), Counter[str]())
+        return {"stored": len(changes), "new": len(new), "changed": dict(changed)}
 
     def users(self, query: str = "", n: int = 20) -> list[str]:
         """Find users by the start of their ids.

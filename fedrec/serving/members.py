@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.data.attributes import Values
 from fedrec.data.catalogue import Scale
 from fedrec.data.shard import Shard, check_scale
 from fedrec.errors import FedrecError, NotFound
@@ -53,7 +54,7 @@ class Stock:
         self._lock = threading.Lock()
 
     @cached_property
-    def attributes(self) -> dict[str, dict[str, str]]:
+    def attributes(self) -> Values:
         """As the items files gave them."""
         return self._store.attributes() if self._store else {}
 
@@ -67,7 +68,11 @@ class Stock:
                 items = known[1].changed(self.live.items(known[0].items))
             else:
                 items = Items.first(
-                    trained.catalogue, trained.counts, self.attributes, lambda: trained.regression
+                    trained.catalogue,
+                    trained.counts,
+                    trained.fees,
+                    self.attributes,
+                    lambda: trained.regression,
                 ).changed(self.live.items())
             self._items = now, items
         return items

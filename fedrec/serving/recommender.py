@@ -50,7 +50,9 @@ def _heading(member: Member, ranker: str, end_user: bool = False) -> answers.Hea
 
 
 def _with_unknown(result: Any, filters: Filters, items: Items) -> Any:
-    return result | {"unknown_items": unknown} if (unknown := filters.unknown(items)) else result
+    unmet = [each for each in filters.where if not items.attributes.marks(each).any()]
+    found = {"unknown_items": filters.unknown(items), "unmet": unmet}
+    return result | {name: each for name, each in found.items() if each}
 
 
 class Recommender(LiveMethods):
@@ -110,7 +112,7 @@ class Recommender(LiveMethods):
             `items`, best first, each with `item`, `title`, `score`, `reason` and, on ratings,
             `prediction`. `ranker` names what ordered them, and `formula` is GUARD's, if it has one.
             `fallback` is there if the user was unknown, and `unknown_items` if an id of a filter
-            matched nothing.
+            matched nothing. `unmet` names any condition that no item meets.
         """
         _require_page(n, offset)
         found, items, name = self._user(user, ratings, client, ranker, with_held_out, as_user)

@@ -14,7 +14,7 @@ class Item(TypedDict):
 class DescribedItem(Item):
     genres: list[str]
     available: bool
-    attributes: dict[str, str]
+    attributes: dict[str, bool | int | float | str | list[str]]
 
 
 class ScoredItem(Item):
@@ -34,6 +34,7 @@ class Heading(TypedDict):
 class RecommendedList(Heading):
     user: NotRequired[str]
     fallback: NotRequired[Literal["user"]]  # nothing is known of this user
+    unmet: NotRequired[list[str]]  # the conditions that no item meets
     unknown_items: NotRequired[list[str]]  # the ids of a filter that matched nothing
     list_id: NotRequired[str]
     arm: NotRequired[str | None]
@@ -41,6 +42,7 @@ class RecommendedList(Heading):
 
 
 class SimilarItems(TypedDict):
+    unmet: NotRequired[list[str]]  # the conditions that no item meets
     unknown_items: NotRequired[list[str]]
     list_id: NotRequired[str]
     arm: NotRequired[str | None]
@@ -151,7 +153,7 @@ class RunDescription(TypedDict):
     genres: list[str]
     attributes: list[str]
     values: dict[str, list[str]]  # each attribute's commonest
-    numeric: list[str]  # the attributes whose values are all numbers
+    numeric: list[str]  # the attributes that hold numbers
     client: str  # the member that is described
     clients: list[str]
     repeats: bool

@@ -80,13 +80,14 @@ class Tables:
 
         return read_pairs(self._source(table), self.options, timed)
 
-    def item_changes(self, rows: Rows) -> ItemChanges:
+    def item_changes(self, rows: Rows, **flags: str | None) -> ItemChanges:
+        options = self.options.changed(**{name: value for name, value in flags.items() if value})
         if not isinstance(rows, list | tuple):
             from fedrec.data.readers.files import only_file
             from fedrec.data.readers.items import read_item_table
 
             source = only_file(str(rows)) if isinstance(rows, str | Path) else rows
-            return checks.from_item_table(read_item_table(source, self.options))
+            return checks.from_item_table(read_item_table(source, options, updating=True))
         changes = ItemChanges()
         for number, each in enumerate(rows, 1):
             if unknown := each.keys() - {"item", "title", "genres", "available", "attributes"}:
@@ -96,4 +97,4 @@ class Tables:
                 str(fields.pop("item", "")), "An item id", limits.ID_CHARACTERS
             )
             changes[item] = changes.get(item, {}) | checks.item_change(**fields)
-        return changes
+        return checks.with_types(changes, options)

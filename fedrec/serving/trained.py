@@ -7,6 +7,7 @@ import numpy as np
 
 from fedrec.all_signals import over_own_items, signals_from
 from fedrec.data.catalogue import Scale
+from fedrec.data.odd_rows import fees
 from fedrec.data.own_items import OwnData, OwnItems
 from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
@@ -51,6 +52,11 @@ class Trained:
         if self.scale is None:
             raise FedrecError(f"{what} needs ratings, and {self.run.path} was trained on events.")
         return self.scale
+
+    @cached_property
+    def fees(self) -> list[int]:
+        """The items that are unavailable until their member says otherwise."""
+        return [] if self.scale else fees(self.catalogue)
 
     @cached_property
     def regression(self) -> ContentRegression:

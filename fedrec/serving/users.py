@@ -27,6 +27,14 @@ class User:
         return NONE if self.history.unlisted is None else self.history.unlisted
 
     @property
+    def returned(self) -> Array:
+        """The items of which they have sent back all that they had."""
+        if self.history.log is None or not (back := self.history.log.rows.values < 0).any():
+            return NONE
+        items = self.history.log.rows.items
+        return np.setdiff1d(items[back & (items >= 0)], self.history.rows.items)
+
+    @property
     def row(self) -> int:
         return -1 if self.history.client_rows is None else int(self.history.client_rows[0])
 

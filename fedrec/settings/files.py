@@ -37,6 +37,9 @@ class FileOptions(Options):
     title_column: str | None = setting(
         None, "Name or number of the title column: in --items, or else in the dataset."
     )
+    available_column: str | None = setting(
+        None, "In an items file, the column of yes, no or the number in stock."
+    )
     basket_column: str | None = setting(
         None, "Column of baskets, such as invoice numbers. Default: a user's rows of one time."
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.histories import Histories
+from fedrec.data.odd_rows import usual_period
 from fedrec.data.own_items import OwnData
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
@@ -107,9 +108,10 @@ class Trending(OfCalendar):
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
         """Nothing for data without times."""
-        days = np.flatnonzero(federation.sum(ROWS_BY_DAY)["days"] > 0.5)
-        if not len(days):
+        counts = federation.sum(ROWS_BY_DAY)["days"]
+        if not len(days := np.flatnonzero(counts > 0.5)):
             return {}
+        days = np.array(usual_period(days * DAY, counts[days]), int) // DAY
         period = [float(days[0] * DAY), float((days[-1] + 1) * DAY)]
         shape = len(signals.catalogue), min(BINS, int(np.ptp(days)) + 1)
         total = federation.sum(ACTIVITY, period=period, shape=shape)

@@ -97,7 +97,7 @@ class ClientStore:
     def write_document(self, document: str, content: Any) -> None:
         self.folder.write(document, content, OWNER_ONLY)
 
-    def attributes(self) -> dict[str, dict[str, str]]:
+    def attributes(self) -> dict[str, dict[str, Any]]:
         """The other columns of its items files: by attribute, each item's value."""
         return dict(self.folder.read("attributes")) if self.folder.has("attributes") else {}
 

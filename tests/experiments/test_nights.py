@@ -16,6 +16,7 @@ from fastapi.testclient import TestClient
 
 from experiments.retraining import retrain
 from fedrec import FedrecError, Recommender
+from fedrec.nights import list_checks
 from fedrec.nights.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
@@ -197,3 +198,17 @@ def test_the_manuals_units_are_sound():
     verify = ["systemd-analyze", "verify", *(f"./{name}" for name in units)]
     done = subprocess.run(verify, capture_output=True, text=True)
     assert len(units) == 5 and not done.returncode and "fedrec" not in done.stderr, done.stderr
+
+
+def test_a_model_that_never_hits_is_refused_though_its_data_is_sound(monkeypatch):
+    train("broken", until(opened_shop(200), 368), **SETTINGS, test_size=0)
+    lists = list_checks._lists
+
+    def useless(run, histories, ranker=None):
+        is_broken = run.path.name == "broken" and not ranker
+        return dict.fromkeys(histories, ["none"]) if is_broken else lists(run, histories, ranker)
+
+    monkeypatch.setattr(list_checks, "_lists", useless)
+    assert "worse beyond chance" in promote(Path("broken"), Path("current"))["faults"][0]
+    monkeypatch.setattr(list_checks, "_lists", lists)
+    assert promote(Path("broken"), Path("current"))["promoted"]

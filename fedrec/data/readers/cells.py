@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from fedrec import limits
 from fedrec.compute.arrays import Array
-from fedrec.data.readers.names import NUMBER
 from fedrec.data.readers.table import Table
+from fedrec.data.values import NUMBER, Doubt, read_numbers
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 
@@ -79,26 +79,23 @@ class Cells:
         self.reject(role, codes, faults)
         return list(map(whole_number, texts)) if self.options.numeric_ids else texts, codes
 
+    def read(
+        self, role: str, reader: Callable[[list[str]], Array], kind: str, flag: str = ""
+    ) -> Array:
+        texts, codes = self.distinct(role)
+        try:
+            values = reader(texts)
+        except Doubt as doubt:
+            raise self.problem(int(np.argmax(codes == doubt.place)), role, str(doubt)) from None
+        faults = {
+            code: f"{texts[code][:40]!r} is not {kind}" if texts[code] else f"the {role} is empty"
+            for code in np.flatnonzero(np.isnan(values)).tolist()
+        }
+        self.reject(role, codes, faults, flag)
+        return np.asarray(np.nan_to_num(values)[codes])
+
     def numbers(self, role: str) -> Array:
-        (texts, codes), decimal = self.distinct(role), self.options.decimal
-        values, faults = np.zeros(len(texts)), {}
-        commas = [c for c, text in enumerate(texts) if "," in text and text[-1].isdecimal()]
-        if commas and decimal is None and all(len(texts[c].split(",")[-1]) == 3 for c in commas):
-            raise self.problem(
-                int(np.argmax(codes == commas[0])), role,
-                f"{texts[commas[0]]!r} has a decimal comma or a thousands mark. "
-                "Say which: --decimal , or --decimal .",
-            )  # fmt: skip
-        thousands = {".": ",", ",": ".", None: ""}[decimal]
-        for code, text in enumerate(texts):
-            grouped = thousands and all(len(part) >= 3 for part in text.split(thousands)[1:])
-            plain = text.replace(thousands, "") if grouped else text
-            if NUMBER.fullmatch(plain) and abs(value := float(plain.replace(",", "."))) < 1e30:
-                values[code] = value
-            else:
-                faults[code] = f"{text[:40]!r} is not a number" if text else f"the {role} is empty"
-        self.reject(role, codes, faults)
-        return values[codes]
+        return self.read(role, lambda texts: read_numbers(texts, self.options.decimal), "a number")
 
     def notes(self) -> list[str]:
         """Call this last: it counts the rows that were left out."""

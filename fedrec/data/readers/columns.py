@@ -24,7 +24,7 @@ def find_roles(table: Table, form: Form, options: FileOptions) -> dict[str, int]
             "Check the file, or give --delimiter."
         )
     search = Search(table, form, options)
-    if form is ITEMS:
+    if form == ITEMS:
         find_item_columns(search)
     else:
         find_ids(search)

@@ -1,6 +1,7 @@
 """The columns that say what happened and when: rating, weight, kind, time and title."""
 
 import re
+import shlex
 
 import pyarrow.compute as pc
 
@@ -11,6 +12,8 @@ from fedrec.data.readers.names import (
 from fedrec.data.readers.search import EVIDENCE, Search, either
 from fedrec.errors import FedrecError
 
+AFTERWARDS = "ship|deliver|dispatch|updat|modif|due|expir|return|cancel"
+
 
 def find_feedback(search: Search) -> None:
     roles, options = search.roles, search.options
@@ -20,7 +23,7 @@ def find_feedback(search: Search) -> None:
             "The flags ask for both ratings and events. --rating-column is for ratings; "
             "--weight-column and --event-column are for events."
         )
-    kinds = roles.get("event")
+    kinds = roles.get("event", next(iter(_kinds(search)), None))
     if not options.event_weights:
         search.unname("event")
     for place in search.spare if "weight" not in roles else ():
@@ -38,8 +41,11 @@ def find_feedback(search: Search) -> None:
     elif "weight" in roles and not search[roles["weight"]].is_numeric:
         search.unname("weight")
     if kinds is not None and "rating" not in roles:
-        if "event" not in roles:
-            _mention_kinds(search, kinds)
+        if kinds in _kinds(search):
+            search.tell(
+                f"{search.table.label(kinds)} holds {len(search[kinds].texts)} kinds of event, "
+                f"which count alike. To weigh them, give {_weighing(search, kinds)}"
+            )
         if "weight" in roles and search[roles["weight"]].is_empty_by(search[kinds]):
             column = search.table.columns[roles["weight"]]  # such as a view, which has no quantity
             search.table.columns[roles["weight"]] = pc.if_else(pc.equal(column, ""), "1", column)
@@ -48,7 +54,7 @@ def find_feedback(search: Search) -> None:
 
 
 def find_time(search: Search) -> None:
-    """By its name if that is usual, else by its values. Of several, the finest."""
+    """By its name if that is usual, else by its values. Of several, the first step's finest."""
     if "time" in search.roles:
         return
     names, headed = search.names, bool(search.table.names)
@@ -67,6 +73,7 @@ def find_time(search: Search) -> None:
     if len(times) == 1 or (times and headed):
         times.sort(
             key=lambda p: (
+                bool(re.search(AFTERWARDS, names[p])),
                 not search[p].filled.all(),
                 -len(search[p].texts),
                 -len(search[p].texts[0]),
@@ -80,12 +87,14 @@ def find_time(search: Search) -> None:
             )
 
 
-def _mention_kinds(search: Search, place: int) -> None:
-    if 1 < len(kinds := search[place].texts) <= EVIDENCE and search[place].is_wordy:
-        search.tell(
-            f"{search.table.label(place)} holds {len(kinds)} kinds of event, which count alike. "
-            f"To weigh them, give --event-weights {','.join(f'{kind}=1' for kind in kinds)}"
-        )
+def _kinds(search: Search) -> list[int]:
+    places = search.hinted("event") if search.table.names else search.spare
+    return [p for p in places if 1 < len(search[p].texts) <= EVIDENCE and search[p].is_wordy]
+
+
+def _weighing(search: Search, place: int) -> str:
+    weights = shlex.quote(",".join(f"{kind}=1" for kind in search[place].texts))
+    return f"{search.flag('event', place)} --event-weights {weights}"
 
 
 def _find_title(search: Search) -> None:
@@ -150,9 +159,7 @@ def _rating_of_unknown_name(search: Search) -> None:
         and not search.is_index(place)
         and not _fault_as_rating(search, place)
     ]
-    if possible == search.spare and len(possible) == 1 and search[possible[0]].is_scale:
-        search.roles["rating"] = possible[0]
-    elif possible:
+    if possible:
         raise _unclear_rating(search, possible)
 
 
@@ -185,5 +192,6 @@ def _rating_by_place(search: Search) -> None:
 
 def _unclear_rating(search: Search, places: list[int], cause: str | None = None) -> FedrecError:
     readings = [f"--rating-column {place + 1}" for place in places[:4]]
+    readings += [f"{_weighing(search, p)}, with your own weights" for p in _kinds(search)[:1]]
     readings.append("--feedback events, if the rows are events and hold no rating")
     return search.refusal(cause or "cannot tell which column is the rating", either(readings))

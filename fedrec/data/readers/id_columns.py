@@ -41,7 +41,7 @@ def _fits(search: Search, role: str, place: int) -> bool:
     column = search[place]
     if search.form is not INTERACTIONS:
         return True
-    if not search.could_be_id(place) or column.is_dated:
+    if not search.could_be_id(place) or column.is_dated or column.is_duration:
         return False
     return len(search.table) <= EVIDENCE or (
         len(column.texts) > 1 and not (role == "item" and column.is_distinct)
@@ -156,27 +156,13 @@ def _ids_among_names(search: Search, missing: list[str]) -> None:
         and ("user" in missing or place not in search.hinted("user"))
         and not re.search(f"price|{HINTS['rating']}", search.names[place])
     ]
-    if missing == ["item"] and not left and "title" in search.roles:
-        left = [search.roles["title"]]
-    if len(missing) == 1 and len(left) > 1:
-        left = [
-            p
-            for p in left
-            if search.names[p].endswith("id") and not re.search(NOT_AN_ID, search.names[p])
-        ] or left
-    third_is_id = len(left) > 2 and search.names[2].endswith("id")
-    in_order = left[:2] == [0, 1] and len(search.names) <= 3 and len(missing) == 2
-    group = len(left) == 1 and re.search("parent|group", search.names[left[0]])
-    if group and search.form is INTERACTIONS:
-        raise _unclear_ids(search, missing, left)
-    if len(missing) == len(left) == 1 or (search.form is NEWCOMER and len(search.names) == 2):
+    if "item" in missing and "title" in search.roles:
+        if missing == ["item"] and not left:
+            search.roles["item"] = search.roles["title"]
+            return
+        left.append(search.roles["title"])
+    if search.form is NEWCOMER and len(search.names) == 2:
         search.roles[missing[0]] = left[0] if left else search.spare[0]
-    elif in_order and search[0].is_grouped and not (search[1].is_grouped or third_is_id):
-        search.roles |= {"user": 0, "item": 1}
-        search.table.notes.append(
-            f"{search.table.source}: the header names no user or item, so they were taken in "
-            "that order. If it is the other way round, give --user-column 2 --item-column 1."
-        )
     elif len(left) < len(missing):
         raise search.refusal(
             f"it has no {missing[-1]} column (row numbers and prices are not ids)",
@@ -197,15 +183,13 @@ def _unclear_ids(search: Search, missing: list[str], left: list[int]) -> FedrecE
         ]
         fitting = [p for p in fitting if not re.search(NOT_AN_ID, search.names[p])] or fitting
         fitting = [p for p in fitting if not search[p].is_usual_scale] or fitting
-        return [p for p in fitting if re.search(HINTS[role], search.names[p])] or fitting
+        hints = HINTS[role] + "|title" * (role == "item")
+        return [p for p in fitting if re.search(hints, search.names[p])] or fitting
 
     orders = [each for each in product(*map(likeliest, missing)) if len(set(each)) == len(each)]
     numbers = any(search[p].is_numeric and not search[p].is_time for p in search.spare)
     events = "" if search.table.names or numbers else " --feedback events"
-    readings = [
-        " ".join(f"--{r}-column {p + 1}" for r, p in zip(missing, order, strict=True)) + events
-        for order in orders[:4]
-    ]
+    readings = [" ".join(map(search.flag, missing, order)) + events for order in orders[:4]]
     remedy = either(readings) if readings else f"Add one, or give --{missing[-1]}-column"
     return search.refusal(f"cannot tell the {' and '.join(missing)} column", remedy)
 

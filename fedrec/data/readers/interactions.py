@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -14,6 +16,7 @@ from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import ordered, positions
 from fedrec.data.interactions import Interactions, in_order
+from fedrec.data.odd_rows import far_off_note, guests
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
@@ -110,6 +113,10 @@ def _interactions(cells: Cells) -> Interactions:
             notes.append(f"Times were not used: {error}")
             raw = replace(raw, no_times=f"they could not be read: {error}")
     notes, keep = cells.notes() + notes, cells.good
+    notes += [] if raw.times is None else far_off_note(raw.times[keep])
+    if (nobody := guests(user_ids, users)).any():
+        keep = keep & ~nobody[users]
+        notes.append(_guests_note(cells, user_ids[nobody.argmax()], int(nobody[users].sum())))
     if options.unrated is not None:
         if not rated:
             raise FedrecError(f"--unrated needs ratings, and {source} holds events.")
@@ -121,6 +128,12 @@ def _interactions(cells: Cells) -> Interactions:
     raw = replace(raw, titles=titles, notes=notes, understanding=cells.understanding())
     by_file = not isinstance(options, Settings) or options.ties == "file"
     return in_order(raw if keep.all() else raw.where(keep), by_file)
+
+
+def _guests_note(cells: Cells, user: str, rows: int) -> str:
+    sessions = [n for n in cells.table.names if re.search("session|visit|cookie|device", n.lower())]
+    cure = f" To keep them, give --user-column {shlex.quote(sessions[0])}." if sessions else ""
+    return f"The user {user!r} stands for nobody, so {rows:,} row(s) of guests were left out.{cure}"
 
 
 def _sorted(texts: list[str], codes: Array) -> tuple[list[str], Array]:

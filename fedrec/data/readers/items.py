@@ -3,23 +3,28 @@
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
-from fedrec.data.catalogue import Catalogue, year_in
+from fedrec.compute.arrays import Array
+from fedrec.data.attributes import Value, as_lists, in_stock, typed, untyped
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.item_table import ItemTable
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
-from fedrec.data.readers.names import ITEMS, NUMBER, TAGS, plain_name
+from fedrec.data.readers.item_columns import SOLD_OUT
+from fedrec.data.readers.names import ITEM_UPDATE, ITEMS, RECBOLE_TYPE, TAGS, plain_name
 from fedrec.data.readers.table import read_table
+from fedrec.data.values import Doubt
+from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 
 log = logging.getLogger("fedrec")
 NO_GENRE = {"", "(no genres listed)", "unknown", r"\N"}
-STOCK = dict.fromkeys(("true", "yes", "y", "t"), True) | dict.fromkeys(
-    ("false", "no", "n", "f"), False
-)
+SHARED = {"encoding", "title_column", "available_column", "skip_bad_rows", "numeric_ids"}
+SHARED |= {"decimal", "date_format"}
+OF_UPDATES = {"delimiter", "header"}
 BARCODE = re.compile(
     r"(variant|product|item)?(barcode|gtin|ean|upca?|isbn)s?(8|1[0234])?(code|number|no)?"
 )
@@ -30,49 +35,37 @@ FLAGGED_GENRES = (
 )
 
 
-@dataclass(frozen=True)
-class ItemTable:
-    """A file's rows. A column that it lacks is empty."""
-
-    ids: list[str]
-    titles: list[str]
-    genres: list[list[str]]
-    years: list[str]
-    available: list[bool | None]
-    attributes: dict[str, list[str]]  # its other columns
-    barcodes: list[list[str]] = field(default_factory=list)  # each column that holds some
-
-    def catalogue(self) -> Catalogue:
-        titles, years = (each or [""] * len(self.ids) for each in (self.titles, self.years))
-        dated = [_year(year, title) for year, title in zip(years, titles, strict=True)]
-        codes: dict[str, set[str]] = {}
-        for column in self.barcodes:
-            for item, code in compress(zip(self.ids, column, strict=True), column):
-                codes.setdefault(item, set()).add(code)
-        barcodes = {item: "|".join(sorted(each)) for item, each in codes.items()}
-        genres = self.genres or [[] for _ in self.ids]
-        return Catalogue(self.ids, titles, genres, dated, barcodes).including([])
-
-
 def read_items(file: File, options: FileOptions) -> Catalogue:
     return read_item_table(file, options).catalogue()
 
 
-def read_item_table(file: Any, options: FileOptions) -> ItemTable:
-    # Most flags describe the ratings file, and need not fit this one.
-    shared = {"encoding", "title_column", "skip_bad_rows", "numeric_ids"}
-    own, flagged = (
-        FileOptions(**options.model_dump(include=shared)),
-        getattr(file, "name", "") == "u.item",
+def _cells(file: Any, options: FileOptions, updating: bool) -> Cells:
+    # In a run, most flags describe the ratings file, and need not fit this one.
+    own = FileOptions(**options.model_dump(include=SHARED | (OF_UPDATES if updating else set())))
+    table = read_table(
+        file, ITEMS, own.changed(item_column=options.item_column), options.items_quoting
     )
-    table = read_table(file, ITEMS, own, options.items_quoting)
-    names = [plain_name(name) for name in table.names]
+    names = [
+        *map(plain_name, table.names),
+        *(str(n + 1) for n in range(len(table.columns) * updating)),
+    ]
     if options.item_column and all(plain_name(n) in names for n in options.item_column.split(",")):
         own = own.changed(item_column=options.item_column)
-    roles = {"item": 0, "title": 1} if flagged else find_roles(table, ITEMS, own)
-    cells = Cells(table, roles, own)
-    texts, codes = cells.ids("item")
-    available = _stock(cells) if "available" in roles else []
+    if getattr(file, "name", "") == "u.item":
+        return Cells(table, {"item": 0, "title": 1}, own)
+    return Cells(table, find_roles(table, ITEM_UPDATE if updating else ITEMS, own), own)
+
+
+def read_item_table(file: Any, options: FileOptions, updating: bool = False) -> ItemTable:
+    """If it is `updating` stored items, nothing is guessed, and any doubt is a refusal."""
+    cells = _cells(file, options, updating)
+    table, roles, (texts, codes) = cells.table, cells.roles, cells.ids("item")
+    available = _stock(cells, codes) if "available" in roles else []
+    own_names = ("", "available", "genre", "genres", *["year"] * (not updating))
+    taken = (roles["item"], roles.get("title"))
+    others = [
+        p for p, n in enumerate(table.names) if p not in taken and plain_name(n) not in own_names
+    ]
     log.info(cells.summary("Attributes"))
     for note in cells.notes():
         log.warning(note)
@@ -81,19 +74,13 @@ def read_item_table(file: Any, options: FileOptions) -> ItemTable:
         return [] if place is None else table.columns[place].filter(cells.good).to_pylist()
 
     titles, listed, years = (column(roles.get(role)) for role in ("title", "genres", "year"))
-    genres = _genres(
-        listed,
-        spaced=bool(listed and table.names) and table.names[roles["genres"]].endswith("_seq"),
+    genres = as_lists(
+        listed, bool(listed and table.names) and table.names[roles["genres"]].endswith("_seq")
     )
-    if flagged:
+    if getattr(file, "name", "") == "u.item":
         kinds = FLAGGED_GENRES.split("|")
         flags = zip(*map(column, range(len(table.columns))[-len(kinds) :]), strict=True)
         genres = [[n for n, on in zip(kinds, row, strict=False) if on == "1"] for row in flags]
-    others = {
-        name: place
-        for place, name in enumerate(table.names)
-        if name and place not in roles.values()
-    }
     return ItemTable(
         [texts[code] for code in codes[cells.good].tolist()],
         titles,
@@ -101,41 +88,43 @@ def read_item_table(file: Any, options: FileOptions) -> ItemTable:
         years,
         list(compress(available, cells.good)),
         {
-            re.sub(":(token|float)(_seq)?$", "", name): column(place)
-            for name, place in others.items()
+            RECBOLE_TYPE.sub("", table.names[p]): _attribute(cells, p, column(p), updating)
+            for p in others
         },
-        [column(place) for place, name in enumerate(names) if BARCODE.fullmatch(name)],
+        [column(p) for p, name in enumerate(table.names) if BARCODE.fullmatch(plain_name(name))],
     )
 
 
-def _stock(cells: Cells) -> list[bool | None]:
-    """Yes or no, or a number in stock."""
+def _attribute(cells: Cells, place: int, texts: list[str], updating: bool) -> list[Value]:
+    table = cells.table
+    where, is_european = f"{table.source}, {table.label(place)}", "';'" in table.description
+    try:
+        values = typed(table.names[place], texts, cells.options, doubt_dots=is_european)
+    except Doubt as doubt:
+        if updating:
+            raise FedrecError(f"{where}: {doubt}") from None
+        log.warning("%s stays text: %s", where, doubt)
+        return list(texts)
+    if odd := untyped(values):
+        log.warning(
+            "%s: %r is no number. Such values, %d in all, meet no < or >.", where, odd[0], len(odd)
+        )
+    return values
+
+
+def _stock(cells: Cells, items: Array) -> list[bool | None]:
+    """An item with several rows, one for each of its variants, is in stock if any is."""
     texts, codes = cells.distinct("available")
-    states = [
-        float(text.replace(",", ".")) > 0 if NUMBER.fullmatch(text) else STOCK.get(text.casefold())
-        for text in texts
-    ]
-    faults = {
-        n: f"{t[:40]!r} is not yes, no or a number"
-        for n, t in enumerate(texts)
-        if t and states[n] is None
-    }
-    cells.reject("available", codes, faults, "rename the column")
-    return [states[code] for code in codes.tolist()]
-
-
-def _genres(cells: list[str], spaced: bool) -> list[list[str]]:
-    mark = next(
-        (mark for mark in "|;," if any(mark in cell for cell in cells)), " " if spaced else "|"
-    )
-    # A list that Python printed, such as ['Drama', 'Crime'], loses its brackets and quotes.
-    bare = (re.sub(r"['\"]", "", c[1:-1]) if re.fullmatch(r"\[.*\]", c) else c for c in cells)
-    return [[name.strip() for name in cell.split(mark)] for cell in bare]
-
-
-def _year(cell: str, title: str) -> int | None:
-    found = re.fullmatch(r"(\d{4})(?:\.0)?", cell)
-    return int(found[1]) if found else year_in(title)
+    states = list(map(in_stock, texts))
+    what = "is not yes, no, in stock, out of stock or a number"
+    faults = {n: f"{t[:40]!r} {what}" for n, t in enumerate(texts) if t and states[n] is None}
+    cells.reject("available", codes, faults)
+    names = cells.table.names
+    if names and re.fullmatch(SOLD_OUT, plain_name(names[cells.roles["available"]])):
+        states = [None if state is None else not state for state in states]
+    rows = [states[code] for code in codes.tolist()]
+    stocked = set(compress(items.tolist(), rows))
+    return [item in stocked or state for item, state in zip(items.tolist(), rows, strict=True)]
 
 
 def commonest_tags(file: File, count: int = 20) -> list[tuple[str, int]]:

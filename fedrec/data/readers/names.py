@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from fedrec.data.values import NUMBER
 from fedrec.settings import FileOptions
 
 # Likeliest first: a table with both `item_id` and `title` means the id.
@@ -20,10 +21,10 @@ USUAL_NAMES = {
     "event": "event eventtype eventname action behavior behaviour behaviortype interaction",
     "time": "timestamp time ratedat unixtimestamp unixreviewtime datetime date ts createdat "
     "ratingdate reviewdate",
-    "title": "title booktitle movietitle itemtitle name itemname productname",
-    "genres": "genres genre categories category class",
+    "title": "title booktitle movietitle itemtitle name itemname productname titel titre",
+    "genres": "genres genre",
     "year": "year yearofpublication releaseyear",
-    "available": "available",
+    "available": "available availability instock stock",
     "tag": "tag",
     "client": "",
     "basket": "",
@@ -36,14 +37,15 @@ HINTS = {
     "rating": "rating|score|stars",
     "time": "time|date|created|updated|when",
     "title": "title|name|description",
-    "genres": "genre|categor",
+    "available": "stock|availab|inventor|sold|qty|quantity",
+    "event": "event|action|behavio|kind|^type$",
 }
 NOT_A_RATING = "price|cost|amount|revenue|total|year|age$|hour|day|month|rank|zip|id$|no$|avg|mean"
 ID_ENDINGS = ("id", "no", "key", "sku", "asin", "isbn", "code", "email")
 # What describes a user or an item, or stands for a group of them.
 NOT_AN_ID = "parent|group|family|categor|type|status|agent|count$|quantity|qty|price|cost"
 NOT_AN_ITEM = "order|invoice|session|basket|cart|store|shop|channel|transaction|list|event|line"
-NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+RECBOLE_TYPE = re.compile(":(token|float)(_seq)?$")
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,14 @@ NEWCOMER = Form(("item",), ("rating", "time", "weight", "event", "user"))
 PAIRS = Form(("user", "item"))
 TIMED_PAIRS = Form(("user", "item"), ("time",))
 ITEMS = Form(("item",), ("title", "genres", "year", "available"))
+ITEM_UPDATE = replace(ITEMS)  # of items that are stored already
 ITEM_IDS = Form(("item",))
 TAGS = Form(("user", "item", "tag"))
 
 
 def plain_name(name: str) -> str:
     """Without case, punctuation or RecBole's type, as in `user_id:token`."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", RECBOLE_TYPE.sub("", name.casefold()))
 
 
 def chosen_column(role: str, options: FileOptions) -> str | None:

@@ -9,19 +9,14 @@ import pyarrow.compute as pc
 
 from fedrec.compute.arrays import Array
 from fedrec.data.moments import as_seconds
-from fedrec.data.readers.names import NUMBER
+from fedrec.data.values import DATE, NUMBER
 
 SAMPLE_ROWS = 50_000
 MOST_LEVELS = 21  # of a rating scale, as 0 to 10 in halves
 EARLIEST_EPOCH = 1e8  # 1973
 RECENT = (6.3e8, 2.2e9)  # 1990 to 2039
-MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d{8}T\d+Z?"
-    rf"|([a-z]+,? )?(\d\d?[- ]{MONTH}|{MONTH} \d\d?),?[- ](\d\d){{1,2}})([ T,].*)?",
-    re.IGNORECASE,
-)
 CLOCK = re.compile(r".*\d\d?:\d\d.*")
+DURATION = re.compile(r"\d+(:\d\d){1,2}")
 
 
 class Profile:
@@ -84,8 +79,12 @@ class Profile:
 
     @cached_property
     def is_dated(self) -> bool:
-        """Dates in words or with marks, which no id is."""
+        """Dates in words or with marks."""
         return not self.is_numeric and self._matches(DATE)
+
+    @property
+    def is_duration(self) -> bool:
+        return self._matches(DURATION)
 
     @property
     def is_calendar(self) -> bool:
@@ -107,12 +106,6 @@ class Profile:
     @property
     def is_usual_scale(self) -> bool:
         return self.is_scale and len(self.levels) > 1 and bool(np.abs(self.levels).max() <= 10)
-
-    @property
-    def is_grouped(self) -> bool:
-        """Equal values stand together, as a user's rows usually do."""
-        runs = 1 + np.count_nonzero(np.diff(self.codes))
-        return bool(runs == len(self.texts) < len(self.codes))
 
     @property
     def is_wordy(self) -> bool:

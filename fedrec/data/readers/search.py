@@ -1,6 +1,7 @@
 """What is known so far of which column plays which role."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 import pyarrow.compute as pc
@@ -104,6 +105,13 @@ class Search:
     def could_be_id(self, place: int) -> bool:
         named = re.search("(?<!pa)id$", self.names[place])  # some have a dot, as 847333.17000107
         return not self.is_index(place) and bool(named or not self[place].is_fractional)
+
+    def flag(self, role: str, place: int) -> str:
+        is_named = bool(self.names[place]) and self.names.count(self.names[place]) == 1
+        name = (
+            self.table.names[place] if is_named and not self.names[place].isdecimal() else place + 1
+        )
+        return f"--{role}-column {shlex.quote(str(name))}"
 
     def tell(self, note: str) -> None:
         self.table.notes.append(f"{self.table.source}: {note}")

@@ -36,6 +36,8 @@ export function offer(select, pairs) {
   select.replaceChildren(...pairs.map(([value, text]) => new Option(text, value, false, value === picked)));
 }
 
+const shown = (value) => (typeof value === "boolean" ? (value ? "yes" : "no") : [value].flat().join(", "));
+
 // An item's stock and attributes: those that are `wanted` first, and at most `most`.
 export function facts(item, wanted = [], most = 4) {
   if (!item) return null;
@@ -44,7 +46,7 @@ export function facts(item, wanted = [], most = 4) {
   const place = (name) => (wanted.includes(name) ? 0 : /price|brand|stock/i.test(name) ? 1 : 2);
   const names = Object.keys(known).sort((a, b) => place(a) - place(b)).slice(0, Math.max(most, wanted.length));
   const mark = item.available ? null : element("span", { className: "unavailable" }, "Unavailable. ");
-  return element("span", { className: "facts" }, mark, names.map((name) => `${name}: ${known[name]}`).join(" · "));
+  return element("span", { className: "facts" }, mark, names.map((name) => `${name}: ${shown(known[name])}`).join(" · "));
 }
 
 export function itemButton(entry, action, ...children) {

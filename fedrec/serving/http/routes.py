@@ -22,6 +22,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 Count = Annotated[int, Query(ge=1, le=schemas.LIST_ITEMS)]
 Search = Annotated[str, Query(max_length=200)]
 Client = Annotated[schemas.Text | None, Query()]
+ItemQuery = Annotated[schemas.ItemQuery, Query()]
 Only = Annotated[list[schemas.Text] | None, Query(max_length=schemas.LIST_ITEMS)]
 LIST_FIELDS = schemas.ListQuery.model_json_schema()["properties"]
 REPEATED = {name for name, each in LIST_FIELDS.items() if each.get("type") == "array"}
@@ -118,17 +119,17 @@ def routes(service: Service, figures: Figures) -> APIRouter:
         return _list(service.current.similar(_id(item), **query.given()))
 
     @router.put("/items/{item}", response_model=results.DescribedItem)
-    def put_item(item: str, body: schemas.ItemChange, client: Client = None) -> Response:
+    def put_item(item: str, body: schemas.ItemChange, query: ItemQuery) -> Response:
         """Add an item, or change the fields that are given."""
-        return as_json(service.current.put_item(_id(item), client=client, **dict(body)))
+        return as_json(service.current.put_item(_id(item), **dict(query), **dict(body)))
 
     @router.post("/items")
     def put_items(
         items: Annotated[list[schemas.NamedItemChange], Body(max_length=schemas.BATCH_EVENTS)],
-        client: Client = None,
+        query: ItemQuery,
     ) -> Response:
         """The same for many. All are stored or none."""
-        return as_json(service.current.put_items([dict(item) for item in items], client=client))
+        return as_json(service.current.put_items([dict(item) for item in items], **dict(query)))
 
     @router.get("/items", response_model=results.FoundItems)
     def search_items(

@@ -107,9 +107,15 @@ class ItemChange(Body):
     title: str | None = Field(None, min_length=1, max_length=limits.TITLE_CHARACTERS)
     genres: list[str] | None = Field(None, max_length=100)
     available: StrictBool | None = None
-    attributes: dict[str, StrictStr | StrictInt | Number | None] | None = Field(
-        None, max_length=100, description="null removes one."
-    )
+    attributes: (
+        dict[str, StrictBool | StrictStr | StrictInt | Number | list[Text] | None] | None
+    ) = Field(None, max_length=100, description="null removes one.")
+
+
+class ItemQuery(Body):
+    client: Text | None = None
+    decimal: Literal[".", ","] | None = Field(None, description="Of numbers that are sent as text.")
+    date_format: Text | None = Field(None, description="Of dates that are not ISO, as %d/%m/%Y.")
 
 
 class NamedItemChange(ItemChange):

@@ -207,7 +207,7 @@ def test_a_fee_is_named_and_so_are_repeats_that_were_left_out():
     )
     done = cli("experiment", "--dataset", "o.csv", "--out", "run", "--rounds", 1)
     assert "POSTAGE" in done.out and "--repeats" in done.out
-    cli("fedrec", "item", "run", "--item", "POSTAGE", "--unavailable")
-    assert "POSTAGE" not in listed(
-        Recommender(train("next", "o.csv", live_from="run", rounds=1)).basket(["1"], n=99)
-    )
+    assert "POSTAGE" not in listed(Recommender("run").basket(["1"], n=99))
+    cli("fedrec", "item", "run", "--item", "POSTAGE", "--available")
+    later = Recommender(train("next", "o.csv", live_from="run", rounds=1))
+    assert "POSTAGE" in listed(later.basket(["1"], n=99))

@@ -1,0 +1,118 @@
+"""What a member knows of its items: numbers, dates, yes or no, texts and lists of texts."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from fedrec.data.values import DATE, read_dates, read_numbers
+from fedrec.settings import FileOptions
+
+# A date is its ISO text. An empty text is no value.
+Value: TypeAlias = bool | int | float | str | list[str]
+Values: TypeAlias = Mapping[str, Mapping[str, Value]]  # by attribute, then by item
+
+
+def _words(yes: str, no: str) -> dict[str, bool]:
+    return dict.fromkeys(yes.split(), True) | dict.fromkeys(no.split(), False)
+
+
+YES_OR_NO = _words(
+    "true yes y ja wahr oui vrai sí verdadero", "false no n nein falsch non faux falso"
+)
+STOCK = YES_OR_NO | _words(
+    "t instock available onstock lowstock limitedavailability auflager lieferbar verfügbar enstock",
+    "f outofstock soldout unavailable notavailable notinstock nostock discontinued ausverkauft "
+    "nichtlieferbar nichtverfügbar épuisé",
+)
+MISSING = {"", "-", "n/a", "na", "#n/a", "nan", "null", "none", r"\n"}
+# Its digits name something, and as a number it would lose some.
+CODE = re.compile(r"[+0]\d+|\d{16,}|\d+[eE]\d+")
+LIST_NAMES = re.compile(
+    r"(tags?|keywords|labels|genres|categories|colou?rs|sizes|materials|collections|features|_seq)$",
+    re.IGNORECASE,
+)
+BRACKETS = re.compile(r"""\[(['"].*['"])?\]""")
+
+
+def in_stock(text: str) -> bool | None:
+    """Yes or no, a word for either, or the number in stock. None if it is none of these."""
+    if not np.isnan(number := read_numbers([text], ".")[0]):
+        return bool(number > 0)
+    return STOCK.get(re.sub(r"^https?://schema\.org/|[\W_]", "", text.casefold()))
+
+
+def as_lists(cells: Sequence[str], spaced: bool = False) -> list[list[str]]:
+    marks = (mark for mark in "|;," if any(mark in cell for cell in cells))
+    mark = next(marks, " " if spaced else "|")
+    # A list that Python printed, such as ['Drama', 'Crime'], loses its brackets and quotes.
+    bare = (re.sub(r"['\"]", "", c[1:-1]) if re.fullmatch(r"\[.*\]", c) else c for c in cells)
+    return [[part.strip() for part in cell.split(mark) if part.strip()] for cell in bare]
+
+
+def _are_lists(name: str, texts: Sequence[str]) -> bool:
+    """A comma also stands in prose and in names. In lists, the parts come again, and alone."""
+    if LIST_NAMES.search(name) or any(BRACKETS.fullmatch(text) for text in texts):
+        return True
+    lists = as_lists(texts)
+    parts = Counter(part for each in lists for part in each)
+    joined = [part for each in lists if len(each) > 1 for part in each]
+    if any(re.search(r"\S\|\S", text) for text in texts):
+        return True
+    recur = sum(parts[part] > 1 for part in joined) > len(joined) / 2
+    return recur and not set(joined).isdisjoint(texts)
+
+
+def iso(seconds: float) -> str:
+    return str(np.datetime64(int(seconds), "s")).removesuffix("T00:00:00")
+
+
+def _dates(texts: list[str], date_format: str | None) -> dict[str, Value]:
+    """A format that fits none may be meant for another column or file."""
+    if not date_format or np.isnan(seconds := read_dates(texts, date_format)).all():
+        texts = [text for text in texts if DATE.fullmatch(text)]
+        if not texts:
+            return {}
+        seconds = read_dates(texts, None)
+    return {text: iso(s) for text, s in zip(texts, seconds, strict=True) if not np.isnan(s)}
+
+
+def _numbers(texts: list[str], decimal: str | None, doubt_dots: bool) -> dict[str, Value]:
+    if any(map(CODE.fullmatch, texts)):
+        return {}
+    numbers = zip(texts, read_numbers(texts, decimal, doubt_dots).tolist(), strict=True)
+    return {
+        text: int(n) if n.is_integer() and abs(n) < 2**53 else n for text, n in numbers if n == n
+    }
+
+
+def typed(
+    name: str, cells: Sequence[str], options: FileOptions, doubt_dots: bool = False
+) -> list[Value]:
+    """A column has the type of at least half of its values; the others stay text.
+
+    Raises:
+        Doubt: If a number or a date has two readings.
+    """
+    texts = [text for text in dict.fromkeys(cells) if text.casefold() not in MISSING]
+    if texts and all(text.casefold() in YES_OR_NO for text in texts):
+        return [YES_OR_NO.get(cell.casefold(), "") for cell in cells]
+    counted = [text for text in texts if re.search(r"\d", text)]
+    if counted and len(counted) >= len(texts) / 2 and not LIST_NAMES.search(name):
+        dated = sum(map(bool, map(DATE.fullmatch, counted))) >= len(texts) / 2
+        found = _dates(counted, options.date_format) if dated or options.date_format else {}
+        if len(found) < len(texts) / 2:
+            found = _numbers(counted, options.decimal, doubt_dots)
+        if len(found) >= len(texts) / 2:
+            return [found.get(cell, "" if cell.casefold() in MISSING else cell) for cell in cells]
+    if not _are_lists(name, texts):
+        return list(cells)
+    return [each or "" for each in as_lists(cells, name.endswith("_seq"))]
+
+
+def untyped(values: Sequence[Value]) -> list[str]:
+    """The texts among numbers."""
+    numbers = any(isinstance(value, int | float) for value in values)
+    return [value for value in values if numbers and value and isinstance(value, str)]
