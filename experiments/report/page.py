@@ -12,6 +12,7 @@ from experiments.report import privacy, sections, summary, tables
 from fedrec.cli import tables as common
 from fedrec.cli.tables import Table
 from fedrec.data.shard import Shard
+from fedrec.serving.neighbours import FEWEST_PEOPLE
 from fedrec.serving.recommender import Recommender
 from fedrec.settings.base import as_flags
 from fedrec.store.run import RunFolder
@@ -87,9 +88,11 @@ def _visitor_example(recommender: Recommender) -> Table:
     chosen = recommender.recommend(ratings=[], n=21, ranker="popularity")["items"][::10]
     events = [{"item": each["item"]} | ({"rating": scale.high} if scale else {}) for each in chosen]
     title = "The list of a made-up visitor who chose " + "; ".join(each["title"] for each in chosen)
-    return _short_list(
-        title, recommender.recommend(ratings=events, n=5, client=client, repeats="no")["items"]
-    )
+    # A member's blend leans on its own rows, which may be one person's.
+    shared = next(name for name in ("graph", "popularity") if name in member.rankers.names)
+    ranker = shared if 0 < len(member.users.rows) < FEWEST_PEOPLE else None
+    found = recommender.recommend(ratings=events, n=5, client=client, repeats="no", ranker=ranker)
+    return _short_list(title, found["items"])
 
 
 def _typical_users(shard: Shard) -> list[str]:
@@ -160,6 +163,16 @@ def _notes(run: RunFolder, metrics: dict[str, Any], user_data: bool) -> list[str
     return list(dict.fromkeys([*notes, *filter(None, more)]))
 
 
+def _name(run: RunFolder, served: Recommender) -> str:
+    path = run.path.resolve()
+    is_member = "client" in run.record() and path.parent.name == "clients"
+    return (
+        f"{path.parents[1].name}, for member {served.members.largest.name}"
+        if is_member
+        else path.name
+    )
+
+
 def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
     user_data = privacy.shows_users(run) if user_data is None else user_data
     settings, metrics, served = run.settings(), run.read("metrics"), Recommender(run.path)
@@ -170,7 +183,7 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
     command, all_settings = _settings(run, user_data)
     is_tested = bool(metrics.get("lists", {}).get("users"))
     page: dict[str, Any] = {
-        "name": run.path.resolve().name,
+        "name": _name(run, served),
         "answers": {
             "What data?": summary.data(served, metrics),
             "What was trained?": summary.training(served, metrics, serving),

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from experiments.report import charts
+from experiments.report.tags import commonest_tags
 from fedrec.cli.tables import by_gain
 from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.download import cache_folder
 from fedrec.data.histories import DISLIKED_STARS, LIKED_STARS
-from fedrec.data.readers.items import commonest_tags
 from fedrec.data.sources import NAMES, source_of
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings

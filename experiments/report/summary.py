@@ -23,7 +23,7 @@ HELD_OUT = {
 VERDICTS = {
     "loses": "It made the lists worse for {}.",
     "no gain shown": "For {}, any difference is within chance.",
-    "too few users to tell": "There are too few tested users to tell for {}.",
+    "too few users to tell": "Joining changed too few tested users' hits to tell for {}.",
     "serves its own lists": "For {}, it did not help on trial rows, so own lists are served.",
 }
 

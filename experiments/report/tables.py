@@ -5,6 +5,7 @@ from statistics import mean, pstdev
 from typing import Any
 
 from fedrec.cli.tables import Table, counted, number, ranker_title, repeats_sentence
+from fedrec.serving.neighbours import FEWEST_PEOPLE
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
@@ -91,7 +92,7 @@ def served_quality(served: Recommender, metrics: dict[str, Any]) -> tuple[str, d
 def lists_sentence(rankers: dict[str, Any], serving: str, at: int) -> str | None:
     """Of the lists that are served, where those were measured."""
     name = serving if serving in rankers else next(iter(rankers), None)
-    if name is None or not rankers[name]["users"]:
+    if name is None or rankers[name]["users"] < FEWEST_PEOPLE:
         return None
     simple, what = rankers["popularity"], "the most popular items"
     if "best_sellers" in rankers:

@@ -140,6 +140,6 @@ def show_explanation(result: Mapping[str, Any], end_user: bool) -> None:
         among = "all members" if where == "all clients" else "their own member"
         show(tables.neighbours(f"Nearest users at {among}", result))
     elif not end_user:
-        say("There are no neighbours: the user has no history, or their member no other user.")
+        say("There are no neighbours. If the user has a history, --all-clients looks further.")
     elif where == "all clients":
         say("These people are from all members, which only a simulation can see.")

@@ -214,7 +214,12 @@ def explain(run: str | None, as_json: bool, **flags: Any) -> None:
     """Show someone's nearest users and, with --item, why it scores as it does."""
     from fedrec.cli.display import show_explanation
 
-    result = opened(run, flags).explain(**flags)
+    result = (recommender := opened(run, flags)).explain(**flags)
+    if "item" in result:
+        whose = recommender.members.home_of(str(flags["user"]))
+        found = recommender.search("", only=[result["item"]], client=whose and whose.name)["items"]
+        if found and not found[0]["available"]:
+            progress("This item is unavailable, and so is in no list.")
     if as_json:
         print(json.dumps(result, indent=2))
     else:

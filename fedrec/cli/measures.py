@@ -12,6 +12,7 @@ from fedrec.cli import tables
 from fedrec.cli.common import json_option, progress, run_argument
 from fedrec.cli.lists import opened
 from fedrec.cli.tables import Table
+from fedrec.errors import FedrecError
 
 
 @click.command()
@@ -62,6 +63,8 @@ def gains(training: Any, run: str | None, partners: bool, as_json: bool) -> None
 
     recommender = opened(run, {})
     result = recommender.gains()
+    if not any(client["users"] for client in result["clients"]):
+        raise FedrecError("This run holds no rows out to measure on. Train one with --test-size.")
     if partners:
         changes = training.changes_without_each(recommender.trained.run, progress)
         for client, own in zip(result["clients"], changes, strict=True):

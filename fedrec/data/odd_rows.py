@@ -1,6 +1,7 @@
 """Rows and items that mean something else: guests, far-off times and fees."""
 
 import re
+import shlex
 
 import numpy as np
 
@@ -39,6 +40,12 @@ def guests(ids: list[str], users: Array) -> Array:
         return words & False
     zeros &= (counts > FAR_MORE * others.max()) & (len(others) >= FEWEST_OTHERS)
     return np.asarray(zeros | words & (counts > FAR_MORE * np.quantile(others, 0.99)))
+
+
+def guests_note(user: str, rows: Array, columns: list[str]) -> str:
+    sessions = [name for name in columns if re.search("session|visit|cookie|device", name.lower())]
+    cure = f" To keep them, give --user-column {shlex.quote(sessions[0])}." if sessions else ""
+    return f"{user!r} stands for nobody, so {rows.sum():,} row(s) of guests were left out.{cure}"
 
 
 def usual_period(times: Array, counts: Array) -> tuple[float, float]:

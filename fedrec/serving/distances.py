@@ -33,11 +33,14 @@ def _of_length_1(rows: Array) -> Array:
 def _halves(trained: Trained, histories: Histories, items: Array) -> Iterator[Array]:
     """What the users would take up, and what they would like more than others do."""
     signals, model = trained.signals, trained.signals.model
+    likes = trained.scale and trained.settings.model != "biases"
     if signals.has("graph"):
         yield np.maximum(signals["graph"].view_scores("whole", histories).take(items, 1), 0)
     elif not trained.scale:
         yield model.values(histories).take(items, 1)
-    if trained.scale:
+    elif not likes:  # nothing was learnt of tastes, so the histories themselves stand in
+        yield histories.strengths.matrix(len(trained.counts))[:, items].toarray()
+    if likes:
         nobody = histories.take(np.zeros(1, int))
         nobody = nobody.where(np.zeros(len(nobody.rows.items), bool))
         liking = model.scores(histories).take(items, 1) - model.score(nobody).take(items, 1)

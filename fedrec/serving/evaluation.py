@@ -154,8 +154,9 @@ def gain_rankers(rankers: Rankers) -> list[str]:
 def gains(members: list[Member]) -> list[Gain]:
     if not all(member.rankers.home for member in members):
         raise FedrecError(
-            "This run has no blend to compare: it is of an earlier format, or has --lists off. "
-            "Train it again."
+            "This run has --lists off, and so no blend to compare. Train it with --lists graph."
+            if members[0].trained.settings.lists == "off"
+            else "This run is of an earlier format, and has no blend to compare. Train it again."
         )
     return [
         gain_in(

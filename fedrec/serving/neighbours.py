@@ -9,6 +9,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import LIKED_STARS, Histories
+from fedrec.data.split import user_draws
 from fedrec.serving.distances import between_all, distances
 from fedrec.serving.members import Users
 from fedrec.serving.results import Bar, Explanation, Neighbour, NeighbourTables, Opinion
@@ -52,7 +53,9 @@ class Search:
             for users in self.among:
                 histories = users.shard.histories
                 active = np.flatnonzero(histories.rows.lengths)
-                asked = active[:: max(1, len(active) * len(self.among) // GRADED_USERS)]
+                # By their ids, so that another user's leaving does not change who is asked.
+                draws = user_draws((users.shard.users[row] for row in active), 0, "grades")
+                asked = np.sort(active[np.argsort(draws)[: -(-GRADED_USERS // len(self.among))]])
                 nearest = np.sort(self.distances(histories.take(asked)))
                 near.append(nearest[:, 1 : GRADED_NEIGHBOURS + 1].ravel())  # the first is oneself
             typical = np.concatenate(near)

@@ -5,10 +5,7 @@ import shlex
 
 import pyarrow.compute as pc
 
-from fedrec.data.readers.names import (
-    ID_ENDINGS,
-    NOT_A_RATING,
-)
+from fedrec.data.readers.names import NOT_A_RATING
 from fedrec.data.readers.search import EVIDENCE, Search, either
 from fedrec.errors import FedrecError
 
@@ -54,37 +51,27 @@ def find_feedback(search: Search) -> None:
 
 
 def find_time(search: Search) -> None:
-    """By its name if that is usual, else by its values. Of several, the first step's finest."""
+    """By its name or, without a header, by its values. Of several, the first step's finest."""
     if "time" in search.roles:
         return
     names, headed = search.names, bool(search.table.names)
-    times = [p for p in (search.hinted("time") if headed else search.spare) if search[p].is_time]
-    times = times or [
-        p
-        for p in search.spare
-        if search[p].is_calendar and not names[p].endswith((*ID_ENDINGS, "number"))
-    ]
-    ids = [search[search.roles[role]] for role in ("user", "item") if role in search.roles]
     # A birthday or a release date is not when the row happened.
-    facts = [p for p in times if re.search("birth|releas|publi|sign|regist", names[p])]
-    times = [p for p in times if p not in facts]
-    if len(times) > 1 or (times and headed and times[0] not in search.hinted("time")):
-        times = [p for p in times if not any(search[p].is_fixed_by(each, EVIDENCE) for each in ids)]
+    spare = [p for p in search.spare if not re.search("birth|releas|publi|sign|regist", names[p])]
+    times = [p for p in spare if (not headed or p in search.hinted("time")) and search[p].is_time]
+    if len(times) > 1:
+        ids = [search[search.roles[role]] for role in ("user", "item") if role in search.roles]
+        own = [p for p in times if not any(search[p].is_fixed_by(each, EVIDENCE) for each in ids)]
+        times = own or times
+
+    def unlikeliness(place: int) -> tuple[int, ...]:
+        column, is_later = search[place], bool(re.search(AFTERWARDS, names[place]))
+        return is_later, not column.filled.all(), -len(column.texts), -len(column.texts[0])
+
     if len(times) == 1 or (times and headed):
-        times.sort(
-            key=lambda p: (
-                bool(re.search(AFTERWARDS, names[p])),
-                not search[p].filled.all(),
-                -len(search[p].texts),
-                -len(search[p].texts[0]),
-            )
-        )
-        search.roles["time"] = times[0]
-        if len(times) > 1:
-            label, other = (search.table.label(place) for place in times[:2])
-            search.tell(
-                f"{label} was taken as the time. For {other}, give --time-column {times[1] + 1}."
-            )
+        search.roles["time"] = min(times, key=unlikeliness)
+    for other in [p for p in times or spare if p in search.spare and search[p].is_dated][:1]:
+        label, flag = search.table.label(other), search.flag("time", other)
+        search.tell(f"{label} holds dates, and was not taken as the time. For that, give {flag}.")
 
 
 def _kinds(search: Search) -> list[int]:

@@ -52,51 +52,42 @@ def _suggested(search: Search, role: str) -> list[int]:
     """The spare columns whose names suggest the role, and whose values fit it."""
     usual, names = USUAL_NAMES[role].split(), search.names
     named = [p for name in usual for p in search.spare if names[p] == name]
-    hinted = [
-        p
-        for p in search.hinted(role)
-        if search.could_be_id(p) and not re.search(NOT_AN_ID, names[p])
-    ]
+    hinted = [p for p in search.hinted(role) if search.could_be_id(p)]
+    hinted = [p for p in hinted if not re.search(NOT_AN_ID, names[p])]
     hinted = [p for p in hinted if names[p].endswith(ID_ENDINGS)] or [
         p for p in hinted if not re.search(f"{NOT_A_RATING}|{HINTS['rating']}", names[p])
     ]
     return [place for place in dict.fromkeys(named + hinted) if _fits(search, role, place)]
 
 
-def _other_ids(search: Search) -> list[int]:
-    """Spare columns that may be an item's id, though no word in their names says so."""
-    return [
-        place
-        for place in search.spare
-        if _fits(search, "item", place)
-        and search.names[place].endswith(ID_ENDINGS)
-        and not re.search(f"{NOT_AN_ID}|{NOT_AN_ITEM}|{HINTS['user']}", search.names[place])
-    ]
-
-
 def _choose_by_name(search: Search, role: str) -> None:
-    named, rivals = search.roles.get(role), _suggested(search, role)
-    if (
-        role == "item"
-        and named is not None
-        and "user" in search.form.required
-        and search[named].is_distinct
-    ):
-        own_id, long = search.names[named] == "id", len(search.table) > EVIDENCE
-        others = rivals or _other_ids(search)
-        numbered = (
-            search.form is INTERACTIONS and search[named].is_row_number and len(search.spare) > 0
-        )
-        if (own_id and (others or long)) or (
-            long and search.form is INTERACTIONS and (others or numbered)
-        ):
-            search.unname(role)  # it numbers the rows
+    named, rivals, is_log = (
+        search.roles.get(role),
+        _suggested(search, role),
+        search.form is INTERACTIONS,
+    )
+    if role == "item" and "user" in search.form.required:
+        ids = [
+            p
+            for p in search.spare
+            if search.names[p].endswith(ID_ENDINGS) and _fits(search, role, p)
+        ]
+        ids = [
+            p
+            for p in ids
+            if not re.search(f"{NOT_AN_ID}|{NOT_AN_ITEM}|{HINTS['user']}", search.names[p])
+        ]
+        rivals = rivals or ids * ("user" in search.roles and is_log)
+        if named is not None and search[named].is_distinct:
+            own_id, long = search.names[named] == "id", len(search.table) > EVIDENCE
+            numbered = search[named].is_row_number and search.spare
+            if (own_id and (rivals or ids or long)) or (
+                long and is_log and (rivals or ids or numbered)
+            ):
+                search.unname(role)  # it numbers the rows
     usual = [place for place in rivals if search.names[place] in USUAL_NAMES[role].split()]
     if role not in search.roles and (usual or len(rivals) == 1):
         search.roles[role] = rivals[0]
-    only_user = search.form is INTERACTIONS and search.roles.keys() & {"user", "item"} == {"user"}
-    if role == "item" and only_user and not rivals and len(others := _other_ids(search)) == 1:
-        search.roles[role] = others[0]
 
 
 def _name_rivals(search: Search, role: str) -> None:
@@ -109,7 +100,7 @@ def _name_rivals(search: Search, role: str) -> None:
             p
             for p in dict.fromkeys(suggested + fitting)
             if search[p].filled.all()
-            and (p in suggested or (search[p].identifies(taken) and not search[p].is_calendar))
+            and (p in suggested or (search[p].identifies(taken) and not search[p].is_time))
         ]
         if fuller:
             gaps, other_label = np.mean(~taken.filled), table.label(fuller[0])
@@ -123,11 +114,8 @@ def _name_rivals(search: Search, role: str) -> None:
         search.tell(f"no item of {label} comes twice. If it numbers the rows, give --item-column.")
     for other in fitting:
         if role == "item" and re.fullmatch("(artist|author|brand)(name)?", names[other]):
-            if (
-                taken.is_wordy
-                and not re.search("id$|sku|code|asin|isbn", names[place])
-                and not search[other].is_fixed_by(taken, 0)
-            ):
+            is_name = taken.is_wordy and not re.search("id$|sku|code|asin|isbn", names[place])
+            if is_name and not search[other].is_fixed_by(taken, 0):
                 search.tell(
                     f"one {table.names[place]} has several values in {table.label(other)}. "
                     "If those are different items, "
@@ -156,31 +144,26 @@ def _ids_among_names(search: Search, missing: list[str]) -> None:
         and ("user" in missing or place not in search.hinted("user"))
         and not re.search(f"price|{HINTS['rating']}", search.names[place])
     ]
-    if "item" in missing and "title" in search.roles:
-        if missing == ["item"] and not left:
-            search.roles["item"] = search.roles["title"]
-            return
-        left.append(search.roles["title"])
-    if search.form is NEWCOMER and len(search.names) == 2:
+    title = [search.roles["title"]] if "title" in search.roles and "item" in missing else []
+    if missing == ["item"] and title and not left:
+        search.roles["item"] = title[0]
+    elif search.form is NEWCOMER and len(search.names) == 2:
         search.roles[missing[0]] = left[0] if left else search.spare[0]
-    elif len(left) < len(missing):
+    elif len(left + title) < len(missing):
         raise search.refusal(
             f"it has no {missing[-1]} column (row numbers and prices are not ids)",
             f"Add one, or give --{missing[-1]}-column",
         )
     else:
-        raise _unclear_ids(search, missing, left)
+        raise _unclear_ids(search, missing, left + title)
 
 
 def _unclear_ids(search: Search, missing: list[str], left: list[int]) -> FedrecError:
     """Only readings that the values bear out are offered, the likeliest first."""
 
     def likeliest(role: str) -> list[int]:
-        fitting = [
-            p
-            for p in left
-            if _fits(search, role, p) and not (search[p].is_time and search[p].is_distinct)
-        ]
+        fitting = [p for p in left if _fits(search, role, p)]
+        fitting = [p for p in fitting if not (search[p].is_time and search[p].is_distinct)]
         fitting = [p for p in fitting if not re.search(NOT_AN_ID, search.names[p])] or fitting
         fitting = [p for p in fitting if not search[p].is_usual_scale] or fitting
         hints = HINTS[role] + "|title" * (role == "item")
@@ -206,10 +189,9 @@ def _ids_by_place(search: Search, missing: list[str]) -> None:
     if search.form is INTERACTIONS and len(spare) > len(missing):
         if wide and any(map(search.is_index, taken)):
             rest = [place for place in spare if not search.is_index(place)]
-            flags = " ".join(f"--{r}-column {p + 1}" for r, p in zip(missing, rest, strict=False))
-            raise search.refusal(
-                "it has no header, and an id column may be row numbers", f"If so, give {flags}"
-            )
+            flags = " ".join(map(search.flag, missing, rest))
+            cause = "it has no header, and an id column may be row numbers"
+            raise search.refusal(cause, f"If so, give {flags}")
         if _are_doubtful_ids(search, taken, spare[len(missing) :]):
             raise _unclear_ids(search, missing, spare)
     search.roles |= dict(zip(missing, taken, strict=True))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -14,16 +12,16 @@ import numpy as np
 from fedrec import limits
 from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.diaries import add_items_by_title
 from fedrec.data.ids import ordered, positions
 from fedrec.data.interactions import Interactions, in_order
-from fedrec.data.odd_rows import far_off_note, guests
+from fedrec.data.odd_rows import far_off_note, guests, guests_note
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
 from fedrec.data.readers.names import INTERACTIONS, ITEM_IDS, NEWCOMER, PAIRS, TIMED_PAIRS, Form
 from fedrec.data.readers.table import read_parts, read_table
 from fedrec.data.readers.times import read_times
-from fedrec.data.readers.titles import add_items_by_title
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
 from fedrec.settings.files import parse_event_weights
@@ -116,7 +114,7 @@ def _interactions(cells: Cells) -> Interactions:
     notes += [] if raw.times is None else far_off_note(raw.times[keep])
     if (nobody := guests(user_ids, users)).any():
         keep = keep & ~nobody[users]
-        notes.append(_guests_note(cells, user_ids[nobody.argmax()], int(nobody[users].sum())))
+        notes.append(guests_note(user_ids[nobody.argmax()], nobody[users], cells.table.names))
     if options.unrated is not None:
         if not rated:
             raise FedrecError(f"--unrated needs ratings, and {source} holds events.")
@@ -128,12 +126,6 @@ def _interactions(cells: Cells) -> Interactions:
     raw = replace(raw, titles=titles, notes=notes, understanding=cells.understanding())
     by_file = not isinstance(options, Settings) or options.ties == "file"
     return in_order(raw if keep.all() else raw.where(keep), by_file)
-
-
-def _guests_note(cells: Cells, user: str, rows: int) -> str:
-    sessions = [n for n in cells.table.names if re.search("session|visit|cookie|device", n.lower())]
-    cure = f" To keep them, give --user-column {shlex.quote(sessions[0])}." if sessions else ""
-    return f"The user {user!r} stands for nobody, so {rows:,} row(s) of guests were left out.{cure}"
 
 
 def _sorted(texts: list[str], codes: Array) -> tuple[list[str], Array]:

@@ -18,7 +18,7 @@ def find_item_columns(search: Search) -> None:
         _by_name(search)
     elif search.form is not ITEM_UPDATE:
         _by_place(search)
-    elif len(search.names) == 1 or search.flagged.keys() - {"item"}:
+    elif search.flagged.keys() - {"item"}:
         search.roles.setdefault("item", 0)
     else:
         remedy = "Add one, or give --item-column with --header yes, or --title-column"

@@ -1,8 +1,7 @@
-"""Reading an items file, and MovieLens's tags."""
+"""Reading an items file."""
 
 import logging
 import re
-from collections import Counter
 from itertools import compress
 from typing import Any
 
@@ -14,7 +13,7 @@ from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
 from fedrec.data.readers.item_columns import SOLD_OUT
-from fedrec.data.readers.names import ITEM_UPDATE, ITEMS, RECBOLE_TYPE, TAGS, plain_name
+from fedrec.data.readers.names import ITEM_UPDATE, ITEMS, RECBOLE_TYPE, plain_name
 from fedrec.data.readers.table import read_table
 from fedrec.data.values import Doubt
 from fedrec.errors import FedrecError
@@ -125,13 +124,3 @@ def _stock(cells: Cells, items: Array) -> list[bool | None]:
     rows = [states[code] for code in codes.tolist()]
     stocked = set(compress(items.tolist(), rows))
     return [item in stocked or state for item, state in zip(items.tolist(), rows, strict=True)]
-
-
-def commonest_tags(file: File, count: int = 20) -> list[tuple[str, int]]:
-    """The column named tag, or without a header the third, as in ML-10M. Else there are none."""
-    table = read_table(file, TAGS, FileOptions())
-    names = [plain_name(name) for name in table.names] or TAGS.roles[: len(table.columns)]
-    if "tag" not in names:
-        return []
-    tags = table.columns[names.index("tag")].to_pylist()
-    return Counter(tag.lower() for tag in tags if tag).most_common(count)

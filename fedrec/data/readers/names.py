@@ -35,7 +35,7 @@ HINTS = {
     "session|email",
     "item": "item|product|movie|film|book|track|song|artist|article|game|sku|venue|place|asin|isbn",
     "rating": "rating|score|stars",
-    "time": "time|date|created|updated|when",
+    "time": "time|date|created|when|stamp|epoch|ed(at|on)$|day|datum|zeit|fecha|(data?|dt|ts)$",
     "title": "title|name|description",
     "available": "stock|availab|inventor|sold|qty|quantity",
     "event": "event|action|behavio|kind|^type$",

@@ -14,7 +14,6 @@ from fedrec.data.values import DATE, NUMBER
 SAMPLE_ROWS = 50_000
 MOST_LEVELS = 21  # of a rating scale, as 0 to 10 in halves
 EARLIEST_EPOCH = 1e8  # 1973
-RECENT = (6.3e8, 2.2e9)  # 1990 to 2039
 CLOCK = re.compile(r".*\d\d?:\d\d.*")
 DURATION = re.compile(r"\d+(:\d\d){1,2}")
 
@@ -70,12 +69,8 @@ class Profile:
         return self._matches(DATE) or self._matches(CLOCK)
 
     def _matches(self, pattern: re.Pattern[str]) -> bool:
-        return (
-            self._share(
-                np.array([bool(pattern.fullmatch(t)) for t in self.texts], bool)[self.codes]
-            )
-            > 0.6
-        )
+        fitting = np.array([bool(pattern.fullmatch(text)) for text in self.texts], bool)
+        return self._share(fitting[self.codes]) > 0.6
 
     @cached_property
     def is_dated(self) -> bool:
@@ -85,17 +80,6 @@ class Profile:
     @property
     def is_duration(self) -> bool:
         return self._matches(DURATION)
-
-    @property
-    def is_calendar(self) -> bool:
-        """Enough like times of recent decades to be taken for them under any name."""
-        if not self.is_numeric:
-            return self.is_dated
-        seconds = as_seconds(self.levels)
-        return (
-            bool(RECENT[0] < seconds.min() <= seconds.max() - 3600 < RECENT[1])
-            and not self.is_row_number
-        )
 
     @property
     def is_scale(self) -> bool:

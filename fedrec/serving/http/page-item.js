@@ -23,7 +23,7 @@ function shareBars(shares) {
   const row = (each) => [each.rating === undefined ? each.title : `${each.title}, rated ${each.rating}`, each.share / whole];
   const rows = [...lifting.slice(0, count).map(row), ...(rest.length ? [[`${rest.length} more`, sum(rest) / whole]] : []), ...against.map(row)];
   const visible = rows.filter(([, share]) => Math.abs(share) >= 0.005);
-  return bars("What in the history speaks for it", visible, (share) => `${Math.round(100 * share)}%`);
+  return bars((lifting.length ? "What in the history speaks for it" : "What in the history speaks against it"), visible, (share) => `${Math.round(100 * share)}%`);
 }
 
 function opinion({ opinion: told, in_common: inCommon }) {

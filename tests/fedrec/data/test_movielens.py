@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from experiments.report.tags import commonest_tags
 from fedrec.data.readers.files import File
-from fedrec.data.readers.items import commonest_tags
 from tests.support import cli, generated_frame
 
 ROWS = [
