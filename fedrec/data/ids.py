@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterable
+from decimal import Decimal
 from itertools import islice
 
 import numpy as np
 
 from fedrec.compute.arrays import Array
+from fedrec.data.values import NUMBER
 from fedrec.errors import FedrecError
 
 
@@ -19,6 +21,14 @@ def positions(ids: Iterable[str], within: Iterable[str]) -> Array:
     """Where each id stands in `within`; -1 if it is not there."""
     lookup = {text: row for row, text in enumerate(within)}
     return np.array([lookup.get(text, -1) for text in ids], np.int32)
+
+
+def whole_number(text: str) -> str:
+    """318.0 and 3.18e+02 as 318. Any other id stays as it is."""
+    if text.isdecimal() or "," in text or not NUMBER.fullmatch(text):
+        return text
+    number = Decimal(text)
+    return str(int(number)) if number.adjusted() < 30 and number == int(number) else text
 
 
 def _loosely(text: str) -> str:

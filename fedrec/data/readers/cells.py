@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,13 @@ import pyarrow.compute as pc
 
 from fedrec import limits
 from fedrec.compute.arrays import Array
+from fedrec.data.ids import whole_number
 from fedrec.data.readers.table import Table
-from fedrec.data.values import NUMBER, Doubt, read_numbers
+from fedrec.data.values import Doubt, read_numbers
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 
 SHOWN_ROWS = 3
-
-
-def whole_number(text: str) -> str:
-    """318.0 and 3.18e+02 as 318. Any other id stays as it is."""
-    if text.isdecimal() or "," in text or not NUMBER.fullmatch(text):
-        return text
-    number = Decimal(text)
-    return str(int(number)) if number.adjusted() < 30 and number == int(number) else text
 
 
 class Cells:

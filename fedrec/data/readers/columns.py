@@ -1,7 +1,4 @@
-"""Which column plays which role: by flag, then by name, then by place.
-
-A guess stands only where the values bear it out. Where two readings remain, the table is refused.
-"""
+"""Which column plays which role: by flag, then by name, and without a header by place."""
 
 from fedrec.data.readers.feedback_columns import find_feedback, find_time
 from fedrec.data.readers.id_columns import find_ids

@@ -5,7 +5,7 @@ import shlex
 
 import pyarrow.compute as pc
 
-from fedrec.data.readers.names import NOT_A_RATING
+from fedrec.data.readers.names import ID_ENDINGS, NOT_A_RATING
 from fedrec.data.readers.search import EVIDENCE, Search, either
 from fedrec.errors import FedrecError
 
@@ -51,17 +51,17 @@ def find_feedback(search: Search) -> None:
 
 
 def find_time(search: Search) -> None:
-    """By its name or, without a header, by its values. Of several, the first step's finest."""
+    """By its name, or else by its values. Of several, the first step's finest."""
     if "time" in search.roles:
         return
     names, headed = search.names, bool(search.table.names)
     # A birthday or a release date is not when the row happened.
     spare = [p for p in search.spare if not re.search("birth|releas|publi|sign|regist", names[p])]
     times = [p for p in spare if (not headed or p in search.hinted("time")) and search[p].is_time]
-    if len(times) > 1:
-        ids = [search[search.roles[role]] for role in ("user", "item") if role in search.roles]
-        own = [p for p in times if not any(search[p].is_fixed_by(each, EVIDENCE) for each in ids)]
-        times = own or times
+    if len(times) != 1:
+        dated = [p for p in spare if not names[p].endswith((*ID_ENDINGS, "number"))]
+        times = times or [p for p in dated if search[p].is_calendar]
+        times = [p for p in times if _is_own(search, p, EVIDENCE)]
 
     def unlikeliness(place: int) -> tuple[int, ...]:
         column, is_later = search[place], bool(re.search(AFTERWARDS, names[place]))
@@ -69,7 +69,7 @@ def find_time(search: Search) -> None:
 
     if len(times) == 1 or (times and headed):
         search.roles["time"] = min(times, key=unlikeliness)
-    for other in [p for p in times or spare if p in search.spare and search[p].is_dated][:1]:
+    for other in [place for place in times if place in search.spare][:1]:
         label, flag = search.table.label(other), search.flag("time", other)
         search.tell(f"{label} holds dates, and was not taken as the time. For that, give {flag}.")
 
@@ -107,10 +107,10 @@ def _fault_as_rating(search: Search, place: int) -> str | None:
     return None
 
 
-def _is_own(search: Search, place: int) -> bool:
-    """Not an average over the item's or the user's rows."""
+def _is_own(search: Search, place: int, evidence: int = 3) -> bool:
+    """Of the row: not a fact or an average of its item or its user."""
     ids = (search[search.roles[role]] for role in ("user", "item") if role in search.roles)
-    return not any(search[place].is_fixed_by(other, 3) for other in ids)
+    return not any(search[place].is_fixed_by(other, evidence) for other in ids)
 
 
 def _find_rating(search: Search) -> None:

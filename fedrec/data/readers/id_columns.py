@@ -100,7 +100,7 @@ def _name_rivals(search: Search, role: str) -> None:
             p
             for p in dict.fromkeys(suggested + fitting)
             if search[p].filled.all()
-            and (p in suggested or (search[p].identifies(taken) and not search[p].is_time))
+            and (p in suggested or (search[p].identifies(taken) and not search[p].is_calendar))
         ]
         if fuller:
             gaps, other_label = np.mean(~taken.filled), table.label(fuller[0])

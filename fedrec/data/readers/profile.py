@@ -82,6 +82,14 @@ class Profile:
         return self._matches(DURATION)
 
     @property
+    def is_calendar(self) -> bool:
+        """Enough like times of 1990 to 2039 to be taken for them under any name."""
+        if not self.is_numeric or self.is_row_number:
+            return self.is_dated
+        seconds = as_seconds(self.levels)
+        return bool(6.3e8 < seconds.min() <= seconds.max() - 3600 < 2.2e9)
+
+    @property
     def is_scale(self) -> bool:
         """A few small numbers, as ratings are."""
         few = 0 < len(self.levels) <= MOST_LEVELS
