@@ -9,6 +9,7 @@ from typing import Any
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedrec.compute.parallel import telling_of_compiling
 from fedrec.errors import FedrecError
 from fedrec.store.run import RunFolder, find_run, run_to_train
 from server.guard.job import GuardJob
@@ -16,10 +17,24 @@ from server.job import TrainingJob
 from server.training import latest_figure
 
 Job = Callable[[Grid], None]
+OnEnd = Callable[[RunFolder], None]
 log = logging.getLogger("fedrec")
 
 
-def make_app(job: Job | None = None) -> ServerApp:
+def _log_results(run: RunFolder) -> None:
+    results = run.read("metrics")
+    if results.get("lists", {}).get("users"):
+        popular = results["rankers"]["popularity"]["ndcg"]
+        log.info("NDCG %.4f (popularity: %.4f)", results["lists"]["ndcg"], popular)
+    for each in results["incomplete"]:
+        log.warning("Without client(s) %s: %s", each["clients"], each["step"])
+    if results["rmse"] is not None:
+        baseline = results["baselines"]["biases"]["rmse"]
+        log.info("RMSE %.4f (biases only: %.4f)", results["rmse"], baseline)
+    log.info("Saved. Next: fedrec report %s", Path(run.path).resolve())
+
+
+def make_app(job: Job | None = None, on_end: OnEnd = _log_results) -> ServerApp:
     server_app = ServerApp()
 
     @server_app.main()
@@ -28,7 +43,8 @@ def make_app(job: Job | None = None) -> ServerApp:
             job(grid)
             return
         try:
-            _run_from_config(grid, dict(context.run_config))
+            with telling_of_compiling(log.info):
+                _run_from_config(grid, dict(context.run_config), on_end)
         except FedrecError as error:
             sys.tracebacklimit = 0  # Flower logs it, and a user's mistake needs only its message
             raise error from None
@@ -36,7 +52,7 @@ def make_app(job: Job | None = None) -> ServerApp:
     return server_app
 
 
-def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
+def _run_from_config(grid: Grid, config: dict[str, Any], on_end: OnEnd) -> None:
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     given = {key.replace("-", "_"): value for key, value in config.items() if value != ""}
@@ -63,16 +79,7 @@ def _run_from_config(grid: Grid, config: dict[str, Any]) -> None:
         with run.noting_failure("training"):
             job(grid)
         run.remember()
-        results = run.read("metrics")
-        if results.get("lists", {}).get("users"):
-            popular = results["rankers"]["popularity"]["ndcg"]
-            log.info("NDCG %.4f (popularity: %.4f)", results["lists"]["ndcg"], popular)
-        for each in results["incomplete"]:
-            log.warning("Without client(s) %s: %s", each["clients"], each["step"])
-        if results["rmse"] is not None:
-            baseline = results["baselines"]["biases"]["rmse"]
-            log.info("RMSE %.4f (biases only: %.4f)", results["rmse"], baseline)
-        log.info("Saved. Next: fedrec report %s", Path(run.path).resolve())
+        on_end(run)
     else:
         raise FedrecError(f"task {task!r}: choose train or guard.")
 

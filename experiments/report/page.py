@@ -227,4 +227,5 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
         page["without_users"] = shlex.join(["fedrec", "report", str(run.path.resolve())])
         page["terms"] |= NEIGHBOUR_TERMS
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
-    return run.write_report(environment.get_template("page.html").render(page), user_data)
+    # It is HTML, under a suffix that Flower lets into a bundle.
+    return run.write_report(environment.get_template("page.html.md").render(page), user_data)

@@ -25,10 +25,12 @@ def kernel(function: Function) -> Function:
     """Compile with free reordering of sums, but with NaN and infinity left intact."""
     import numba
 
+    from fedrec.compute.kernel_cache import enable_caching
+
     flags = {"reassoc", "contract", "nsz", "arcp"}
     compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
     with suppress(RuntimeError):  # nowhere to write: each process then compiles for itself
-        compiled.enable_caching()
+        enable_caching(compiled)
     return cast(Function, compiled)
 
 
@@ -40,6 +42,25 @@ def stopwatch() -> Iterator[Callable[[], float]]:
     started, compiling = time.perf_counter(), event.TimingListener()
     with event.install_listener("numba:compile", compiling):
         yield lambda: time.perf_counter() - started - (compiling.duration if compiling.done else 0)
+
+
+@contextmanager
+def telling_of_compiling(tell: Callable[[str], None]) -> Iterator[None]:
+    from numba.core import event
+
+    class Once(event.Listener):  # type: ignore[misc]
+        told = False
+
+        def on_start(self, _: object) -> None:
+            if not self.told:
+                self.told = True
+                tell("Compiling. That takes up to a minute, and later runs do not need it.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Once()):
+        yield
 
 
 def worker_count() -> int:

@@ -24,42 +24,39 @@ def test_flower_still_has_the_internals_that_are_used(monkeypatch):
 
 
 @pytest.mark.flower_engine(100)
-def test_smoke_flwr_run_trains_the_sample(tmp_path):
+def test_smoke_flwr_run_trains_the_sample(tmp_path, capfd):
     out = tmp_path / "flwr"
     flwr_run(PROJECT, 2, [f"out='{out}' rounds=8 lists='off'"])
     assert metrics(out)["rmse"] < metrics(out)["baselines"]["biases"]["rmse"]
-    assert (out / "server/model.keras").exists()
+    assert (out / "server/model.keras").exists() and (out / "report.html").exists()
+    assert "Next: fedrec recommend" in capfd.readouterr().out
     assert_same_model(train("local", "sample", clients=2, rounds=8, lists="off"), out)
 
 
 @pytest.mark.flower_engine(150)
 def test_flwr_run_builds_lists_and_runs_guard_on_events(tmp_path):
-    # A bundle of no code runs the installed one, whose kernels are compiled already.
-    (project := tmp_path / "project").mkdir()
-    manifest = (PROJECT / "pyproject.toml").read_text()
-    (project / "pyproject.toml").write_text(manifest.replace("fab-include", "# fab-include"))
     generated_events().to_csv("events.csv", index=False)
     events = tmp_path / "events"
     configs = [
         f"out='{events}' dataset='{tmp_path}/events.csv' rounds=1",
         f"out='{events}' task='guard' guard-generations=1 guard-population=8",
     ]
-    flwr_run(project, 2, configs)
+    flwr_run(PROJECT, 2, configs)
     assert Recommender(events).recommend("person-1", ranker="guard")["items"]
     assert metrics(events)["lists"] == pytest.approx(
         metrics(train("same", "events.csv", clients=2, rounds=1))["lists"], abs=1e-3
     )
 
 
-@pytest.mark.flower_engine(70)
-def test_ray_runs_the_manuals_strategy_under_masks_as_threads_do(ratings_file, monkeypatch):
+@pytest.mark.flower_engine(120)
+def test_ray_runs_the_manuals_strategy_and_the_lists_under_masks_as_threads_do(
+    ratings_file, monkeypatch
+):
     monkeypatch.setenv("FEDREC_PLUGINS", str(docs_file("als.py")))
     flags = ["--strategy", "als", "--ridge", 9, "--secure", "--clients", 3, "--rounds", 2]
-    flags += ["--lists", "off", "--dataset", ratings_file]
+    flags += ["--dataset", ratings_file]
     done = shell("experiment", "--runtime", "ray", "--out", "ray", *flags)
     assert done.returncode == 0, done.stderr
-    local = train(
-        "local", ratings_file, strategy="als", ridge=9, secure=True, rounds=2, lists="off"
-    )
+    local = train("local", ratings_file, strategy="als", ridge=9, secure=True, rounds=2)
     assert_same_model(local, "ray", 1e-5)
     assert metrics("ray")["lists"] == pytest.approx(metrics(local)["lists"], abs=1e-3)

@@ -133,9 +133,9 @@ def test_workers_and_the_order_of_replies_do_not_matter(small_run, ratings_file,
     assert_same_model(train_with(last_first, "reversed", ratings_file, rounds=8), small_run)
 
 
-def test_few_replies_exist_at_once_among_hundreds_of_clients(monkeypatch):
+def test_few_replies_exist_at_once_among_a_thousand_clients(monkeypatch):
     monkeypatch.setenv("FEDREC_WORKERS", "2")
-    generated_frame(1500, 300, 60).to_csv("r.csv", index=False)
+    generated_frame(5000, 1000, 60).to_csv("r.csv", index=False)
     lock, alive, pull = threading.Lock(), [0, 0], LocalGrid.pull_messages
 
     def counting(message, context):
@@ -150,8 +150,8 @@ def test_few_replies_exist_at_once_among_hundreds_of_clients(monkeypatch):
         return replies
 
     monkeypatch.setattr(LocalGrid, "pull_messages", collected)
-    run = train_with(counting, "run", "r.csv", clients=300, rounds=1, test_size=0, lists="off")
-    assert metrics(run)["rounds"][0]["clients"] == 300 and alive[1] <= 5
+    run = train_with(counting, "run", "r.csv", clients=1000, rounds=1, test_size=0, lists="off")
+    assert metrics(run)["rounds"][0]["clients"] == 1000 and alive[1] <= 5
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,69 @@
+"""What a command says when its run has ended."""
+
+import shlex
+from pathlib import Path
+
+from experiments.report import tables
+from fedrec.cli import tables as common
+from fedrec.cli.common import progress
+from fedrec.cli.display import say, show
+from fedrec.data.odd_rows import fees_note
+from fedrec.serving.recommender import Recommender
+from fedrec.store.client import ClientStore
+from fedrec.store.run import RunFolder
+
+MOST_CLIENT_ROWS = 10
+
+
+def show_results(run: RunFolder, page: Path, tensorboard: bool = False) -> None:
+    metrics, settings = run.read("metrics"), run.settings()
+    if not metrics["test_ratings"]:
+        say("Nothing was held out, so there is nothing to measure.")
+    if gains := tables.member_gains(run):
+        show(common.gains(gains))
+    if metrics["rmse"] is not None:
+        if 0 < len(metrics["clients"]) <= MOST_CLIENT_ROWS and not settings.user_clients:
+            show(tables.by_client(metrics["clients"]))
+        show(tables.overall(metrics, settings))
+        if metrics["rmse"] > 1.02 * metrics["baselines"]["biases"]["rmse"]:
+            progress("The model is worse than biases only. Try other settings.")
+    rankers, serving = metrics["rankers"], metrics["lists"]["ranker"]
+    if run.server.has("ranker"):
+        serving, rankers = tables.served_quality(Recommender(run.path), metrics)
+    if metrics["lists"]["users"]:
+        show(common.list_quality(rankers, settings.at, serves=serving))
+    sentences = [tables.lists_sentence(rankers, serving, settings.at)]
+    sentences.append(tables.repeats_note(metrics, settings))
+    fees = fees_note(run.public().catalogue()) if settings.feedback == "events" else None
+    for sentence in filter(None, [*sentences, fees, tables.incomplete_sentence(metrics)]):
+        say(sentence)
+    if metrics.get("exposure") is not None:
+        shares = (f"{share:.1%} by {name}" for name, share in metrics["exposure_by_ranker"].items())
+        say(
+            f"Honest users with item {settings.target_item} in their top {settings.at}: "
+            f"{', '.join(shares)}."
+        )
+    if "privacy" in metrics:
+        say(tables.privacy_sentence(metrics["privacy"]))
+    if rounds := metrics["rounds"]:
+        upload = rounds[-1]["bytes_up"] / max(rounds[-1]["clients"], 1) / 1e6
+        say(
+            f"Training took {metrics['seconds']['train']:.1f} s for "
+            f"{common.counted(len(rounds), 'round')}, in each of which a member uploaded "
+            f"{upload:.2f} MB."
+        )
+        if (chosen := metrics["model_round"]) < len(rounds):
+            say(f"The model is that of round {chosen}, which did best on validation rows.")
+    if "graph" in metrics:
+        upload = metrics["graph"]["bytes_up"] / settings.clients / 1e6
+        say(
+            f"The lists took {metrics['seconds']['lists']:.1f} s, and {upload:.0f} "
+            f"MB from each {'node' if settings.user_clients else 'member'}."
+        )
+    if (scalars := run.path / "tensorboard").exists():
+        say(f"Curves: tensorboard --logdir {shlex.quote(str(scalars))}")
+    elif tensorboard:
+        progress("--tensorboard had no effect, as no round was trained.")
+    say(f"Report: {page}")
+    users = (user for client in run.clients() for user in ClientStore(client).user_ids())
+    say(f"Next: fedrec recommend {shlex.join([str(run.path), '--user', next(users)])}")

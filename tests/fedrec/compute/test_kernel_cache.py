@@ -1,0 +1,30 @@
+"""A kernel is compiled once for its content, wherever its file lies."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = """
+from fedrec.compute.parallel import kernel, telling_of_compiling
+from constants import STEP
+
+@kernel
+def stepped(number):
+    return number + STEP
+
+with telling_of_compiling(print):
+    print(stepped(1))
+"""
+
+
+def test_a_copy_is_not_compiled_again_unless_what_it_builds_in_has_changed(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+
+    def ran(folder, step):
+        Path(folder).mkdir()
+        Path(folder, "constants.py").write_text(f"STEP = {step}")
+        Path(folder, "program.py").write_text(SOURCE)
+        out = subprocess.check_output([sys.executable, f"{folder}/program.py"], text=True)
+        return "Compiling" in out, int(out.split()[-1])
+
+    assert [ran("a", 1), ran("b", 1), ran("c", 2)] == [(True, 2), (False, 2), (True, 3)]
