@@ -12,9 +12,10 @@ from fedrec.data.sources import items_file
 from fedrec.errors import FedrecError
 from fedrec.limits import KEEP
 from fedrec.nights import data_checks
-from fedrec.nights.again import dated_run, on_everything, same_settings
+from fedrec.nights.again import dated_run, on_everything, same_settings, with_moved_files
 from fedrec.nights.promotion import DataCheck, Promotion, promote_locked, unmeasured
 from fedrec.serving.recommender import Recommender
+from fedrec.settings import Settings
 from fedrec.store.link import Link
 from fedrec.store.run import RunFolder
 from server.job import TrainingJob
@@ -29,15 +30,16 @@ class Night(Promotion):
 
 def _job(served: RunFolder, link: Link, on_step: Callable[[str], None]) -> TrainingJob:
     settings = served.settings()
-    given = on_everything(same_settings(settings)) | {"live_from": str(served.path)}
+    given = with_moved_files(on_everything(same_settings(settings)), served)
+    given |= {"live_from": str(served.path)}
     if settings.client_column:  # tonight's data says how many there are
         given.pop("clients", None)
     run = dated_run(served.path.parent, link.path.name)
     return TrainingJob(run, given, on_step=on_step, formula_from=served)
 
 
-def _items_have_changed(served: RunFolder) -> bool:
-    settings, trained = served.settings(), served.server.catalogue_file.stat().st_mtime
+def _items_have_changed(settings: Settings, served: RunFolder) -> bool:
+    trained = served.server.catalogue_file.stat().st_mtime
     lists = filter(None, (settings.client_items, settings.client_links))
     files = [Path(name_and_path(entry)[1]) for text in lists for entry in text.split(",")]
     files += [file.path] if (file := items_file(settings, deployed=False)) else []
@@ -46,7 +48,11 @@ def _items_have_changed(served: RunFolder) -> bool:
 
 def _before_training(job: TrainingJob, served: RunFolder) -> Promotion | None:
     """The end of the night, if the data is bad or there is nothing new."""
-    loaded = load_simulation(job.settings(), job.run, job.session)
+    try:
+        loaded = load_simulation(job.settings(), job.run, job.session)
+    except FedrecError as error:
+        cure = "The flags are the served run's, so mend the source. It may be cut off."
+        raise FedrecError(f"{error} {cure}") from None
     assert loaded.simulation
     check, (train, test) = (
         DataCheck(Recommender(served.path)),
@@ -58,7 +64,7 @@ def _before_training(job: TrainingJob, served: RunFolder) -> Promotion | None:
         by_member[name] = check.keys.of_export(train.where(own))
     if fault := check.fault_in(rows, by_member):
         return unmeasured(f"{fault} {data_checks.described(check.before, rows)}", fault)
-    if check.has_nothing_new(rows) and not _items_have_changed(served):
+    if check.has_nothing_new(rows) and not _items_have_changed(job.settings(), served):
         return unmeasured("Nothing is new since the served run was trained.")
     return None
 
@@ -77,8 +83,8 @@ def _night(served: RunFolder, link: Link, force: bool, on_step: Callable[[str], 
         link.own(job.run)
         run_training(job)
         return (result := promote_locked(job.run, link, force))
-    except FedrecError as error:
-        link.note_check(False, str(error))
+    except BaseException as error:
+        link.note_check(False, str(error) or "The night was interrupted.")
         raise
     finally:
         clear_caches()

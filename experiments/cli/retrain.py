@@ -1,6 +1,7 @@
 """`fedrec retrain`."""
 
 import json
+import signal
 from pathlib import Path
 
 import click
@@ -22,6 +23,7 @@ def retrain(link: Path, keep: int, force: bool, as_json: bool) -> None:
     from experiments import retraining
     from fedrec.cli.display import say
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, as on Ctrl-C
     result = retraining.retrain(link, keep, force, progress)
     print(json.dumps(result, indent=2)) if as_json else say(result["verdict"])
     if result["pruned"]:

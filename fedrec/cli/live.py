@@ -136,7 +136,8 @@ def backup(source: Path, out: Path) -> None:
     from fedrec.store.run import RunFolder
 
     back_up(source, out)
-    print(printable(f"Copied {source} to {out}. To restore it, put that folder in its place."))
+    restore = "promote it to a new link" if source.is_symlink() else "put it in that place"
+    print(printable(f"Copied {source} to {out}. To restore it, {restore}."))
     if (run := RunFolder(source)).has("run") and run.record()["deployed"]:
         progress("The keys and the ledger are not in a run. For those, back up the folder above.")
 

@@ -1,5 +1,6 @@
 """The settings and the name of a run that repeats another."""
 
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,17 @@ def same_settings(settings: Settings) -> dict[str, Any]:
     """From scratch, so that no forgotten user's trace is handed on."""
     given = departures(settings) | {"secure": settings.secure}
     return {name: value for name, value in given.items() if name not in ("init_from", "live_from")}
+
+
+def with_moved_files(given: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    """If its folder was moved or restored elsewhere, the files that went with it are meant."""
+    home = run.read("links")["home"] if run.has("links") else str(run.path.parent)
+
+    def moved(found: re.Match[str]) -> str:
+        return str(path) if (path := run.path.parent / found[1]).exists() else found[0]
+
+    pattern = re.compile(re.escape(home) + "/([^,?]*)")
+    return {k: pattern.sub(moved, v) if isinstance(v, str) else v for k, v in given.items()}
 
 
 def on_everything(given: dict[str, Any]) -> dict[str, Any]:

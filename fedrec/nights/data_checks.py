@@ -13,6 +13,8 @@ FEWEST_ROWS, MOST_ROWS = 0.8, 1.25  # on the earlier pairs and days, as a multip
 EDGE = 0.01  # a period leaves this share of the rows out at each end, such as stray dates
 NEWEST = 0.01  # of the earlier rows; an export that lacks half of these ends early
 MOST_RESPELT = 0.01
+MANY_NEW, FEWEST_NEW = 0.25, 500  # new rows are looked into if they are this share of the old
+BUSIER, DAY = 5, 86_400  # than the busiest earlier day
 
 
 def _period(rows: pd.DataFrame) -> tuple[float, float]:
@@ -50,6 +52,17 @@ def _day(time: float) -> str:
     return f"{pd.Timestamp(time, unit='s'):%Y-%m-%d}"
 
 
+def _flood(old: pd.DataFrame, added: pd.DataFrame) -> str | None:
+    if len(added) < max(MANY_NEW * len(old), FEWEST_NEW):
+        return None
+    if (unknown := 1 - added.item.isin(old.item).mean()) > 0.5:
+        return f"Of {len(added):,} new rows, {unknown:.0%} are of items that were not there before."
+    before, now = ((rows.time // DAY).value_counts() for rows in (old, added))
+    if len(before) and len(now) and now.mean() > BUSIER * before.max():
+        return f"The new days have {now.mean():,.0f} rows each, and none had over {before.max():,}."
+    return None
+
+
 def _faults(old: pd.DataFrame, new: pd.DataFrame, keys: Keys) -> Iterator[str]:
     """The likeliest cause first."""
     timed = old.time.notna().all() and new.time.notna().all()
@@ -76,6 +89,8 @@ def _faults(old: pd.DataFrame, new: pd.DataFrame, keys: Keys) -> Iterator[str]:
         yield f"Last time's {len(before):,} rows are now {len(again):,} for the same days. {cause}."
     if not timed and len(again) > 1.75 * len(before):
         yield f"Last time's {len(before):,} rows are now {len(again):,}. They may be there twice."
+    if flood := _flood(old, new[new.time > old.time.max() if timed else ~new.pair.isin(old.pair)]):
+        yield flood
     if ends_early:
         yield f"Most of last time's {len(newest):,} newest rows are gone. The file may be cut off."
 

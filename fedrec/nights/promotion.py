@@ -40,15 +40,23 @@ class DataCheck:
     def __init__(self, current: Recommender) -> None:
         self.current, self.keys = current, Keys()
         self.before = self.keys.of_members(current.members.require_any())
+        self._live = self.keys.of_events([e for s in current.members.stores for e in s.events()])
+
+    def _fault(self, old: pd.DataFrame, new: pd.DataFrame) -> str | None:
+        """Live events are in both, whatever became of the export, and would hide its faults."""
+        same = ["pair"] if old.time.isna().any() or new.time.isna().any() else ["pair", "time"]
+        live = pd.MultiIndex.from_frame(self._live[same])
+        old, new = (rows[~pd.MultiIndex.from_frame(rows[same]).isin(live)] for rows in (old, new))
+        return data_checks.fault_in(old, new, self.keys)
 
     def fault_in(self, rows: pd.DataFrame, by_member: dict[str, pd.DataFrame]) -> str | None:
         """A member with a file of its own is checked on its own, since that file may fail alone."""
         current = self.current
         if not (current.trained.settings.client_files and by_member):
-            return data_checks.fault_in(self.before, rows, self.keys)
+            return self._fault(self.before, rows)
         for member in (each for each in current.members if each.name in by_member):
             before = self.keys.of_members([member])
-            if fault := data_checks.fault_in(before, by_member[member.name], self.keys):
+            if fault := self._fault(before, by_member[member.name]):
                 return f"Member {member.name}: {fault}"
         return None
 
@@ -101,7 +109,8 @@ def promote_locked(new: RunFolder, link: Link, force: bool) -> Promotion:
             for each in (served, new):
                 forgetting.clear_forgotten(RunFolder(each.path.resolve()))
         link.move_to(new)
-        result["verdict"] += f" {link.path} now leads to {new.path}."
+        forced = ", as --force asks" * bool(result["faults"])
+        result["verdict"] += f" {link.path} now leads to {new.path}{forced}."
     else:
         result["verdict"] += f" {link.path} stays; --force moves it."
     link.note_check(result["promoted"], result["verdict"])

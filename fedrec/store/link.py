@@ -37,8 +37,8 @@ class Link:
         """None if there is no link yet."""
         if self.path.exists() and not self.path.is_symlink():
             raise FedrecError(
-                f"{self.path} is not a symbolic link. Name the link that is served; `fedrec "
-                "promote RUN LINK` makes one."
+                f"{self.path} is not a symbolic link. If it is a run, give it another name, and "
+                f"make the link with `fedrec promote NAME {self.path}`."
             )
         if self.path.is_symlink() and not self.path.exists():
             raise FedrecError(
@@ -53,7 +53,9 @@ class Link:
     def move_to(self, run: RunFolder) -> None:
         whole, own = run.whole(), str(self.path.parent.resolve() / self.path.name)
         if os.access(whole.path, os.W_OK):  # so that no other link's pruning deletes it
-            whole.write("links", {"links": sorted({*_recorded_links(whole), own})})
+            first = whole.read("links") if whole.has("links") else {}
+            record = {"home": str(whole.path.resolve().parent)} | first
+            whole.write("links", record | {"links": sorted({*_recorded_links(whole), own})})
         (moving := self.path.with_name(f".{self.path.name}.moving")).unlink(missing_ok=True)
         moving.symlink_to(self._way_to(run.path))
         moving.replace(self.path)

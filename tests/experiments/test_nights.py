@@ -63,6 +63,7 @@ def behind():
 
 def spoilt(rows):
     some = rows.customer.drop_duplicates().sample(frac=0.5, random_state=0)
+    later = rows.assign(date=rows.date.max())
     return {
         r"Only \d+ of the \d+ users": rows[rows.customer.isin(some)],
         "ends on 2025-0.*cut off": rows[: len(rows) * 2 // 3],
@@ -70,6 +71,8 @@ def spoilt(rows):
         r"of the \d+ users of last": rows.sort_values("customer")[: len(rows) * 2 // 3],
         "items of last time.*S0": rows.assign(sku=rows.sku.str.upper()),
         "out of step": rows.assign(sku=np.roll(rows.sku, 40)),
+        "not there before": pd.concat([rows, later.assign(sku=later.invoice)]),
+        "rows each": pd.concat([rows, later]),
         "twice": pd.concat([rows, rows]),
         "Repeats may be left out": rows.drop_duplicates(["customer", "sku"]),
     }
@@ -78,6 +81,9 @@ def spoilt(rows):
 @pytest.mark.parametrize("customers", [40, 600])
 def test_a_bad_night_is_refused_and_can_be_tried_again(customers):
     rows = until(opened_shop(customers), 368)
+    Recommender("current").add([{"user": f"c{n}", "item": "S001a"} for n in range(30)])
+    train("with-events", "export.csv", **SETTINGS, test_size=0, live_from="first")
+    assert promote(Path("with-events"), Path("current"))["promoted"]
     before = Recommender("current").recommend("c1")
     for words, bad in spoilt(rows).items():
         done = night(bad, "--json")
@@ -88,7 +94,7 @@ def test_a_bad_night_is_refused_and_can_be_tried_again(customers):
     assert done.failed and "re-orders" in done.out
     train("half", spoilt(rows)[r"Only \d+ of the \d+ users"], **SETTINGS, test_size=0)
     assert "users of last time" in promote(Path("half"), Path("current"))["faults"][0]
-    assert behind() == "first" and Recommender("current").recommend("c1") == before
+    assert behind() == "with-events" and Recommender("current").recommend("c1") == before
     assert not list(Path().glob("current-*"))
 
     assert not night(rows).failed and behind().startswith("current-")
@@ -179,6 +185,7 @@ def test_a_backup_under_traffic_ends_and_restores_every_acknowledged_event(monke
     shutil.rmtree("shop")
     for run in (Path("all").rename("restored") / "current", "one"):
         assert before <= set(Recommender(run).users("new-", 10**6))
+    assert not cli("fedrec", "retrain", "restored/current").failed
     assert Path("restored/ledger.json").read_text() == '{"releases": [1]}'
 
 
