@@ -1,6 +1,7 @@
 """What a member sells, and what it knows of those items. Both stay in its folder."""
 
 import logging
+from itertools import compress
 
 import numpy as np
 
@@ -49,9 +50,11 @@ def write_assortment(
         sold = train.item_sums(None, len(catalogue)) > 0
     attributes: dict[str, dict[str, Value]] = {}
     for table in filter(None, (None if items.have_own_ids else common, own)):
-        for row, state in zip(positions(table.ids, catalogue.ids), table.available, strict=False):
-            if row >= 0 and state is False:
-                sold[row] = False
+        gone = {
+            item for item, state in zip(table.ids, table.available, strict=False) if state is False
+        }
+        rows = positions(gone.difference(compress(table.ids, table.available)), catalogue.ids)
+        sold[rows[rows >= 0]] = False
         for name, values in table.attributes.items():
             attributes.setdefault(name, {}).update(
                 (i, v) for i, v in zip(table.ids, values, strict=True) if v != ""

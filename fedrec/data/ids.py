@@ -23,6 +23,12 @@ def positions(ids: Iterable[str], within: Iterable[str]) -> Array:
     return np.array([lookup.get(text, -1) for text in ids], np.int32)
 
 
+def renumbered(texts: list[str], codes: Array) -> tuple[list[str], Array]:
+    """Numbered by their text, and not by where the file first has them."""
+    names = ordered(texts)
+    return names, positions(texts, names)[codes]
+
+
 def whole_number(text: str) -> str:
     """318.0 and 3.18e+02 as 318. Any other id stays as it is."""
     if text.isdecimal() or "," in text or not NUMBER.fullmatch(text):

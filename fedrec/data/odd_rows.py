@@ -11,20 +11,22 @@ from fedrec.data.catalogue import Catalogue
 
 NOBODY = re.compile(
     r"[(<]?(#?n/?a|nan|null|nil|none|undefined|unknown|not set|"
-    r"guest\w{0,5}|gast|anon(ym\w*)?|\\n|-+)[)>]?",
+    r"guest[ _-]?(user|customer|checkout)?|walk-?in|gast|anon(ym\w*)?|\\n|-+)[)>]?",
     re.IGNORECASE,
 )
 NO_NUMBER = re.compile(r"0[0-]*(\.0)?|-1(\.0)?")
 FAR_MORE, FEWEST_OTHERS = 3, 5
 FEW, YEAR = 0.05, 365 * 86_400
 
-FEE = "postage|shipping|carriage|freight|fees?|surcharge|versand(kosten)?|pfand"
+FEE = "postage|shipping|carriage|freight|fees?|surcharge|versand(kosten)?|pfand|frais de port"
 # These name a fee only beside another word, or under an id that is unlike the others.
 MAYBE_FEE = (
     "post|porto|delivery|handling|packing|charges?|discount|commission|manual|adjust(ment)?|samples|"
     "deposit|wrap(ping)?"
 )
-BESIDE = "and|&|next|day|standard|express|international|bank|service|card|gift|dotcom|costs?"
+BESIDE = (
+    "and|&|next|day|standard|express|international|bank|service|card|gift|dotcom|costs?|protection"
+)
 ANY_FEE = re.compile(rf"\b({FEE}|{MAYBE_FEE})\b", re.IGNORECASE)
 ONLY_FEE = re.compile(rf"({FEE})|(({FEE}|{MAYBE_FEE}|{BESIDE})\b ?){{2,4}}", re.IGNORECASE)
 

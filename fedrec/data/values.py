@@ -14,11 +14,10 @@ from fedrec.errors import FedrecError
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’ ])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d*)?")
 DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-SIGNS = "$¢£¥฿\u20a0-\u20c0"
+SIGNS = "$£¥฿\u20a0-\u20c0"
 CODES = "EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|TRY|zł|Kč|Ft"
-CURRENCY = re.compile(
-    rf"(?:\b[A-Z]{{1,2}})?[{SIGNS}]|(?<![^\W\d])(?:{CODES}|kr|Fr|Rs)(?![^\W\d])\.?"
-)
+MONEY = rf"[A-Z]{{0,2}}[{SIGNS}]|(?:{CODES}|kr|Fr|Rs)\.?"
+CURRENCY = re.compile(rf"(?:^|(?<=^-))(?:{MONEY})|(?:{MONEY})$")
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d{8}T\d+Z?"
@@ -116,5 +115,8 @@ def read_dates(texts: Sequence[str], date_format: str | None) -> Array:
         differs = (other != best) & ~np.isnan(best)
         if (np.isnan(other) == np.isnan(best)).all() and differs.any():
             cause = f"in {texts[differs.argmax()]!r} the day may come first or second."
-            raise Doubt(int(differs.argmax()), f"{cause} Give --date-format, such as %d/%m/%Y.")
+            mark = next((each for each in "/.-" if each in first), "/")
+            raise Doubt(
+                int(differs.argmax()), f"{cause} Give --date-format, such as %d{mark}%m{mark}%Y."
+            )
     return best

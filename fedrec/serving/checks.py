@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedrec import limits
-from fedrec.data.attributes import Value, in_stock, typed
+from fedrec.data.attributes import Value, in_stock, is_blank, typed
 from fedrec.data.catalogue import Scale
 from fedrec.data.interactions import Interactions
 from fedrec.data.moments import parse_time
@@ -156,10 +156,13 @@ def from_item_table(table: "ItemTable") -> ItemChanges:
     }
     columns |= {ATTRIBUTE + name: values for name, values in table.attributes.items()}
     changes: ItemChanges = {item: {} for item in table.ids}
-    for field, values in columns.items():
-        for item, value in zip(table.ids, values, strict=False):
-            if value not in ("", None, []):
-                changes[item][field] = value
+    # Of an item's variants, those in stock come last, and so count.
+    stock = table.available or [None] * len(table.ids)
+    for row in sorted(range(len(table.ids)), key=lambda row: stock[row] is True):
+        for field, values in columns.items():
+            value = values[row] if values else None
+            if value not in (None, []) and not (isinstance(value, str) and is_blank(value)):
+                changes[table.ids[row]][field] = value
     return changes
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fedrec.data.overlap import matched
 from fedrec.errors import Conflict
-from fedrec.serving.items import ATTRIBUTE
 from fedrec.serving.members import Member, Members
+from fedrec.serving.updates import columns_in, fitted
 from fedrec.serving.users import columns_of
 from fedrec.store import batches
 from fedrec.store.live import Event, ItemChanges, LiveStore, forgotten_in
@@ -105,14 +105,9 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
     return fresh
 
 
-def _as_spelt(member: Member, changes: ItemChanges) -> ItemChanges:
-    """Else a file's `Price` would leave the `price` that rules use as it was."""
-    fields = {
-        field for change in changes.values() for field in change if field.startswith(ATTRIBUTE)
-    }
-    spelling_of = member.items().attributes.spelling_of if fields else str
-    spelt = {field: ATTRIBUTE + spelling_of(field.removeprefix(ATTRIBUTE)) for field in fields}
-    return {item: {spelt.get(k, k): v for k, v in own.items()} for item, own in changes.items()}
+def _fitted(member: Member, changes: ItemChanges) -> ItemChanges:
+    """Only attributes need the member's items, which take time to load."""
+    return fitted(changes, member.items().attributes) if columns_in(changes) else changes
 
 
 def shared_out(members: Members, changes: ItemChanges, client: object) -> dict[Member, ItemChanges]:
@@ -129,7 +124,7 @@ def shared_out(members: Members, changes: ItemChanges, client: object) -> dict[M
         }
     by_store = {member.live: member for member, own in reversed(parts.items()) if own}
     return {
-        member: _as_spelt(member, parts[member]) for member in parts if member in by_store.values()
+        member: _fitted(member, parts[member]) for member in parts if member in by_store.values()
     }
 
 

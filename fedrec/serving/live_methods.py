@@ -15,6 +15,7 @@ from fedrec.serving import checks, live
 from fedrec.serving import results as answers
 from fedrec.serving.export import exported, one_item
 from fedrec.serving.opened import OpenedRun
+from fedrec.serving.updates import check_file
 from fedrec.store import forgetting
 
 if TYPE_CHECKING:
@@ -121,6 +122,8 @@ class LiveMethods(OpenedRun):
             others got another `title`, `genres`, `available` or value of each attribute.
         """
         changes = self.tables.item_changes(items, decimal=decimal, date_format=date_format)
+        if not isinstance(items, list | tuple):
+            check_file(changes, self._catalogue_of(client), bool(self.tables.options.item_column))
         parts = live.shared_out(self.members, changes, client)
         before = {member.stock: (member.items(), own) for member, own in parts.items()}.values()
         live.change_items(self.members, parts)

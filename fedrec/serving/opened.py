@@ -112,4 +112,5 @@ class OpenedRun:
     def unknown(self, user: object) -> NotFound:
         """The error for a user of whom nothing is known."""
         hint = near_miss([str(user)], (each for m in self.members for each in m.users.rows))
+        hint = hint.replace("give --numeric-ids", "write it so, or train with --numeric-ids")
         return NotFound(f"User {str(user)[:300]!r} is not in this run.{hint}")

@@ -8,18 +8,20 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from fedrec import limits
 from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue
-from fedrec.data.diaries import add_items_by_title
-from fedrec.data.ids import ordered, positions
+from fedrec.data.diaries import items_by_title
+from fedrec.data.ids import renumbered
 from fedrec.data.interactions import Interactions, in_order
 from fedrec.data.odd_rows import far_off_note, guests, guests_note
+from fedrec.data.readers import names as forms
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
-from fedrec.data.readers.names import INTERACTIONS, ITEM_IDS, NEWCOMER, PAIRS, TIMED_PAIRS, Form
+from fedrec.data.readers.names import Form, named_columns
 from fedrec.data.readers.table import read_parts, read_table
 from fedrec.data.readers.times import read_times
 from fedrec.errors import FedrecError
@@ -39,21 +41,28 @@ def _cells(
 ) -> Cells:
     read = read_parts if isinstance(source, Sequence) else read_table
     table = read(source, form, options)  # type: ignore[arg-type]
-    if catalogue and not options.item_column:
-        add_items_by_title(table, catalogue)
+    named = named_columns(table.names, Form(("item", "title", "year")), FileOptions())
+    if catalogue and not options.item_column and "title" in named and "item" not in named:
+        titles = table.columns[named["title"]].to_pylist()
+        years = table.columns[named["year"]].to_pylist() if "year" in named else [""] * len(titles)
+        ids = items_by_title(titles, years, catalogue)
+        table.names.append("item")
+        table.columns.append(pa.chunked_array([ids], pa.string()))
+        matched = f"{sum(each in catalogue.rows for each in ids):,} of {len(ids):,} rows"
+        table.notes.append(f"{table.source}: {matched} matched an item by title and year.")
     cells = Cells(table, find_roles(table, form, options), options)
     log.info(cells.summary())
     return cells
 
 
 def read_interactions(source: Source, options: FileOptions) -> Interactions:
-    return _interactions(_cells(source, INTERACTIONS, options))
+    return _interactions(_cells(source, forms.INTERACTIONS, options))
 
 
 def read_newcomer(
     source: Source, options: FileOptions, catalogue: Catalogue | None = None
 ) -> Interactions:
-    cells = _cells(source, NEWCOMER, options, catalogue)
+    cells = _cells(source, forms.NEWCOMER, options, catalogue)
     found = _interactions(cells)
     if len(found.user_ids) > 1:
         raise FedrecError(
@@ -65,7 +74,7 @@ def read_newcomer(
 def read_pairs(
     source: Source, options: FileOptions, timed: bool = False
 ) -> tuple[list[str], list[str], Array | None]:
-    cells = _cells(source, TIMED_PAIRS if timed else PAIRS, options)
+    cells = _cells(source, forms.TIMED_PAIRS if timed else forms.PAIRS, options)
     times = read_times(cells) if "time" in cells.roles else None
     (user_ids, users), (item_ids, items) = cells.ids("user"), cells.ids("item")
     for note in cells.notes():
@@ -79,7 +88,7 @@ def read_pairs(
 
 def read_item_ids(source: Source, options: FileOptions) -> list[str]:
     """One id a line, or a table with an item column."""
-    return _cells(source, ITEM_IDS, options).ids("item")[0]
+    return _cells(source, forms.ITEM_IDS, options).ids("item")[0]
 
 
 def _interactions(cells: Cells) -> Interactions:
@@ -94,12 +103,12 @@ def _interactions(cells: Cells) -> Interactions:
     values = _ratings(cells) if rated else _event_weights(cells)
     raw = Interactions(user_ids, item_ids, users, items, values, is_events=not rated)
     if "client" in roles:
-        names, codes = _sorted(*cells.ids("client"))
+        names, codes = renumbered(*cells.ids("client"))
         raw = replace(raw, client_names=names, clients=codes)
     if "basket" in roles:
         if rated:
             raise FedrecError(f"--basket-column needs events, and {source} holds ratings.")
-        raw = replace(raw, baskets=_sorted(*cells.ids("basket"))[1])
+        raw = replace(raw, baskets=renumbered(*cells.ids("basket"))[1])
     notes = []
     if "time" in roles:
         try:
@@ -126,12 +135,6 @@ def _interactions(cells: Cells) -> Interactions:
     raw = replace(raw, titles=titles, notes=notes, understanding=cells.understanding())
     by_file = not isinstance(options, Settings) or options.ties == "file"
     return in_order(raw if keep.all() else raw.where(keep), by_file)
-
-
-def _sorted(texts: list[str], codes: Array) -> tuple[list[str], Array]:
-    """Numbered by their text, and not by where the file first has them."""
-    names = ordered(texts)
-    return names, positions(texts, names)[codes]
 
 
 def _ratings(cells: Cells) -> Array:
@@ -171,7 +174,7 @@ def _event_weights(cells: Cells) -> Array:
 
 def _titles(cells: Cells, item_ids: list[str], items: Array) -> dict[str, str]:
     """Each item's commonest title."""
-    texts, codes = _sorted(*cells.distinct("title"))
+    texts, codes = renumbered(*cells.distinct("title"))
     pairs, counts = np.unique(
         (items.astype(np.int64) * len(texts) + codes)[cells.good], return_counts=True
     )

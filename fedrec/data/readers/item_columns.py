@@ -10,6 +10,7 @@ from fedrec.data.readers.search import Search, either
 TITLE = "(product|article|game|song|track|film|primary|original|display)(title|name)"
 STOCK = "(variant|total|current|is)?(qty|quantity|units)?(in)?(stock|inventory|onhand|available)"
 STOCK += "(level|qty|quantity|count|status|onhand)?|availability(status)?|(lager)?bestand"
+BUYER = "(user|customer|kunde)(id|no)?"
 SOLD_OUT = "(is)?(soldout|outofstock|unavailable)"
 
 
@@ -34,7 +35,7 @@ def _find_id(search: Search) -> None:
     ids = named or [p for p in ids if not re.search(f"{NOT_AN_ID}|brand|supplier|vendor", names[p])]
     ids = [p for p in ids if search[p].filled.any()]
     if not ids:
-        full = [p for p in search.spare if search[p].filled.all() and not search[p].is_fractional]
+        full = [p for p in search.spare if search[p].filled.all() and not search[p].is_numeric]
         remedy = either(search.flag("item", p) for p in full[:2]) if full else "Add one named item"
         raise search.refusal("no column of item ids has a usual name, and values", remedy)
     search.roles["item"] = min(
@@ -44,6 +45,8 @@ def _find_id(search: Search) -> None:
 
 def _by_name(search: Search) -> None:
     roles = search.roles
+    if search.form is ITEM_UPDATE and any(re.fullmatch(BUYER, name) for name in search.names):
+        raise search.refusal("it names customers, so it holds sales", "Give it to `fedrec add`")
     if "item" not in search.flagged:
         _find_id(search)
     patterns = [("title", TITLE), ("genres", ".*genres?"), ("available", f"{STOCK}|{SOLD_OUT}")]

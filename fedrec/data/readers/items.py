@@ -5,8 +5,7 @@ import re
 from itertools import compress
 from typing import Any
 
-from fedrec.compute.arrays import Array
-from fedrec.data.attributes import Value, as_lists, in_stock, typed, untyped
+from fedrec.data.attributes import Value, as_lists, in_stock, is_blank, typed
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.item_table import ItemTable
 from fedrec.data.readers.cells import Cells
@@ -35,7 +34,7 @@ FLAGGED_GENRES = (
 
 
 def read_items(file: File, options: FileOptions) -> Catalogue:
-    return read_item_table(file, options).catalogue()
+    return read_item_table(file, options, attributes=False).catalogue()
 
 
 def _cells(file: Any, options: FileOptions, updating: bool) -> Cells:
@@ -44,10 +43,8 @@ def _cells(file: Any, options: FileOptions, updating: bool) -> Cells:
     table = read_table(
         file, ITEMS, own.changed(item_column=options.item_column), options.items_quoting
     )
-    names = [
-        *map(plain_name, table.names),
-        *(str(n + 1) for n in range(len(table.columns) * updating)),
-    ]
+    numbers = [str(place + 1) for place in range(len(table.columns)) if updating]
+    names = [*map(plain_name, table.names), *numbers]
     if options.item_column and all(plain_name(n) in names for n in options.item_column.split(",")):
         own = own.changed(item_column=options.item_column)
     if getattr(file, "name", "") == "u.item":
@@ -55,16 +52,17 @@ def _cells(file: Any, options: FileOptions, updating: bool) -> Cells:
     return Cells(table, find_roles(table, ITEM_UPDATE if updating else ITEMS, own), own)
 
 
-def read_item_table(file: Any, options: FileOptions, updating: bool = False) -> ItemTable:
+def read_item_table(
+    file: Any, options: FileOptions, updating: bool = False, attributes: bool = True
+) -> ItemTable:
     """If it is `updating` stored items, nothing is guessed, and any doubt is a refusal."""
     cells = _cells(file, options, updating)
     table, roles, (texts, codes) = cells.table, cells.roles, cells.ids("item")
-    available = _stock(cells, codes) if "available" in roles else []
+    available = _stock(cells) if "available" in roles else []
     own_names = ("", "available", "genre", "genres", *["year"] * (not updating))
     taken = (roles["item"], roles.get("title"))
-    others = [
-        p for p, n in enumerate(table.names) if p not in taken and plain_name(n) not in own_names
-    ]
+    spare = [p for p in range(len(table.names)) if attributes and p not in taken]
+    others = [place for place in spare if plain_name(table.names[place]) not in own_names]
     log.info(cells.summary("Attributes"))
     for note in cells.notes():
         log.warning(note)
@@ -98,29 +96,19 @@ def _attribute(cells: Cells, place: int, texts: list[str], updating: bool) -> li
     table = cells.table
     where, is_european = f"{table.source}, {table.label(place)}", "';'" in table.description
     try:
-        values = typed(table.names[place], texts, cells.options, doubt_dots=is_european)
+        return typed(table.names[place], texts, cells.options, doubt_dots=is_european)
     except Doubt as doubt:
         if updating:
             raise FedrecError(f"{where}: {doubt}") from None
         log.warning("%s stays text: %s", where, doubt)
         return list(texts)
-    if odd := untyped(values):
-        log.warning(
-            "%s: %r is no number. Such values, %d in all, meet no < or >.", where, odd[0], len(odd)
-        )
-    return values
 
 
-def _stock(cells: Cells, items: Array) -> list[bool | None]:
-    """An item with several rows, one for each of its variants, is in stock if any is."""
-    texts, codes = cells.distinct("available")
-    states = list(map(in_stock, texts))
-    what = "is not yes, no, in stock, out of stock or a number"
-    faults = {n: f"{t[:40]!r} {what}" for n, t in enumerate(texts) if t and states[n] is None}
-    cells.reject("available", codes, faults)
-    names = cells.table.names
+def _stock(cells: Cells) -> list[bool | None]:
+    (texts, codes), names = cells.distinct("available"), cells.table.names
+    states, what = list(map(in_stock, texts)), "is not yes, no, in stock, out of stock or a number"
+    odd = [n for n, text in enumerate(texts) if states[n] is None and not is_blank(text)]
+    cells.reject("available", codes, {n: f"{texts[n][:40]!r} {what}" for n in odd})
     if names and re.fullmatch(SOLD_OUT, plain_name(names[cells.roles["available"]])):
         states = [None if state is None else not state for state in states]
-    rows = [states[code] for code in codes.tolist()]
-    stocked = set(compress(items.tolist(), rows))
-    return [item in stocked or state for item, state in zip(items.tolist(), rows, strict=True)]
+    return [states[code] for code in codes.tolist()]

@@ -24,7 +24,7 @@ USUAL_NAMES = {
     "title": "title booktitle movietitle itemtitle name itemname productname titel titre",
     "genres": "genres genre",
     "year": "year yearofpublication releaseyear",
-    "available": "available availability instock stock",
+    "available": "available availability instock stock verfügbarkeit lieferbar disponibilité",
     "tag": "tag",
     "client": "",
     "basket": "",
@@ -37,7 +37,7 @@ HINTS = {
     "rating": "rating|score|stars",
     "time": "time|date|created|when|stamp|epoch|ed(at|on)$|day|datum|zeit|fecha|(data?|dt|ts)$",
     "title": "title|name|description",
-    "available": "stock|availab|inventor|sold|qty|quantity",
+    "available": "stock|availab|inventor|sold|qty|quantit|menge",
     "event": "event|action|behavio|kind|^type$",
 }
 NOT_A_RATING = "price|cost|amount|revenue|total|year|age$|hour|day|month|rank|zip|id$|no$|avg|mean"

@@ -204,7 +204,7 @@ def _names(header: list[str], data: list[Record], source: str) -> list[str]:
     first = [row[0] for _, row in data]
     if not any(first == [str(start + n) for n in range(len(data))] for start in (0, 1)):
         raise FedrecError(
-            f"{source}: the rows have one field more than the header. If ratings have "
+            f"{source}: the rows have one field more than the header. If numbers have "
             "decimal commas, save the file with semicolons between the fields."
         )
     return ["", *header]  # R writes no name above its row numbers

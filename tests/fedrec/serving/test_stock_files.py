@@ -84,7 +84,14 @@ def test_an_update_changes_only_the_columns_that_it_names(shop, name):
 
 
 @pytest.mark.parametrize(
-    "text", ["S1,Core\nS2,Bolt\n", "price,brand\n3,Core\n4,Bolt\n", "title,price\nMug,3\n"]
+    "text",
+    [
+        "S1,Core\nS2,Bolt\n",
+        "price,brand\n3,Core\n4,Bolt\n",
+        "title,price\nMug,3\n",
+        "customer,sku,quantity\nc1,S1,0\n",
+        "ID,SKU,stock\n11,S1,0\n12,,0\n",
+    ],
 )
 def test_a_file_that_does_not_name_its_ids_is_refused(shop, text):
     before = described(shop)
@@ -107,6 +114,17 @@ def test_the_usual_names_and_words_for_stock(shop, name, gone, there):
     assert "available of 1" in done.out and meeting(shop) == ["S0", "S2"]
 
 
+def test_a_partial_update_keeps_to_what_is_stored(shop):
+    load('sku,occasion\nS0,"gift, sale"\nS1,sale\nS2,gift\n')
+    before = described(shop)
+    assert not load("sku,title,price,brand,available\nS0,#N/A,#N/A,NULL,#N/A\nS1,,-,,\n").failed
+    assert described(shop) == before
+    load('sku,occasion\nS1,"sale, new"\n')
+    load("sku,price,stock\nS0,10,5\nS0,30,0\n")
+    load("sku,due\nS0,2027-01-31\nS1,01.03.2027\nS2,30.06.2027\n")
+    assert meeting(shop, "occasion=sale", "price<20", "due>2027-01-01") == ["S0", "S1"]
+
+
 def test_other_names_and_words_for_stock_are_named(shop):
     assert "'soon' is not yes" in load("sku,stock\nS1,soon\nS2,0\n").err
     text = "sku,stock_berlin\nS1,0\n"
@@ -121,7 +139,7 @@ def test_other_names_and_words_for_stock_are_named(shop):
         (["1,299.00", "1,299", "1,23,456.5"], [1299, 1299, 123456.5]),
         (["1.299", "12,50", "1.234.567"], [1299, 12.5, 1234567]),
         (["1\u202f299,5", "1'299.5", "0,125", "1e-3"], [1299.5, 1299.5, 0.125, 0.001]),
-        (["1.2.3", "12 kg", "1,2,3", "31.01.2025", ""], [np.nan] * 5),
+        (["1.2.3", "12 kg", "1,2,3", "31.01.2025", "12€50", ""], [np.nan] * 6),
     ],
 )
 def test_numbers_as_they_are_written(cells, numbers):
