@@ -9,7 +9,7 @@ import click
 from fedrec.cli.common import HELP, run_command
 
 MODULES = {
-    "speed": "surprise myfm secure startup",
+    "speed": "surprise myfm secure flwr_run startup",
     "scale": "ten_million ten_times bayes_memory many_clients reading neighbours",
     "accuracy": "newcomers warm_start sparse partitions epsilon",
     "lists": "ease als clients defaults",

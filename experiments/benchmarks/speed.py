@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from statistics import median
 
+from experiments import flower
 from experiments.benchmarks.harness import (
     Given,
     command,
@@ -16,6 +17,7 @@ from experiments.benchmarks.harness import (
 )
 from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
+from fedrec.store.run import RunFolder
 from fedrec.strategies import resolve
 
 
@@ -88,6 +90,19 @@ def secure(given: Given, scratch: Path) -> Table:
         ["Strategy", "RMSE plain", "RMSE secure", "Times the training time"],
         rows,
     )
+
+
+def flwr_run(given: Given, scratch: Path) -> Table:
+    """In a clone. The first run of each is there to compile."""
+    config = " ".join(f"{name.replace('_', '-')}='{value}'" for name, value in given.items())
+    flower.flwr_run(Path.cwd(), 5, [f"{config} out='{scratch / name}'" for name in "ab"])
+    ours = [experiment(scratch / name, given)[1]["seconds"] for name in "cd"][1]
+    runs = {"experiment": ours, "flwr run": RunFolder(scratch / "b").read("metrics")["seconds"]}
+    rows = [
+        [name, *(f"{own[part]:.1f}" for part in ours), f"{own['total'] / ours['total']:.1f}"]
+        for name, own in runs.items()
+    ]
+    return Table("A second run, in seconds", ["Command", *ours, "Times the first"], rows)
 
 
 def startup(given: Given, scratch: Path) -> Table:
