@@ -136,9 +136,7 @@ class Signal(Scorer):
         return [self.words(history, entry, titles) for entry in self.cited(history, items)]
 
     def cited(self, history: Histories, items: Array) -> list[int]:
-        """An entry that lifts all items alike, as through a user's bias, explains none of them."""
-        shares = self.split(history, np.append(items, np.argsort(self.counts)[-2:])).shares
-        return largest_shares(shares[:, :-2] * (np.ptp(shares, axis=1) > 1e-6)[:, None], history)
+        return largest_shares(self.split(history, items).shares, history)
 
     def words(self, history: Histories, entry: int, titles: Sequence[str]) -> Reason:
         return citing(history, entry, titles, self.reason, self.general_reason)

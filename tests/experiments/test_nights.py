@@ -36,7 +36,8 @@ def invoices(customers):
         near = customer % 12 * 10 + random.choice(14, 4, replace=False)
         time = (START + pd.Timedelta(days=day)).floor("min")
         rows += [(invoice, f"c{customer}", f"S{sku:03}a", 1, time) for sku in near]
-    return pd.DataFrame(rows, columns=["invoice", "customer", "sku", "quantity", "date"])
+    table = pd.DataFrame(rows, columns=["invoice", "customer", "sku", "quantity", "date"])
+    return table.replace("c27", "leaver")  # an id that no hash in a file can hold by chance
 
 
 def until(rows, day, days=9999):
@@ -109,7 +110,7 @@ def test_a_window_slides_and_old_runs_go_but_live_data_holds():
     sold_out, cheap = listed(served.recommend("c1"))[:2]
     served.put_item(sold_out, available=False)
     served.put_item(cheap, attributes={"price": 3})
-    served.forget("c27")
+    served.forget("leaver")
     made = []
     for day in range(370, 400, 6):
         assert not night(until(rows, day, days=365), "--keep", 2).failed
@@ -120,7 +121,7 @@ def test_a_window_slides_and_old_runs_go_but_live_data_holds():
         served = Recommender("current")
         assert sold_out not in listed(served.recommend("c1"))
         assert listed(served.recommend("c1", where="price<4")) == [cheap]
-        assert "fallback" in served.recommend("c27") and not holds(Path(made[-1]), "c27")
+        assert "fallback" in served.recommend("leaver") and not holds(Path(made[-1]), "leaver")
     assert len(set(made)) == 5 and Path("first").exists()
     assert {path.name for path in Path().glob("current-*")} == {made[0], *made[-2:]}
 

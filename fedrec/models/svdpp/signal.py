@@ -18,7 +18,7 @@ from fedrec.models.svdpp.solve import solved, spreads
 from fedrec.models.svdpp.time_effects import time_effects
 from fedrec.models.svdpp.weights import Weights
 from fedrec.signals.base import Signals
-from fedrec.signals.scorer import Contributions
+from fedrec.signals.scorer import NO_ENTRY, Contributions
 from fedrec.signals.trained import TrainedSignal
 
 
@@ -44,6 +44,12 @@ class PredictedRating(TrainedSignal):
 
     def score(self, histories: Histories) -> Array:
         return self.users(histories).score_all()
+
+    def cited(self, history: Histories, items: Array) -> list[int]:
+        """With biases alone, a rating lifts all items alike, and so explains none of them."""
+        if self.model.variant.factors or self.model.variant.neighbours:
+            return super().cited(history, items)
+        return [NO_ENTRY] * len(items)
 
     def predicted(self, histories: Histories, wanted: Rows, times: Array | None = None) -> Array:
         users = self.users(histories)

@@ -243,3 +243,18 @@ def test_a_middling_rating_is_no_reason(sample_run):
     history = [{"item": item, "rating": 3} for item in ("260", "1196", "1210")]
     reasons = {e["reason"] for e in Recommender(sample_run).recommend(ratings=history)["items"]}
     assert "Suits your history as a whole" in reasons and not any("Star" in r for r in reasons)
+
+
+def test_a_model_of_biases_claims_no_taste(ratings_file):
+    served = Recommender(train("run", ratings_file, model="biases", lists="off", rounds=1))
+    assert not any("liked" in each["reason"] for each in served.recommend("person-1")["items"])
+    rows = [
+        {each["item"]: each["rating"] for each in served.export(user)["history"]}
+        for user in ("person-1", "person-2")
+    ]
+    liked = pd.DataFrame(rows).fillna(0)
+    liked = liked.where(served.trained.scale.to_stars(liked.to_numpy()) >= 2.5, 0)
+    stars = pd.DataFrame(served.trained.scale.to_stars(liked.to_numpy())) * (liked.to_numpy() > 0)
+    expected = stars.div(stars.sum(axis=1), axis=0).diff().abs().sum().sum()
+    found = served.neighbors(["person-1", "person-2"])["distances"][0][1]
+    assert found == pytest.approx(expected, abs=1e-4)
