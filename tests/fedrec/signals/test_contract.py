@@ -81,7 +81,8 @@ def test_scores_lists_shares_and_reasons(case):
             assert (
                 catalogue.titles[history.rows.items[cited]] in text and not history.disliked[cited]
             )
-            assert name == "guard" or parts.shares[cited, place] == parts.shares[:, place].max() > 0
+            liked = parts.shares[history.stars.values >= 4, place]  # no other is cited
+            assert name == "guard" or parts.shares[cited, place] == liked.max() > 0
 
 
 def test_a_formulas_share_is_its_fall_without_that_entry(shop_run):
