@@ -38,8 +38,11 @@ class _Cache:
         with making:
             if key not in values:
                 values[key] = make()
-        value: Value = values[key]
+            value: Value = values[key]
         return value
+
+    def drop(self, key: object) -> None:
+        self._values.pop(key, None)
 
     def clear(self) -> None:
         self.get(object(), None, lambda: None)

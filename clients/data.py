@@ -193,6 +193,11 @@ def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
     return by_session.get(session, "simulation", load)
 
 
+def release_simulation() -> None:
+    """Once all clients have joined, each has its own rows, and the whole is of no more use."""
+    by_session.drop("simulation")
+
+
 class UnusableFile(FedrecError):
     """A node's own file cannot be read, or holds another kind of data than the run needs."""
 

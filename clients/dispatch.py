@@ -9,6 +9,7 @@ from typing import Any
 from clients import finishing, membership, nights
 from clients.config import check_config
 from clients.context import Context
+from clients.data import release_simulation
 from clients.node import Refusal
 from clients.policy import Policy, hiding_failures
 from fedrec.compute.arrays import Arrays
@@ -44,6 +45,7 @@ def answer(context: Context, memory: masking.Memory) -> Packet:
         return Packet(membership.hello(context) | {"start": start})
     if name in HANDLERS:
         return Packet(HANDLERS[name](context))
+    release_simulation()
     if name in AT_HOME:
         with hiding_failures(node, context.settings):
             AT_HOME[name](context)

@@ -14,6 +14,7 @@ from flwr.serverapp import Grid
 from fedrec.errors import FedrecError
 from fedrec.models.named import learner_of
 from fedrec.settings import Settings
+from fedrec.store.keras_file import export_keras
 from fedrec.store.run import FORMAT_VERSION, RunFolder, library_versions
 from fedrec.strategies import strategy_for, strategy_named, with_user_clients
 from fedrec.training.flower import SINGLE_UPDATES, Flower
@@ -33,11 +34,6 @@ NO_ROUNDS = (
     "--rounds had no effect: by default, events train no model, and the lists need no rounds. "
     "To train one, give --model."
 )
-
-
-def export_keras(run: RunFolder) -> None:
-    settings = run.settings()
-    run.server.write_keras(learner_of(settings.model).exported(run.server.read("model"), settings))
 
 
 @dataclass

@@ -10,7 +10,7 @@ from fedrec.cli.common import HELP, run_command
 
 MODULES = {
     "speed": "surprise myfm secure flwr_run startup",
-    "scale": "ten_million ten_times bayes_memory many_clients reading neighbours",
+    "scale": "ten_million hundred_million ten_times bayes_memory many_clients reading neighbours",
     "accuracy": "newcomers warm_start sparse partitions epsilon",
     "lists": "ease als clients defaults",
     "members": "members young_members bad_partners",

@@ -25,6 +25,8 @@ from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.weights import Weights
 
 USERS, ITEMS = 69_878, 10_677
+LARGEST = (100_000_000, 480_000, 18_000)  # ratings, users and items
+PART_ROWS = 10_000_000
 GOWALLA = (810_128, 29_858, 40_981)  # training pairs, users and items
 
 
@@ -34,6 +36,17 @@ def write_generated(path: str, share: float) -> None:
     table = pa.table([ratings.users + 1, ratings.items + 1, ratings.values, times], list("uirt"))
     pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(include_header=False))
     Path(path).write_bytes(Path(path).read_bytes().replace(b",", b"::"))
+
+
+def write_parts(folder: str, sizes: tuple[int, ...]) -> None:
+    """CSV files in a folder, since one would be over the limit on a file's size."""
+    ratings = generate(*sizes)
+    times = ratings.required_times("The file").astype(np.int64)
+    columns = [ratings.users + 1, ratings.items + 1, ratings.values, times]
+    table = pa.table(columns, ["user", "item", "rating", "time"])
+    Path(folder).mkdir()
+    for first in range(0, len(table), PART_ROWS):
+        pyarrow.csv.write_csv(table.slice(first, PART_ROWS), f"{folder}/part-{first:09}.csv")
 
 
 def write_events(path: str, times: int) -> None:
@@ -74,6 +87,18 @@ def ten_million(given: Given, scratch: Path) -> Table:
         name: experiment(scratch / name, big | {"strategy": name}) for name in ("fedavg", "bayes")
     }
     return _table("Ten million generated ratings", runs)
+
+
+def hundred_million(given: Given, scratch: Path) -> Table:
+    runs = {}
+    for sizes in ((10_000_000, USERS, ITEMS), LARGEST):
+        folder = scratch / str(sizes[0])
+        _in_a_child(f"write_parts({str(folder)!r}, {sizes})")
+        runs[f"{sizes[0]:,}"] = experiment(folder.with_suffix(".run"), {"dataset": folder})
+    small, large = (whole.seconds for whole, _ in runs.values())
+    return _table(
+        f"Generated ratings. The larger set takes {large / small:.1f} times as long", runs
+    )
 
 
 def ten_times(given: Given, scratch: Path) -> Table:

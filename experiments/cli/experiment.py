@@ -1,5 +1,7 @@
 """`experiment`: train one federated recommender, and show what happened."""
 
+import atexit
+import gc
 import sys
 import time
 from typing import Any
@@ -18,6 +20,7 @@ from fedrec.cli.common import (
 from fedrec.store.run import run_to_train
 
 STARTED = time.perf_counter()
+GARBAGE_OBJECTS = 100_000  # between collections; at the default, they take a fifth of the imports
 
 
 @click.command(context_settings=HELP, **TRAINS)
@@ -42,6 +45,11 @@ def experiment(
 
     With no flags: 30 rounds on 100,004 real ratings.
     """
+    from experiments.simulation.export import BackgroundExport
+
+    # Before the other imports, since TensorFlow's takes longest.
+    export = click.get_current_context().with_resource(BackgroundExport())
+
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
@@ -49,7 +57,6 @@ def experiment(
     from experiments.report.page import write_report
     from experiments.rounds import told_of_rounds
     from experiments.simulation.driver import return_freed_memory, run_training
-    from experiments.simulation.export import BackgroundExport
     from fedrec.compute.parallel import telling_of_compiling
     from server.job import TrainingJob
     from server.training import latest_figure
@@ -72,26 +79,27 @@ def experiment(
             progress(f"Round {number}: {text}")
 
     def on_step(text: str) -> None:
+        export.drop_if_unused()
         return_freed_memory()
         progress(text)
 
-    with BackgroundExport() as export:
-        job.on_round, job.on_step = on_round, on_step
-        job.on_model, job.export = export.start, lambda run: None
-        try:
-            with told_of_rounds(job, tensorboard=tensorboard), telling_of_compiling(progress):
-                progress("Reading the data")
-                run_training(job, runtime)
-        finally:
-            if bar.task_ids:
-                bar.stop()
-        run.remember()
-        with run.locked():
-            progress("Drawing the report")
-            show_results(run, write_report(run, user_data), tensorboard)
-            return_freed_memory()
-            export.wait()
+    job.on_round, job.on_step = on_round, on_step
+    job.on_model, job.export = export.start, lambda run: None
+    try:
+        with told_of_rounds(job, tensorboard=tensorboard), telling_of_compiling(progress):
+            progress("Reading the data")
+            run_training(job, runtime)
+    finally:
+        if bar.task_ids:
+            bar.stop()
+    run.remember()
+    with run.locked():
+        progress("Drawing the report")
+        show_results(run, write_report(run, user_data), tensorboard)
+        export.wait()
 
 
 def main() -> None:
+    gc.set_threshold(GARBAGE_OBJECTS)
+    atexit.register(gc.freeze)  # or Python searches all objects several times as it ends
     run_command(experiment)

@@ -92,18 +92,22 @@ def _set_objects_aside(job: TrainingJob) -> Sequence[Mod]:
     return mods
 
 
-def run_training(job: TrainingJob, runtime: str = "local") -> None:
-    reuse_freed_memory()
-    mods = _set_objects_aside(job)
-    job.given = with_absolute_paths(job.given)
+def _read_data(job: TrainingJob) -> None:
+    """Reading here reports bad data as itself, before any client starts or any file is written."""
     settings = job.settings()
-    # Reading here reports bad data as itself, before any client starts or any file is written.
     simulation = (loaded := load_simulation(settings, job.run, job.session)).simulation
     assert simulation and simulation.homes
     if settings.client_files:
         link_members(loaded, job.session)
     if settings.client_column and not job.given.get("clients"):
         job.given = {**job.given, "clients": len(simulation.names)}
+
+
+def run_training(job: TrainingJob, runtime: str = "local") -> None:
+    reuse_freed_memory()
+    mods = _set_objects_aside(job)
+    job.given = with_absolute_paths(job.given)
+    _read_data(job)
     simulate(job, job.settings().clients, runtime, clients_app.make_app(mods))
 
 

@@ -72,8 +72,8 @@ class Rows(NamedTuple):
 
     def where(self, keep: Array) -> Rows:
         """The same users, with only the ratings that `keep` marks."""
-        starts = _starts(np.bincount(self.owners[keep], minlength=self.user_count))
-        return Rows(starts, self.items[keep], self.values[keep])
+        kept = np.flatnonzero(keep)
+        return Rows(np.searchsorted(kept, self.starts), self.items[kept], self.values[kept])
 
     def places(self, users: Array) -> Array:
         """Where these users' entries are."""

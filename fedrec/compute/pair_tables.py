@@ -36,8 +36,10 @@ def _products(by_item: Rows, by_user: Rows, first: int, last: int, triangle: Arr
         line = triangle[item * (item + 1) // 2 :]
         for place in range(by_item.starts[item], by_item.starts[item + 1]):
             user, value = by_item.items[place], by_item.values[place]
-            for other in range(by_user.starts[user], by_user.starts[user + 1]):
-                partner = by_user.items[other]
+            # Unsigned indices spare the check for a negative one.
+            start, end = np.uint64(by_user.starts[user]), np.uint64(by_user.starts[user + 1])
+            for other in range(start, end):
+                partner = np.uint32(by_user.items[other])
                 if partner > item:
                     break
                 line[partner] += value * by_user.values[other]

@@ -11,7 +11,8 @@ from fedrec.errors import FedrecError
 def core_of(data: Interactions, user_rows: int, item_rows: int) -> Interactions:
     """The largest part in which each user and each item has that many rows."""
     core = data
-    while True:  # leaving an item out can take a user below the minimum, and the other way round
+    # Leaving an item out can take a user below the minimum, and the other way round.
+    while max(user_rows, item_rows) > 1:
         keep = np.bincount(core.users)[core.users] >= user_rows
         keep &= np.bincount(core.items)[core.items] >= item_rows
         if keep.all():

@@ -85,7 +85,7 @@ class Interactions:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.user_ids, self.item_ids)).encode())
         for column in (self.users, self.items, self.values):
-            digest.update(column.tobytes())
+            digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()
 
     def summary(self) -> dict[str, Any]:
@@ -113,6 +113,10 @@ def _in_use(ids: list[str], codes: Array) -> tuple[list[str], Array]:
     return [ids[row] for row in np.flatnonzero(used)], (np.cumsum(used, dtype=np.int32) - 1)[codes]
 
 
+def _last_of_equals(ascending: Array) -> Array:
+    return np.append(ascending[1:] != ascending[:-1], True)
+
+
 def in_order(raw: Interactions, ties_by_file: bool = True) -> Interactions:
     """Sort ids and rows, and keep the latest rating of a pair that has several.
 
@@ -128,7 +132,7 @@ def in_order(raw: Interactions, ties_by_file: bool = True) -> Interactions:
         rows = replace(rows, places=np.arange(len(raw), dtype=np.int32))
     pairs = rows.pairs
     order = np.argsort(pairs, kind="stable")
-    latest = np.append(np.diff(pairs[order]) != 0, True)
+    latest = _last_of_equals(pairs[order])
     repeats, notes = len(latest) - int(latest.sum()), list(raw.notes)
     if repeats and (raw.times is not None or "time" in raw.understanding.get("columns", {})):
         ties = [] if ties_by_file or raw.is_events else [rows.values]
@@ -137,6 +141,7 @@ def in_order(raw: Interactions, ties_by_file: bool = True) -> Interactions:
         by = "latest" if raw.times is not None else "last in the file"
         notes.append(f"{repeats:,} rating(s) repeat a user and item; the {by} was kept.")
         order = order[latest]
+    del pairs
     understanding = raw.understanding | {"repeats": repeats}
     return replace(rows._rows(order), notes=notes, understanding=understanding)
 

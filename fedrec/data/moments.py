@@ -38,7 +38,8 @@ def as_seconds(numbers: Array) -> Array:
     if np.isfinite(_compact(head)).sum() > 0.6 * np.isfinite(head).sum():
         return _compact(numbers)
     for _ in range(3):
-        numbers = np.where(np.abs(numbers) > LATEST_SECOND, numbers / 1000, numbers)
+        if (finer := (numbers > LATEST_SECOND) | (numbers < -LATEST_SECOND)).any():
+            numbers = np.where(finer, numbers / 1000, numbers)
     return numbers
 
 

@@ -86,9 +86,13 @@ class Shard:
             keys = [part.file_order, part.times] if part.is_events else []
             if not part.is_events and (np.diff(listed[listed >= 0]) < 0).any():
                 keys = [items]  # private items stand last in a member's catalogue
-            order = np.lexsort([key for key in (*keys, owners) if key is not None])
+            order: Any = slice(None)  # ratings mostly come sorted, and are then not copied
+            if keys or (owners[1:] < owners[:-1]).any():
+                order = np.lexsort([key for key in (*keys, owners) if key is not None])
             items = np.where(items < 0, len(catalogue) + part.items, items)[order]
-            rows = Rows.group(owners[order], items, part.values[order], len(users))
+            starts = np.searchsorted(owners[order], np.arange(len(users) + 1, dtype=np.int32))
+            values = part.values[order].astype(np.float32, copy=False)
+            rows = Rows(starts, items.astype(np.int32, copy=False), values)
             marks = (None if each is None else each[order] for each in (part.times, part.baskets))
             return Events(rows, *marks), order
 

@@ -23,22 +23,24 @@ EXACT_CELLS = 2**16  # a smaller table is not worth rounding
 
 
 @kernel
-def _to_halves(words: Array) -> Array:
+def _to_halves(values: Array, factor: float) -> Array:
     """IEEE half precision without its subnormal numbers. NumPy's own cast is slow."""
-    halves = np.empty(len(words), np.uint16)
-    for n in range(len(words)):
-        size = ((words[n] & 0x7FFFFFFF) + 0x1000 - BIAS_GAP) >> 13
-        halves[n] = (words[n] >> 16) & 0x8000 | size if size >= 0x400 else 0
+    halves = np.empty(len(values), np.uint16)
+    for n in range(len(values)):
+        word = np.float32(values[n] * factor).view(np.int32)
+        size = ((word & 0x7FFFFFFF) + 0x1000 - BIAS_GAP) >> 13
+        halves[n] = (word >> 16) & 0x8000 | size if size >= 0x400 else 0
     return halves
 
 
 @kernel
-def _from_halves(halves: Array) -> Array:
-    words = np.empty(len(halves), np.uint32)
+def _from_halves(halves: Array, step: np.float32) -> Array:
+    values = np.empty(len(halves), np.float32)
     for n in range(len(halves)):
         size = halves[n] & 0x7FFF
-        words[n] = (halves[n] & 0x8000) << 16 | (size << 13) + BIAS_GAP if size else 0
-    return words
+        word = (halves[n] & 0x8000) << 16 | (size << 13) + BIAS_GAP if size else 0
+        values[n] = np.uint32(word).view(np.float32) * step
+    return values
 
 
 def in_halves(cells: int, /, **bounds: float | None) -> dict[str, Any]:
@@ -72,13 +74,12 @@ class Packing:
         for name in self.bounds:
             largest = max(upload[name].max(initial=0), -upload[name].min(initial=0), 1e-20)
             step = np.float32(largest / (HALF_RANGE if self.bits == HALF else self._levels))
-            packed[name + STEP], values = (
-                np.array([step]),
-                np.divide(upload[name], step, dtype=np.float32, order="C"),
-            )
+            packed[name + STEP] = np.array([step])
+            values = np.ascontiguousarray(upload[name], np.float32)
             if self.bits == HALF:
-                packed[name] = _to_halves(values.ravel().view(np.int32)).view(np.float16)
+                packed[name] = _to_halves(values.ravel(), 1 / float(step)).view(np.float16)
                 continue
+            values = values / step
             codes = (self.rounded(values, client, name) + self._levels).clip(0, 2 * self._levels)
             if self.bits == 8:
                 packed[name] = codes.astype(np.uint8).ravel()
@@ -94,17 +95,15 @@ class Packing:
                 values, shape = upload[name], shapes[name]
                 if name + ROWS in upload:
                     shape = len(upload[name + ROWS]), *shape[1:]
-                if self.bits not in (8, HALF):
+                step = np.float32(upload.pop(name + STEP).item())
+                if self.bits == HALF:
+                    upload[name] = _from_halves(values.ravel().view(np.uint16), step).reshape(shape)
+                    continue
+                if self.bits != 8:
                     digits = np.unpackbits(values)[: math.prod(shape) * self.bits]
                     values = digits.reshape(-1, self.bits) @ 2 ** np.arange(self.bits)[::-1]
-                if self.bits == HALF:
-                    values = (
-                        _from_halves(values.ravel().view(np.uint16)).view(np.float32).reshape(shape)
-                    )
-                else:
-                    values = values.astype(np.float32).reshape(shape) - np.float32(self._levels)
-                values *= np.float32(upload.pop(name + STEP).item())
-                upload[name] = values
+                codes = values.astype(np.float32).reshape(shape)
+                upload[name] = (codes - np.float32(self._levels)) * step
         except (KeyError, ValueError, TypeError):
             raise BadUpload("its upload is not packed as was asked") from None
         return upload

@@ -10,7 +10,6 @@ import pandas as pd
 
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
-from experiments.simulation.export import BackgroundExport
 from fedrec.data import sources
 from tests.support import PROJECT, cli
 
@@ -32,7 +31,6 @@ def blocks(pages):
 
 
 def test_the_examples_run(monkeypatch):
-    monkeypatch.setattr(BackgroundExport, "start", lambda *_: None)  # tested elsewhere, and slow
     Path("small").mkdir()  # the sample's first users and most rated films
     ratings, films = (
         pd.read_csv(sources._sample_folder() / f"{n}.csv.gz") for n in ("ratings", "movies")

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments.simulation.export import BackgroundExport
 from fedrec import FedrecError, Recommender
 from tests.support import cli, generated_events, generated_frame, metrics
 
@@ -32,10 +31,9 @@ def test_a_run_without_rounds_has_an_empty_table(events_run):
     assert Recommender(events_run).rounds["round"].empty
 
 
-def test_tensorboard_gets_every_round(ratings_file, monkeypatch):
+def test_tensorboard_gets_every_round(ratings_file):
     import tensorflow as tf
 
-    monkeypatch.setattr(BackgroundExport, "start", lambda *_: None)
     words = "--out run --rounds 3 --lists off --tensorboard"
     assert (
         "tensorboard --logdir" in cli("experiment", "--dataset", ratings_file, *words.split()).out

@@ -56,14 +56,16 @@ def _cells(
 
 
 def read_interactions(source: Source, options: FileOptions) -> Interactions:
-    return _interactions(_cells(source, forms.INTERACTIONS, options))
+    raw = _interactions(_cells(source, forms.INTERACTIONS, options))
+    pa.default_memory_pool().release_unused()  # the text is larger than all that is made of it
+    return in_order(raw, not isinstance(options, Settings) or options.ties == "file")
 
 
 def read_newcomer(
     source: Source, options: FileOptions, catalogue: Catalogue | None = None
 ) -> Interactions:
     cells = _cells(source, forms.NEWCOMER, options, catalogue)
-    found = _interactions(cells)
+    found = in_order(_interactions(cells))
     if len(found.user_ids) > 1:
         raise FedrecError(
             f"{cells.table.source} holds {len(found.user_ids)} users' rows, not one's."
@@ -133,8 +135,7 @@ def _interactions(cells: Cells) -> Interactions:
             raise FedrecError(f"{source}: every rating is {options.unrated:g}. Check --unrated.")
     titles = _titles(cells, item_ids, items) if "title" in roles else {}
     raw = replace(raw, titles=titles, notes=notes, understanding=cells.understanding())
-    by_file = not isinstance(options, Settings) or options.ties == "file"
-    return in_order(raw if keep.all() else raw.where(keep), by_file)
+    return raw if keep.all() else raw.where(keep)
 
 
 def _ratings(cells: Cells) -> Array:
