@@ -1,21 +1,25 @@
 PYTHON ?= python3
 POETRY := .poetry/bin/poetry
 INSTALLED := .venv/.installed
+# The workers already fill the cores, and idle BLAS threads would spin on them.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 3 --dist worksteal
 # Without cached bytecode, importing TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 # Poetry would install into an active environment in place of .venv.
 unexport VIRTUAL_ENV CONDA_PREFIX
 
-.PHONY: run install test lint flwr
+.PHONY: run install test test-slow lint flwr
 
 run: install
 	.venv/bin/experiment $(ARGS)
 
 install: $(INSTALLED)
 
-# The workers already fill the cores, and idle BLAS threads would spin on them.
 test: install
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 3 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: install
+	$(PYTEST) -m slow $(ARGS)
 
 lint: install
 	.venv/bin/ruff check .

@@ -54,21 +54,13 @@ def pytest_sessionstart(session):
             process.wait()
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Each worker takes an equal slice. Flower's engines are slow, so they lead the slices, and
-    are shared out by the seconds that their marks give."""
-    seconds = {
-        item: mark.args[0] for item in items if (mark := item.get_closest_marker("flower_engine"))
-    }
-    workers, total = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), len(items)
-    shares = [[] for _ in range(workers)]
-    for item in sorted(seconds, key=seconds.get, reverse=True):
-        min(shares, key=lambda share: sum(map(seconds.get, share))).append(item)
-    items[:] = [item for item in items if item not in seconds]
-    start = 0
-    for worker, share in enumerate(shares):
-        items[start:start] = share
-        start += (total - start) // (workers - worker)
+    """Each worker takes an equal slice. Slow tests are dealt out, so the longest start first."""
+    if all(item.get_closest_marker("slow") for item in items):
+        items.sort(key=lambda item: -item.get_closest_marker("slow").args[0])
+        workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+        items[:] = [item for worker in range(workers) for item in items[worker::workers]]
 
 
 @pytest.fixture(autouse=True)

@@ -10,10 +10,12 @@ from typing import Any
 from numba.core import caching
 from numba.core.dispatcher import Dispatcher
 
+VECTORS = Path(__file__).with_name("simd.py").read_bytes()  # any kernel may build these in
+
 
 def content_key(function: Any) -> str:
     """Of its file, and of what that takes from others and Numba builds in: kernels and numbers."""
-    digest = hashlib.sha256(Path(inspect.getfile(function)).read_bytes())
+    digest = hashlib.sha256(Path(inspect.getfile(function)).read_bytes() + VECTORS)
     for name, value in function.__globals__.items():
         if isinstance(value, Dispatcher) and value.__module__ != function.__module__:
             digest.update(getattr(value, "content_key", "").encode())

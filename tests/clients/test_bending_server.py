@@ -147,6 +147,7 @@ def spoilt(array, fault):
     return changed
 
 
+@pytest.mark.slow(25)
 def test_every_task_refuses_spoilt_requests_and_the_node_lives(monkeypatch):
 
     monkeypatch.setattr(build, "CORE_ITEMS", 50)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 import pandas as pd
+import pytest
 
 from experiments.cli.experiment import experiment
 from experiments.cli.main import fedrec
@@ -30,6 +31,7 @@ def blocks(pages):
     ]
 
 
+@pytest.mark.slow(110)
 def test_the_examples_run(monkeypatch):
     Path("small").mkdir()  # the sample's first users and most rated films
     ratings, films = (

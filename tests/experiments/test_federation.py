@@ -57,7 +57,7 @@ def submit(folder, name, **config):
     return out
 
 
-@pytest.mark.flower_engine(170)
+@pytest.mark.slow(170)
 def test_a_run_survives_a_killed_node_and_a_killed_server_and_refuses_a_stranger():
     folder, same = federation(3), {"rounds": 5, "lists": "off"}
     server, homes = folder / "server", [folder / f"node-{n}" for n in range(3)]
@@ -102,7 +102,7 @@ def test_a_run_survives_a_killed_node_and_a_killed_server_and_refuses_a_stranger
     assert len(listed["items"]) == 10 and Recommender(alone).explain("person-2")["neighbors"]
 
 
-@pytest.mark.flower_engine(140)
+@pytest.mark.slow(140)
 def test_a_stock_supernode_still_trains():
     folder = federation(1)
     with Processes() as processes:
@@ -170,7 +170,7 @@ for method, path in json.loads(sys.argv[2]):
 """
 
 
-@pytest.mark.flower_engine(70)
+@pytest.mark.slow(70)
 def test_from_another_host_a_node_with_its_own_key_trains_and_every_other_route_is_refused():
     with namespace() as python, Processes() as processes:
         folder, routes = federation(1, "198.18.0.1", keys=False), other_routes()[1]

@@ -79,7 +79,7 @@ def shoppers(links):
             thread.join()
 
 
-@pytest.mark.flower_engine(170)
+@pytest.mark.slow(170)
 def test_three_nights_with_a_node_away_a_429_and_a_broken_export():
     folder, refuse = federation(4), {"heartbeat"}
     server, homes = folder / "server", [folder / f"node-{n}" for n in range(4)]

@@ -37,6 +37,7 @@ assert len(released) == len(dict(released)), "a release was made twice"
 """
 
 
+@pytest.mark.slow(10)
 @pytest.mark.parametrize(
     "settings", [{"rounds": 12}, {"strategy": "bayes", "factors": 4}, {"epsilon": 2}]
 )

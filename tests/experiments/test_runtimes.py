@@ -23,7 +23,7 @@ def test_flower_still_has_the_internals_that_are_used(monkeypatch):
     assert flower_internals.FLOWER.problems() == ["flwr.superlink.main:create_app is gone"]
 
 
-@pytest.mark.flower_engine(100)
+@pytest.mark.slow(100)
 def test_smoke_flwr_run_trains_the_sample(tmp_path, capfd):
     out = tmp_path / "flwr"
     flwr_run(PROJECT, 2, [f"out='{out}' rounds=8 lists='off'"])
@@ -33,7 +33,7 @@ def test_smoke_flwr_run_trains_the_sample(tmp_path, capfd):
     assert_same_model(train("local", "sample", clients=2, rounds=8, lists="off"), out)
 
 
-@pytest.mark.flower_engine(150)
+@pytest.mark.slow(150)
 def test_flwr_run_builds_lists_and_runs_guard_on_events(tmp_path):
     generated_events().to_csv("events.csv", index=False)
     events = tmp_path / "events"
@@ -48,7 +48,7 @@ def test_flwr_run_builds_lists_and_runs_guard_on_events(tmp_path):
     )
 
 
-@pytest.mark.flower_engine(120)
+@pytest.mark.slow(120)
 def test_ray_runs_the_manuals_strategy_and_the_lists_under_masks_as_threads_do(
     ratings_file, monkeypatch
 ):

@@ -133,6 +133,7 @@ def test_workers_and_the_order_of_replies_do_not_matter(small_run, ratings_file,
     assert_same_model(train_with(last_first, "reversed", ratings_file, rounds=8), small_run)
 
 
+@pytest.mark.slow(20)
 def test_few_replies_exist_at_once_among_a_thousand_clients(monkeypatch):
     monkeypatch.setenv("FEDREC_WORKERS", "2")
     generated_frame(5000, 1000, 60).to_csv("r.csv", index=False)
@@ -224,6 +225,7 @@ def test_a_failed_keras_export_costs_nothing_else(ratings_file, monkeypatch):
     assert metrics("run")["rmse"] and Recommender("run/clients/0").recommend("nobody")["items"]
 
 
+@pytest.mark.slow(30)
 def test_a_write_that_fails_at_any_point_loses_nothing(monkeypatch):
     """Each attempt fails one write later than the last, through training, lists and GUARD."""
     generated_frame(1500, 60, 60).to_csv("r.csv", index=False)

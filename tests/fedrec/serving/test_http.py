@@ -203,6 +203,7 @@ for _ in sys.stdin:
 """
 
 
+@pytest.mark.slow(10)
 def test_ten_kills_under_writes_lose_no_acknowledged_event_and_repeat_none(own_run):
     port, chance, acknowledged, stop = free_port(), random.Random(0), [0, 0, 0], threading.Event()
 
@@ -246,6 +247,7 @@ def test_ten_kills_under_writes_lose_no_acknowledged_event_and_repeat_none(own_r
         assert stored in (sent, sent[:-2])
 
 
+@pytest.mark.slow(20)
 def test_schemathesis_finds_no_server_error_and_the_log_holds_no_user(titled_run):
     with serving(shutil.copytree(titled_run, "run"), "--workers", "2") as url:
         assert listed(httpx.get(f"{url}/v1/users/person-1/recommendations", timeout=120).json())

@@ -179,6 +179,7 @@ class Shops(RuleBasedStateMachine):
                 assert not holds(member.store.path, *marks)
 
 
+@pytest.mark.slow(30)
 @pytest.mark.parametrize("kind", ["files", "column", "numbered"])
 def test_live_data_agrees_with_a_plain_dictionary(kind, monkeypatch):
     monkeypatch.setattr(Shops, "kind", kind)

@@ -7,6 +7,7 @@ from fedrec import FedrecError, Recommender
 from tests.support import generated_tastes, metrics, train
 
 
+@pytest.mark.slow(10)
 @pytest.mark.parametrize("clients", [3, "users"])
 @pytest.mark.parametrize("name", ["mf", "ncf", "pfedrec", "sasrec"])
 def test_a_published_method_learns_with_no_setting(name, clients):

@@ -23,7 +23,10 @@ from tests.support import (
     train,
 )
 
-MODELS = ["svdpp", "multvae", "personal", "pairwise", "stars", "recurrent"]
+PAIRWISE, RECURRENT = (
+    pytest.param(name, marks=pytest.mark.slow(10)) for name in ("pairwise", "recurrent")
+)
+MODELS = ["svdpp", "multvae", "personal", PAIRWISE, "stars", RECURRENT]
 ON_RATINGS = ("svdpp", "stars")
 
 
@@ -127,7 +130,7 @@ def test_a_keras_model_gets_what_svdpp_has(settings):
     assert len(Recommender(run).recommend("person-1")["items"]) == 10
 
 
-@pytest.mark.parametrize("name", ["personal", "multvae", "recurrent"])
+@pytest.mark.parametrize("name", ["personal", "multvae", RECURRENT])
 def test_a_warm_start_follows_each_item_to_its_new_row(name):
     table = generated_tastes()
     first = trained("first", name, table, lists="off")

@@ -128,7 +128,7 @@ def test_deployed_and_masked_it_gives_the_simulations_model():
     assert Recommender("node-0/runs/run").recommend("person-3", ranker="model")["items"]
 
 
-@pytest.mark.flower_engine(60)
+@pytest.mark.slow(60)
 def test_it_trains_on_ray():
     EVENTS.to_csv("events.csv", index=False)
     flags = "--dataset events.csv --model multvae --rounds 2 --clients 2 --lists off"
