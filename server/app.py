@@ -54,6 +54,7 @@ def make_app(job: Job | None = None, on_end: OnEnd = _log_results) -> ServerApp:
 
 def _run_from_config(grid: Grid, config: dict[str, Any], on_end: OnEnd) -> None:
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("flwr").propagate = False  # or that would print its debugging lines too
     log.setLevel(logging.INFO)
     given = {key.replace("-", "_"): value for key, value in config.items() if value != ""}
     task, out, resume = (

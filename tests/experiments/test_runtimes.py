@@ -29,7 +29,8 @@ def test_smoke_flwr_run_trains_the_sample(tmp_path, capfd):
     flwr_run(PROJECT, 2, [f"out='{out}' rounds=8 lists='off'"])
     assert metrics(out)["rmse"] < metrics(out)["baselines"]["biases"]["rmse"]
     assert (out / "server/model.keras").exists() and (out / "report.html").exists()
-    assert "Next: fedrec recommend" in capfd.readouterr().out
+    _, found, rest = capfd.readouterr().out.partition("Next: fedrec recommend")
+    assert found and not any(word in rest for word in ("Ray", "actors", "pid="))
     assert_same_model(train("local", "sample", clients=2, rounds=8, lists="off"), out)
 
 
