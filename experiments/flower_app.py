@@ -2,13 +2,16 @@
 
 from experiments.report.closing import show_results
 from experiments.report.page import write_report
+from fedrec.progress import telling_of_steps
 from fedrec.store.run import RunFolder
-from server.app import make_app
+from server.app import log, make_app
 
 
 def _close(run: RunFolder) -> None:
     with run.locked():
-        page = write_report(run)
+        with telling_of_steps(log.info) as step:
+            step("Drawing the report")
+            page = write_report(run)
         if run.clients():  # nodes with their own data keep their users
             show_results(run, page)
 

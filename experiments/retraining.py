@@ -72,6 +72,7 @@ def _before_training(job: TrainingJob, served: RunFolder) -> Promotion | None:
 def _night(served: RunFolder, link: Link, force: bool, on_step: Callable[[str], None]) -> Promotion:
     job, result = _job(served, link, on_step), None
     try:
+        on_step("Reading the data")
         if not force and (result := _before_training(job, served)):
             result["verdict"] += f" {link.path} stays" + (
                 "; --force trains all the same." if result["faults"] else "."
@@ -82,6 +83,7 @@ def _night(served: RunFolder, link: Link, force: bool, on_step: Callable[[str], 
             log.warning("Each training spends epsilon %g anew.", served.settings().epsilon)
         link.own(job.run)
         run_training(job)
+        on_step("Checking the new lists")
         return (result := promote_locked(job.run, link, force))
     except BaseException as error:
         link.note_check(False, str(error) or "The night was interrupted.")

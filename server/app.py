@@ -9,8 +9,8 @@ from typing import Any
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedrec.compute.parallel import telling_of_compiling
 from fedrec.errors import FedrecError
+from fedrec.progress import Tell, telling_of_steps
 from fedrec.store.run import RunFolder, find_run, run_to_train
 from server.guard.job import GuardJob
 from server.job import TrainingJob
@@ -43,8 +43,10 @@ def make_app(job: Job | None = None, on_end: OnEnd = _log_results) -> ServerApp:
             job(grid)
             return
         try:
-            with telling_of_compiling(log.info):
-                _run_from_config(grid, dict(context.run_config), on_end)
+            with telling_of_steps(log.info) as step:
+                trained = _run_from_config(grid, dict(context.run_config), step)
+            if trained:
+                on_end(trained)
         except FedrecError as error:
             sys.tracebacklimit = 0  # Flower logs it, and a user's mistake needs only its message
             raise error from None
@@ -52,7 +54,8 @@ def make_app(job: Job | None = None, on_end: OnEnd = _log_results) -> ServerApp:
     return server_app
 
 
-def _run_from_config(grid: Grid, config: dict[str, Any], on_end: OnEnd) -> None:
+def _run_from_config(grid: Grid, config: dict[str, Any], step: Tell) -> RunFolder | None:
+    """Returns the run, if it was trained."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("flwr").propagate = False  # or that would print its debugging lines too
     log.setLevel(logging.INFO)
@@ -68,21 +71,22 @@ def _run_from_config(grid: Grid, config: dict[str, Any], on_end: OnEnd) -> None:
     if task == "guard":
         run = find_run(out)
         with run.noting_failure("GUARD"):
-            GuardJob(run, guard, bool(resume), on_step=log.info)(grid)
+            GuardJob(run, guard, bool(resume), on_step=step)(grid)
         log.info("Formula: %s", run.read("guard")["formula"])
-    elif task == "train":
+        return None
+    if task == "train":
         run = run_to_train(out, bool(resume))
         earlier = given.pop("formula_from", None)
-        job = TrainingJob(run, given, bool(resume), on_round=_log_round, on_step=log.info)
+        job = TrainingJob(run, given, bool(resume), on_round=_log_round, on_step=step)
         job.formula_from = RunFolder(Path(earlier)) if earlier else None
         if not job.resuming and run.holds_something():
             job.settings()  # it refuses the folder, which must then stay as it is
+        step("Waiting for the clients to read their data")
         with run.noting_failure("training"):
             job(grid)
         run.remember()
-        on_end(run)
-    else:
-        raise FedrecError(f"task {task!r}: choose train or guard.")
+        return run
+    raise FedrecError(f"task {task!r}: choose train or guard.")
 
 
 def _log_round(rounds: list[dict[str, Any]]) -> None:

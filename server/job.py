@@ -47,7 +47,7 @@ class TrainingJob:
     started: float = field(default_factory=time.perf_counter)
     on_round: OnRound = lambda rounds: None
     on_step: Callable[[str], None] = lambda text: None
-    on_model: Callable[[RunFolder], None] = lambda run: None  # the final weights are on disk
+    on_trained: Callable[[RunFolder], None] = lambda run: None  # any final weights are on disk
     flower: Any = None  # one of Flower's strategies, where `given` only describes it
     formula_from: RunFolder | None = None  # whose formula it keeps; by default --init-from's
     export: Callable[[RunFolder], None] = export_keras  # last, so that its failure costs nothing
@@ -136,6 +136,7 @@ class TrainingJob:
             seconds = {"load": time.perf_counter() - self.started, "train": 0.0, "lists": 0.0}
             checkpoint = Checkpoint(None)
             if strategy:
+                self.on_step("Training")
                 checkpoint = train(strategy, federation, "checkpoint", self.on_round, earlier)
                 seconds["train"] = checkpoint.seconds
             federation.incomplete.clear()  # the rounds keep their own record
@@ -178,17 +179,19 @@ class TrainingJob:
         self.run.write("run", record)
         self.run.server.write_catalogue(public.catalogue)
 
-    def _publish(self, federation: Aggregator, strategy: Strategy, checkpoint: Checkpoint) -> int:
+    def _publish(
+        self, federation: Aggregator, strategy: Strategy, checkpoint: Checkpoint, before: int | None
+    ) -> int:
         """The files that the rounds have made. Returns the round whose weights they hold."""
         files, figures = strategy.final(len(checkpoint.rounds), checkpoint.state)
         checkpoint.note(figures)
         checkpoint.state = None  # it may be large
+        chosen = int(files["model"]["round"]) if "model" in files else len(checkpoint.rounds)
+        if chosen != before:  # an earlier round's file must not pass for this one's
+            self.run.server.keras_file.unlink(missing_ok=True)
         for name, arrays in files.items():
             federation.publish(name, arrays)
-        if "model" not in files:
-            return len(checkpoint.rounds)
-        self.on_model(self.run)
-        return int(files["model"]["round"])
+        return chosen
 
     def _finish(
         self,
@@ -200,12 +203,14 @@ class TrainingJob:
         federation, rounds = finishing.federation, checkpoint.rounds
         before = self.run.read("metrics") if self.run.has("metrics") else {}
         metrics: dict[str, Any] = {}
+        earlier_round = before.get("model_round")
         if strategy:
-            metrics["model_round"] = self._publish(federation, strategy, checkpoint)
+            metrics["model_round"] = self._publish(federation, strategy, checkpoint, earlier_round)
+        self.on_trained(self.run)
         if federation.settings.lists != "off":
             # SVD++ is only a factor on the blend. A Keras model's weight in it must be found again.
             is_factor = not strategy or strategy.learner.sees_validation_rows
-            same = is_factor or before.get("model_round") == metrics["model_round"]
+            same = is_factor or earlier_round == metrics["model_round"]
             metrics["graph"], seconds["lists"] = finishing.lists(same)
         blend = metrics.get("graph", {}).get("blend", [])
         init_from = federation.settings.init_from

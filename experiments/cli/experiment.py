@@ -57,7 +57,7 @@ def experiment(
     from experiments.report.page import write_report
     from experiments.rounds import told_of_rounds
     from experiments.simulation.driver import return_freed_memory, run_training
-    from fedrec.compute.parallel import telling_of_compiling
+    from fedrec.progress import telling_of_steps
     from server.job import TrainingJob
     from server.training import latest_figure
 
@@ -70,6 +70,7 @@ def experiment(
     bar = Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty())
 
     def on_round(done: list[dict[str, Any]]) -> None:
+        export.end_if_spare()
         number, text = latest_figure(done) or (0, "")
         if not bar.task_ids:
             bar.start()
@@ -78,25 +79,29 @@ def experiment(
         if bar.disable and text:
             progress(f"Round {number}: {text}")
 
-    def on_step(text: str) -> None:
-        export.drop_if_unused()
-        return_freed_memory()
-        progress(text)
+    with telling_of_steps(progress) as step:
 
-    job.on_round, job.on_step = on_round, on_step
-    job.on_model, job.export = export.start, lambda run: None
-    try:
-        with told_of_rounds(job, tensorboard=tensorboard), telling_of_compiling(progress):
-            progress("Reading the data")
-            run_training(job, runtime)
-    finally:
-        if bar.task_ids:
-            bar.stop()
-    run.remember()
-    with run.locked():
-        progress("Drawing the report")
-        show_results(run, write_report(run, user_data), tensorboard)
-        export.wait()
+        def on_step(text: str) -> None:
+            return_freed_memory()
+            step(text)
+
+        job.on_round, job.on_step = on_round, on_step
+        job.on_trained, job.export = export.start, lambda run: None
+        try:
+            with told_of_rounds(job, tensorboard=tensorboard):
+                step("Reading the data")
+                run_training(job, runtime)
+        finally:
+            if bar.task_ids:
+                bar.stop()
+        run.remember()
+        with run.locked():
+            step("Drawing the report")
+            page = write_report(run, user_data)
+            if export.is_pending:
+                step("Saving model.keras")
+            export.wait()
+    show_results(run, page, tensorboard)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import click
 
 from fedrec.cli.common import json_option, progress
 from fedrec.cli.deployment import keep_option
+from fedrec.progress import telling_of_steps
 
 
 @click.command()
@@ -24,7 +25,8 @@ def retrain(link: Path, keep: int, force: bool, as_json: bool) -> None:
     from fedrec.cli.display import say
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, as on Ctrl-C
-    result = retraining.retrain(link, keep, force, progress)
+    with telling_of_steps(progress) as step:
+        result = retraining.retrain(link, keep, force, step)
     print(json.dumps(result, indent=2)) if as_json else say(result["verdict"])
     if result["pruned"]:
         progress(f"Deleted the old runs {', '.join(result['pruned'])}.")

@@ -34,6 +34,7 @@ def guard(
     from experiments.report.privacy import shows_users
     from experiments.studies import guard as studies
     from fedrec.cli.display import say, show
+    from fedrec.progress import telling_of_steps
     from fedrec.store.run import find_run
 
     whole = folder = find_run(run)
@@ -44,7 +45,8 @@ def guard(
         return
     if pooled or protocol == "paper":
         folder = studies.pooled_run(folder, paper=protocol == "paper")
-    results = studies.run_guard(folder, given(flags), resume, progress)
+    with telling_of_steps(progress) as step:
+        results = studies.run_guard(folder, given(flags), resume, step)
     for table in tables.guard_tables(results):
         show(table)
     lists = results.get("lists", {})

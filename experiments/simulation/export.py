@@ -23,29 +23,36 @@ class BackgroundExport:
             command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
             self._process = subprocess.Popen(command, stdin=pipe, stderr=pipe, bufsize=0)
 
+    def end_if_spare(self) -> None:
+        """Once this process has Keras, the second one only holds memory."""
+        if "keras" in sys.modules and not self._run:
+            self.__exit__()
+
     def start(self, run: RunFolder) -> None:
-        # An earlier round's file must not pass for this one's.
-        run.server.keras_file.unlink(missing_ok=True)
+        """After the rounds."""
+        if not run.server.has("model"):
+            self.__exit__()
+            return
         self._run = run
         if self._process and self._process.stdin:
             with suppress(BrokenPipeError):  # `wait` says why it has ended
                 self._process.stdin.write(os.fsencode(run.path.absolute()))
             self._process.stdin.close()
 
-    def drop_if_unused(self) -> None:
-        """After the rounds: a run without a model should not hold TensorFlow's memory."""
-        if not self._run:
-            self.__exit__()
+    @property
+    def is_pending(self) -> bool:
+        return bool(self._run) and not (self._process and self._process.poll() is not None)
 
     def wait(self) -> None:
         if self._run and not self._process:
             export_keras(self._run)
         elif self._run and self._process and self._process.stderr:
             said = self._process.stderr.read().decode(errors="replace")
-            if self._process.wait():
-                complaint = said.strip().rpartition("\n")[2]
+            if code := self._process.wait():
+                last_line = said.strip().rpartition("\n")[2]
+                cause = f"signal {-code} ended its process" if code < 0 else last_line
                 raise FedrecError(
-                    f"model.keras was not saved ({complaint}). The rest of the run is "
+                    f"model.keras was not saved ({cause}). The rest of the run is "
                     "whole; --resume tries again."
                 )
 
@@ -56,6 +63,7 @@ class BackgroundExport:
         if process := self._process:
             with process:
                 process.kill()
+        self._process = None
 
 
 if __name__ == "__main__":

@@ -44,25 +44,6 @@ def stopwatch() -> Iterator[Callable[[], float]]:
         yield lambda: time.perf_counter() - started - (compiling.duration if compiling.done else 0)
 
 
-@contextmanager
-def telling_of_compiling(tell: Callable[[str], None]) -> Iterator[None]:
-    from numba.core import event
-
-    class Once(event.Listener):  # type: ignore[misc]
-        told = False
-
-        def on_start(self, _: object) -> None:
-            if not self.told:
-                self.told = True
-                tell("Compiling. That takes up to a minute, and later runs do not need it.")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Once()):
-        yield
-
-
 def worker_count() -> int:
     return max(1, int(os.environ.get("FEDREC_WORKERS") or os.cpu_count() or 1))
 

@@ -4,6 +4,7 @@ import fcntl
 import html
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -357,9 +358,8 @@ class PublicFiles:
 
 
 def new_run_path() -> Path:
-    stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
-    names = (stamp + (f"-{n}" if n else "") for n in range(1000))
-    return next(RUNS / name for name in names if not (RUNS / name).exists())
+    """The random end keeps apart runs that start in the same second."""
+    return RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def find_run(path: str | Path | None, document: str = "metrics") -> RunFolder:

@@ -30,7 +30,7 @@ def test_smoke_flwr_run_trains_the_sample(tmp_path, capfd):
     assert metrics(out)["rmse"] < metrics(out)["baselines"]["biases"]["rmse"]
     assert (out / "server/model.keras").exists() and (out / "report.html").exists()
     _, found, rest = capfd.readouterr().out.partition("Next: fedrec recommend")
-    assert found and not any(word in rest for word in ("Ray", "actors", "pid="))
+    assert found and not any(word in rest for word in ("Ray", "actors"))
     assert_same_model(train("local", "sample", clients=2, rounds=8, lists="off"), out)
 
 

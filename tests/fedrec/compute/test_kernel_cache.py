@@ -5,14 +5,15 @@ import sys
 from pathlib import Path
 
 SOURCE = """
-from fedrec.compute.parallel import kernel, telling_of_compiling
+from fedrec.compute.parallel import kernel
+from fedrec.progress import telling_of_steps
 from constants import STEP
 
 @kernel
 def stepped(number):
     return number + STEP
 
-with telling_of_compiling(print):
+with telling_of_steps(print):
     print(stepped(1))
 """
 
