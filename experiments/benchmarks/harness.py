@@ -1,5 +1,6 @@
 """Timing whole processes and single calls."""
 
+import itertools
 import os
 import shlex
 import subprocess
@@ -51,10 +52,14 @@ def process(*arguments: object, one_core: bool = False) -> Process:
             env=os.environ | ({"FEDREC_WORKERS": "1"} if core else {}),
             preexec_fn=(lambda: os.sched_setaffinity(0, core)) if core else None,
         )  # fmt: skip
+        family, ticks = [child], itertools.count()
         while child.poll() is None:
             with suppress(psutil.Error, subprocess.SubprocessError):
-                peak = max(peak, sum(p.memory_info().rss for p in [child, *child.children(True)]))
-            time.sleep(0.1)
+                if next(ticks) % 10 == 0:  # the search would take a share of the cores
+                    family = [child, *child.children(True)]
+                peak = max(peak, sum(p.memory_info().rss for p in family if p.is_running()))
+            with suppress(psutil.TimeoutExpired):
+                child.wait(0.1)
         out.seek(0)
         errors.seek(0)
         if child.returncode:
@@ -76,11 +81,11 @@ def experiment(out: Path, given: Given, one_core: bool = False) -> tuple[Process
 def median_experiment(
     scratch: Path, repeats: int, given: Given, one_core: bool = False
 ) -> tuple[Process, dict[str, Any]]:
-    """The run with the median training time."""
+    """The run with the median time. An untimed one before them has compiled the kernels."""
     runs = [
-        experiment(Path(tempfile.mkdtemp(dir=scratch)), given, one_core) for _ in range(repeats)
+        experiment(Path(tempfile.mkdtemp(dir=scratch)), given, one_core) for _ in range(1 + repeats)
     ]
-    return sorted(runs, key=lambda run: run[1]["seconds"]["train"])[repeats // 2]
+    return sorted(runs[1:], key=lambda run: run[0].seconds)[repeats // 2]
 
 
 def trained(out: Path, **settings: Any) -> dict[str, Any]:

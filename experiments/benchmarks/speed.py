@@ -58,7 +58,7 @@ def _against(
 def surprise(given: Given, scratch: Path) -> Table:
     keras = {"engine": "keras"}
     ours: dict[str, tuple[int, Given, bool]] = {
-        "fedrec, all cores": (3, {}, False),
+        "fedrec, all cores": (5, {}, False),
         "fedrec, one core": (1, {}, True),
         "keras engine, all cores": (1, keras, False),
         "keras engine, one core": (1, keras, True),

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import platform
+import resource
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ from fedrec.training.flower import name_of
 from server.app import Job, make_app
 from server.job import TrainingJob
 
+SMALL_RUN_KILOBYTES = 2**20
+
 
 def reuse_freed_memory() -> None:
     """Have glibc keep freed buffers. Each message is copied a few times, and fetching fresh
@@ -35,8 +38,10 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """What one step has freed is often of the wrong sizes for the next."""
-    if platform.libc_ver()[0] == "glibc":
+    """What one step has freed is often of the wrong sizes for the next. A small run keeps it,
+    since fetching the pages again takes time."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if platform.libc_ver()[0] == "glibc" and peak > SMALL_RUN_KILOBYTES:
         ctypes.CDLL(None).malloc_trim(0)
 
 
