@@ -32,12 +32,11 @@ HOMES = {name: module for module, names in MODULES.items() for name in names.spl
 
 
 @click.command(context_settings=HELP)
-@click.argument("name", type=click.Choice([*HOMES, "deals"]))
+@click.argument("name", type=click.Choice(list(HOMES)))
 @click.argument("settings", nargs=-1, metavar="[SETTING=VALUE]...")
 @click.option("--dataset", default="ml-1m", help="A name or path, as for `experiment`.")
 def benchmark(name: str, settings: tuple[str, ...], dataset: str) -> None:
     """Run one benchmark and print its table as Markdown. Settings are `experiment`'s."""
-    name = {"deals": "partitions"}.get(name, name)
     measure = getattr(import_module(f"experiments.benchmarks.{HOMES[name]}"), name)
     pairs = (setting.split("=", 1) for setting in settings)
     given = {"dataset": dataset} | {key.replace("-", "_"): value for key, value in pairs}
