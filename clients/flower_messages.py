@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.app import Context as FlowerContext
 from flwr.clientapp import mod as stock_mods
 
@@ -25,7 +25,8 @@ _one_at_a_time = threading.Lock()
 
 
 def _envelope(message: Message) -> Any:
-    records = message.content.config_records.values()
+    # Flower's `config_records` is a reference cycle, which would keep a large request in memory.
+    records = (each for each in message.content.values() if isinstance(each, ConfigRecord))
     return next((each[ENVELOPE] for each in records if ENVELOPE in each), None)
 
 

@@ -1,6 +1,7 @@
 """Running the ServerApp and the ClientApp together on this machine."""
 
 import ctypes
+import gc
 import logging
 import platform
 import resource
@@ -12,7 +13,7 @@ from flwr.app import Context, RecordDict
 from flwr.serverapp.strategy import Strategy as FlowerStrategy
 
 from clients import app as clients_app
-from clients.context import clear_caches
+from clients.context import by_publication, clear_caches
 from clients.data import load_simulation
 from clients.flower_messages import Mod
 from clients.linking import link_members
@@ -40,8 +41,11 @@ def reuse_freed_memory() -> None:
 def return_freed_memory() -> None:
     """What one step has freed is often of the wrong sizes for the next. A small run keeps it,
     since fetching the pages again takes time."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if platform.libc_ver()[0] == "glibc" and peak > SMALL_RUN_KILOBYTES:
+    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss <= SMALL_RUN_KILOBYTES:
+        return
+    by_publication.clear()
+    gc.collect()  # signals refer to each other, so nothing else frees their tables
+    if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
