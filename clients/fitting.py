@@ -50,11 +50,9 @@ def load_fitted(
     except UnusableFile:
         raise  # no setting of the server's brings this about, so it cannot be used to probe
     except Exception as error:
-        rows, values, rated = (
-            np.zeros(0, np.int32),
-            np.zeros(0, np.float32),
-            settings.feedback == "ratings",
-        )
+        rows = np.zeros(0, np.int32)
+        values = np.zeros(0, np.float32)
+        rated = settings.feedback == "ratings"
         empty = Interactions([], [], rows, rows, values, np.zeros(0), not rated)
         dataset = Dataset(empty, empty, settings, [f"{error} The node joins with no rows."], "")
         linking = Linking(Catalogue.empty(), {}, STARS if rated else None)

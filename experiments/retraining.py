@@ -54,10 +54,8 @@ def _before_training(job: TrainingJob, served: RunFolder) -> Promotion | None:
         cure = "The flags are the served run's, so mend the source. It may be cut off."
         raise FedrecError(f"{error} {cure}") from None
     assert loaded.simulation
-    check, (train, test) = (
-        DataCheck(Recommender(served.path)),
-        (loaded.dataset.train, loaded.dataset.test),
-    )
+    check = DataCheck(Recommender(served.path))
+    train, test = loaded.dataset.train, loaded.dataset.test
     rows, by_member = check.keys.of_export(train, test), {}
     for client, name in enumerate(loaded.simulation.names if loaded.simulation.products else ()):
         own = train.marks_of(loaded.simulation.users_of(client))

@@ -42,10 +42,8 @@ def have_members_weigh(federation: Aggregator, sources: dict[str, str], common: 
 def _tune(federation: Aggregator, signals: Signals, blended: set[str]) -> Arrays:
     """Build the blend's signals without the validation rows, and have each member weigh them.
     Returns what the second build takes over."""
-    validating, sources = (
-        federation.holding_out("validation"),
-        {"model": "model"} if signals.model else {},
-    )
+    validating = federation.holding_out("validation")
+    sources = {"model": "model"} if signals.model else {}
     built, carried = build_signals(validating, signals, blended, tuning=True), {}
     for name, tables in built.items():
         carried[name] = {key: tables.pop(key) for key in signals.kinds[name].carried}

@@ -75,10 +75,8 @@ def faithfulness(given: Given, scratch: Path) -> list[Table]:
     rated, first = served.trained.scale is not None, served.members.largest
     kinds = ["taste", "ratings"] if rated else ["taste"]
     sums = np.sum([_neighbours_sums(member, kinds, random) for member in served.members], axis=0)
-    users, item = (
-        first.users.shard.users[:50],
-        first.trained.catalogue.ids[first.trained.counts.argmax()],
-    )
+    users = first.users.shard.users[:50]
+    item = first.trained.catalogue.ids[first.trained.counts.argmax()]
 
     def explain_all(kind: str) -> None:
         for user in users:

@@ -131,10 +131,8 @@ def _data_figures(run: RunFolder, recommender: Recommender) -> list[tuple[str, s
 def _settings(run: RunFolder, user_data: bool) -> tuple[str | None, Table]:
     """The command that repeats the run, if one can; and the settings that had a say."""
     record, settings = run.record(), run.settings()
-    rated, is_known = (
-        settings.feedback == "ratings",
-        settings.strategy.partition(":")[0] in all_strategies(),
-    )
+    rated = settings.feedback == "ratings"
+    is_known = settings.strategy.partition(":")[0] in all_strategies()
     repeatable = is_known and not record["deployed"]
     usual = {
         "assortment": "own" if settings.client_files or settings.client_items else "shared",

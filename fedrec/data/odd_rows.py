@@ -55,10 +55,8 @@ def usual_period(times: Array, counts: Array) -> tuple[float, float]:
     shares = np.cumsum(counts) / counts.sum()
     low, high = np.searchsorted(shares, [FEW, 1 - FEW]).tolist()
     gaps = np.flatnonzero(np.diff(times) > max(times[high] - times[low], YEAR))
-    first, last = (
-        gaps[gaps < low].max(initial=-1) + 1,
-        gaps[gaps >= high].min(initial=len(times) - 1),
-    )
+    first = gaps[gaps < low].max(initial=-1) + 1
+    last = gaps[gaps >= high].min(initial=len(times) - 1)
     return float(times[first]), float(times[last])
 
 

@@ -75,10 +75,8 @@ def _faults(old: pd.DataFrame, new: pd.DataFrame, keys: Keys) -> Iterator[str]:
         )
     before, after = _within_window(old, new)
     for column, what in (("user", "users"), ("item", "items")):
-        lost, respelt = (
-            _lost(what, before[column], new[column]),
-            _respelt(column, before, new, keys),
-        )
+        lost = _lost(what, before[column], new[column])
+        respelt = _respelt(column, before, new, keys)
         if lost or respelt:
             yield (lost or f"Some {what} have another id now.") + respelt
     if lost := _lost("pairs of a user and an item", before.pair, new.pair):

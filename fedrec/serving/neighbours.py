@@ -80,10 +80,8 @@ def in_common(
     """`other` holds a second user's items and values."""
     both = np.intersect1d(one.items, other[0], assume_unique=True)
     own, theirs = _liked(one.items, one.values, trained), _liked(*other, trained)
-    liked, verb = (
-        np.intersect1d(own, theirs, assume_unique=True),
-        "rated" if trained.scale else "had",
-    )
+    liked = np.intersect1d(own, theirs, assume_unique=True)
+    verb = "rated" if trained.scale else "had"
     if not len(both):
         return f"They have {verb} no item in common, but the model expects similar choices of them."
     count = "one item" if len(both) == 1 else f"{len(both):,} items"

@@ -320,10 +320,8 @@ class Recommender(LiveMethods):
             `unknown_items`, if any id that was given matched nothing.
         """
         _require_page(n)
-        member, filters = (
-            self._member(client, items=[str(item)]),
-            Filters.of(genre, exclude, only, where, boost, at_most),
-        )
+        member = self._member(client, items=[str(item)])
+        filters = Filters.of(genre, exclude, only, where, boost, at_most)
         items, sold = member.items(), member.rankers.assortment(member.rankers.usual)
         listed = similar_items(
             member, items, items.row(item), filters.allowed(items, sold), filters.rules(items), n
@@ -365,10 +363,8 @@ class Recommender(LiveMethods):
             `unknown_items`, if any id that was given matched nothing.
         """
         _require_page(n)
-        ids, filters = (
-            list(dict.fromkeys(texts(items))),
-            Filters.of(genre, exclude, only, where, boost, at_most),
-        )
+        ids = list(dict.fromkeys(texts(items)))
+        filters = Filters.of(genre, exclude, only, where, boost, at_most)
         member = self._member(client, user, ids)
         own, usual, liking = member.items(), member.rankers.usual, 1.0
         if not len(rows := own.rows_of(ids)):

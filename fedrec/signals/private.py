@@ -49,10 +49,8 @@ class PrivateItems(LinearSignal):
 
     def completed(self, item: int, similar: Array) -> Array:
         """The federation's likenesses to an item, with the member's own where it has none."""
-        own, private = (
-            self.matrix.apply(Rows.single(np.array([item]), np.ones(1)))[0],
-            self.tables["private"],
-        )
+        own = self.matrix.apply(Rows.single(np.array([item]), np.ones(1)))[0]
+        private = self.tables["private"]
         if private[item] or not similar.max() > 0:
             return np.asarray(own)
         return np.where(private, own * similar.max() / max(own.max(), 1e-9), similar)

@@ -61,11 +61,9 @@ def _suggested(search: Search, role: str) -> list[int]:
 
 
 def _choose_by_name(search: Search, role: str) -> None:
-    named, rivals, is_log = (
-        search.roles.get(role),
-        _suggested(search, role),
-        search.form is INTERACTIONS,
-    )
+    named = search.roles.get(role)
+    rivals = _suggested(search, role)
+    is_log = search.form is INTERACTIONS
     if role == "item" and "user" in search.form.required:
         ids = [
             p
