@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import expect, sync_playwright
 
 import experiments
 from experiments.simulation.offline import offline_variables
@@ -157,3 +158,16 @@ def sample_run(path, _):
     (path / "stdout.txt").write_text(done.stdout)
     (path / "stderr.txt").write_text(done.stderr)
     return path / "run"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium") and not os.environ.get("CI"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        flags = [
+            "--disable-background-networking",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]
+        expect.set_options(timeout=30_000)
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)

@@ -1,10 +1,7 @@
 import base64
-import json
-import os
 import re
 import shutil
 import sqlite3
-import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -17,17 +14,33 @@ from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
 from tests.support import cli, generated_frame, member_files, train
 
-PROBE = """<script>onload = () => { document.body.dataset.found = btoa(JSON.stringify({
-  drawn: [...document.images].map(image => image.complete && image.naturalWidth > 0),
-  requests: performance.getEntriesByType("resource").map(entry => entry.name),
-  scripts: document.scripts.length, text: document.body.innerText.includes("<script>[red]"),
-  overflow: document.documentElement.scrollWidth > innerWidth })) }</script>"""
+# The words of the tables that stand on two lines, and the boxes that are too narrow.
+LAYOUT = r"""() => {
+  const broken = [];
+  for (const cell of document.querySelectorAll(":is(th, td):not(.long)")) {
+    for (const word of cell.firstChild?.data.matchAll(/[\w.,%]+/g) ?? []) {
+      const range = document.createRange();
+      range.setStart(cell.firstChild, word.index);
+      range.setEnd(cell.firstChild, word.index + word[0].length);
+      if (range.getClientRects().length > 1) broken.push(word[0]);
+    }
+  }
+  const boxes = [document.documentElement, ...document.querySelectorAll(".card, .scroll")];
+  const scrolling = boxes.filter(box => box.scrollWidth > box.clientWidth + 1);
+  return { broken, scrolling: scrolling.map(box => box.innerText.slice(0, 40)) };
+}"""
 
 
-def test_a_browser_draws_every_figure_and_asks_for_nothing():
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser and not os.environ.get("CI"):
-        pytest.skip("needs Chromium")
+@pytest.mark.parametrize("width", [375, 768, 1280])
+def test_the_main_jobs_report_breaks_no_number_and_needs_no_scrolling(sample_run, browser, width):
+    with browser.new_context(viewport={"width": width, "height": 900}) as context:
+        page = context.new_page()
+        page.goto((sample_run / "report.html").as_uri())
+        assert page.locator("td").count() > 100
+        assert page.evaluate(LAYOUT) == {"broken": [], "scrolling": []}
+
+
+def test_a_browser_draws_every_figure_and_asks_for_nothing(browser):
     Path("data").mkdir()
     table = generated_frame()
     table.assign(user=table.user + "x" * 150).to_csv("data/ratings.csv", index=False)
@@ -39,38 +52,15 @@ def test_a_browser_draws_every_figure_and_asks_for_nothing():
     pd.DataFrame({"item": numbers} | films).to_csv("data/movies.csv", index=False)
     Path("data/tags.csv").write_text("userId,movieId,tag,timestamp\n1,1,</svg>,1445714994\n")
     page = write_report(RunFolder(train("run", "data", rounds=3)), True).read_text()
-    Path("probed.html").write_text(page + PROBE)
-    flags = (
-        [
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--disable-sync",
-            "--disable-component-update",
-            "--window-size=500,900",
-            "--user-data-dir=profile",
-            "--dump-dom",
-        ]
-        + ["--host-resolver-rules=MAP * ~NOTFOUND"]
-        + ["--no-sandbox"] * (os.geteuid() == 0)
-    )
-    dom = subprocess.run(
-        [browser, *flags, Path("probed.html").resolve().as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    ).stdout
-    found = json.loads(base64.b64decode(re.search('data-found="(.*?)"', dom)[1]))
-    assert page.count("<img") > 5
-    assert found == {
-        "drawn": [True] * page.count("<img"),
-        "requests": [],
-        "scripts": 1,
-        "text": True,
-        "overflow": False,
-    }
+    with browser.new_context(viewport={"width": 500, "height": 900}) as context:
+        tab, requests = context.new_page(), []
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.goto(address := Path("run/report.html").resolve().as_uri())
+        drawn = tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
+        assert drawn == [True] * page.count("<img") and len(drawn) > 5
+        assert requests == [address] and not tab.locator("script").count()
+        assert "<script>[red]" in tab.inner_text("body")
+        assert tab.evaluate(LAYOUT) == {"broken": [], "scrolling": []}
     assert not re.search(r'(src|href)="(?!data:)|url\(|@import', page)
 
 

@@ -1,6 +1,5 @@
 """The page and the report, in a real browser at a phone's width."""
 
-import os
 import re
 import shutil
 from collections import Counter
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import experiments
 from experiments.report.page import write_report
@@ -21,19 +20,6 @@ from tests.clients.test_own_items import shops, trained
 from tests.support import generated_items, serving, train
 
 ARMS = Arms("blend=50,alone=50")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium") and not os.environ.get("CI"):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        flags = [
-            "--disable-background-networking",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ]
-        expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
 @pytest.fixture
