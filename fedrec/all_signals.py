@@ -10,7 +10,6 @@ from fedrec.models.keras.signal import KerasSignal
 from fedrec.models.named import signal_of
 from fedrec.models.svdpp.signal import PredictedRating
 from fedrec.plugins import load_plugins
-from fedrec.settings import Settings
 from fedrec.signals import activity, faded, follows, neighbours, reorders, trending
 from fedrec.signals.base import Signal, Signals, name_of
 from fedrec.signals.basket import Basket
@@ -94,11 +93,10 @@ def build_signals(
     return built
 
 
-def over_own_items(shared: Signals, own: OwnData, settings: Settings) -> Signals:
-    """Under --epsilon the shared signals must owe nothing to a member's rows but the releases."""
+def over_own_items(shared: Signals, own: OwnData) -> Signals:
     if own.items.catalogue is own.items.shared and own.items.are_shared:
         return shared
-    return LinkedSignals(shared, own, learns=settings.epsilon is None)
+    return LinkedSignals(shared, own)
 
 
 def published_signals(client: Client, sources: Mapping[str, str]) -> Signals:
@@ -110,7 +108,7 @@ def published_signals(client: Client, sources: Mapping[str, str]) -> Signals:
 
     def for_client() -> Signals:
         shared = client.shared(key, load).for_member(client.kept)
-        return over_own_items(shared, client.own, client.settings)
+        return over_own_items(shared, client.own)
 
     key = f"signals of {sorted(sources.items())}"
     return client.cached(key, for_client)

@@ -94,8 +94,6 @@ class Finishing:
         if blended and not federation.deployed:  # a node's own blend's figures stay at home
             offered |= FROM_HOME.keys()
         rankers = [name for name in ranker_titles() if name in offered]
-        if federation.settings.epsilon is not None:
-            rankers.sort(key=lambda name: name in FROM_HOME)
         total = federation.sum(
             EVALUATE,
             round=rounds,

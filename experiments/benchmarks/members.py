@@ -61,7 +61,6 @@ def _joined(
     out: Path,
     given: Given,
     sold: Members | None = None,
-    ranker: str | None = None,
 ) -> dict[str, tuple[float, int, Any]]:
     """For each member: the NDCG@10 of its served lists, how many listed items it does not sell, and
     its entry of `gains`."""
@@ -79,7 +78,7 @@ def _joined(
     trained(out / "run", test=everyone.loc[everyone.held, ["user", "item"]], **settings)
     served, found = Recommender(out / "run"), {}
     for (name, rows), gain in zip(members.items(), served.gains()["clients"], strict=True):
-        lists = served.recommend_all(ranker=ranker, with_held_out=True, client=name)
+        lists = served.recommend_all(with_held_out=True, client=name)
         listed = pd.DataFrame(
             [
                 (each["user"], entry["item"], place)
@@ -110,15 +109,15 @@ def _ratios(
 def members(given: Given, scratch: Path) -> Table:
     data = read_members(given["dataset"])
     alone = {name: ease_alone(rows) for name, rows in data.items()}
-    cases: dict[str, tuple[Given, str | None]] = {
-        "defaults": ({}, None),
-        "--lists low-rank": ({"lists": "low-rank"}, None),
-        "--min-users 5": ({"min_users": 5}, None),
-        "--epsilon 10, --ranker blend": ({"epsilon": 10}, "blend"),
+    cases: dict[str, Given] = {
+        "defaults": {},
+        "--lists low-rank": {"lists": "low-rank"},
+        "--min-users 5": {"min_users": 5},
+        "--epsilon 10": {"epsilon": 10},
     }
     found = {
-        name: _joined(data, scratch / str(n), given | own, None, ranker)
-        for n, (name, (own, ranker)) in enumerate(cases.items())
+        name: _joined(data, scratch / str(n), given | own)
+        for n, (name, own) in enumerate(cases.items())
     }
     rows = [["EASE alone, NDCG@10", *(number(each, 3) for each in alone.values()), "-", "-"]]
     rows += [_ratios(name, joined, alone) for name, joined in found.items()]

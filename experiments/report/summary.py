@@ -111,6 +111,4 @@ def joining(gains: Sequence[Mapping[str, Any]], served: Recommender, tested: boo
     for verdict, words in VERDICTS.items():
         if names := [_name(each["client"]) for each in ordered if each["verdict"] == verdict]:
             sentences.append(words.format(_listed(names)))
-    if served.trained.settings.epsilon is not None:
-        sentences.append("This is of the blend, which is outside the privacy guarantee.")
     return " ".join(sentences)

@@ -74,10 +74,7 @@ def served_quality(served: Recommender, metrics: dict[str, Any]) -> tuple[str, d
     run, rankers = served.trained.run, metrics.get("rankers", {})
     serving = served.members.largest.rankers.default
     if not served.members.all and serving != "guard":  # nodes serve a blend, and say nothing of it
-        has_blend = (
-            metrics.get("graph", {}).get("blend") and served.trained.settings.epsilon is None
-        )
-        serving = "blend" if has_blend else serving
+        serving = "blend" if metrics.get("graph", {}).get("blend") else serving
     if serving != "guard" or not metrics.get("lists", {}).get("users"):
         return serving, rankers
     if served.members.all:

@@ -26,10 +26,10 @@ def noise_for(epsilon: float, delta: float) -> float:
     return float(get_sigma_gaussian(epsilon, delta)) * (1 + 1e-6)  # rounding must not overspend
 
 
-def with_noise_share(total: Array, noise: float, clients: int) -> Array:
-    """Each client adds an equal part of the variance, from the operating system's entropy."""
+def with_noise_share(total: Array, noise: float, sharers: int) -> Array:
+    """So many clients together add the whole variance, from the operating system's entropy."""
     from scipy.special import ndtri
 
     bits = np.frombuffer(os.urandom(8 * total.size), np.uint64) >> np.uint64(12)
     normal = ndtri((bits + 0.5) / 2.0**52).reshape(total.shape)
-    return np.asarray(total + normal * noise / np.sqrt(clients))
+    return np.asarray(total + normal * noise / np.sqrt(sharers))

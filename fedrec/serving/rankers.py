@@ -30,11 +30,7 @@ class Rankers:
     ) -> None:
         self.signals = signals = signals.for_member(kept)
         self.formula = formula
-        assortment = kept("assortment")
-        self.sold: Array | None = assortment.get("sold")
-        # Under --epsilon, what is read from a member's rows is outside the guarantee.
-        self._private = settings.epsilon is not None
-        self._public_sold = None if self._private and not assortment.get("from_file") else self.sold
+        self.sold: Array | None = kept("assortment").get("sold")
         self.home = home = Home(arrays, signals, self.sold) if (arrays := kept("blend")) else None
         makers: dict[str, Callable[[], Any]] = {
             n: partial(signals.__getitem__, n) for n in signals.names
@@ -47,10 +43,7 @@ class Rankers:
             )
         self.names = [name for name in ranker_titles() if name in makers]
         self._makers = {name: cache(makers[name]) for name in self.names}
-        released = [
-            n for n in self.names if n != "guard" and not (self._private and n in FROM_HOME)
-        ]
-        self.usual = released[0]  # before GUARD has a say
+        self.usual = next(n for n in self.names if n != "guard")  # before GUARD has a say
         self.default = "guard" if formula and formula.serves else self.usual
 
     def __getitem__(self, name: str) -> Scorer:
@@ -73,7 +66,7 @@ class Rankers:
 
     def assortment(self, name: str) -> Array | None:
         """The items that this ranker may list. None: all."""
-        return self.sold if name in FROM_HOME else self._public_sold
+        return self.sold
 
     def formula_behind(self, name: str) -> str | None:
         """After GUARD the default list always has a formula: if none won, its own terminal."""

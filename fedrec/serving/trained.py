@@ -41,7 +41,7 @@ class Trained:
         own = copy(self)
         vars(own).pop("regression", None)
         own.items, own.catalogue, own.scale = items, items.catalogue, shard.scale
-        own.signals = over_own_items(self.signals, OwnData(items, shard), self.settings)
+        own.signals = over_own_items(self.signals, OwnData(items, shard))
         own.model, own.counts = own.signals.model, own.signals.counts
         return own
 

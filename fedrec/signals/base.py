@@ -80,8 +80,8 @@ class Signal(Scorer):
         return cls.build(validating, signals)
 
     @classmethod
-    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
-        """The shared tables over a member's items. Its private rows count only if it `learns`."""
+    def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
+        """The shared tables over a member's items."""
         return {}
 
     @classmethod

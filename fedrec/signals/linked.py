@@ -164,15 +164,13 @@ class LinkedModel(LinkedSignal, TrainedSignal):  # type: ignore[misc]
 
 
 class LinkedSignals(Signals):
-    """Unless it `learns`, nothing in it comes from the member's own rows."""
-
-    def __init__(self, shared: Signals, own: OwnData, learns: bool) -> None:
+    def __init__(self, shared: Signals, own: OwnData) -> None:
         super().__init__(shared.kinds, own.items.catalogue, {})
-        self.shared, self.own, self.learns = shared, own, learns
+        self.shared, self.own = shared, own
         self.items, self.scale = own.items, own.shard.scale
         self.counts, self.users = self.items.from_shared(shared.counts), shared.users
-        if learns:  # nobody else has them, or too few to be counted
-            self.counts[self.items.private] = own.counts[self.items.private]
+        # Nobody else has them, or too few to be counted.
+        self.counts[self.items.private] = own.counts[self.items.private]
         self._add(shared.tables)
 
     def _is_own(self, name: str) -> bool:
@@ -183,7 +181,7 @@ class LinkedSignals(Signals):
 
     def _add(self, tables: Mapping[str, Arrays]) -> None:
         for name in filter(self._is_own, tables):
-            self.tables[name] = self.kinds[name].own_tables(tables[name], self.own, self.learns)
+            self.tables[name] = self.kinds[name].own_tables(tables[name], self.own)
 
     def _over(self, shared: Signals, changed: Mapping[str, Any]) -> LinkedSignals:
         more = copy(self)

@@ -78,7 +78,7 @@ class Reordered(LinearSignal):
         return {"rate": (again + DAMPING * common) / (signals.counts + DAMPING)}
 
     @classmethod
-    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
+    def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
         return {"rate": own.items.from_shared(tables["rate"], tables["rate"].mean())}
 
     @classmethod

@@ -118,11 +118,10 @@ class Trending(OfCalendar):
         return {"activity": total["activity"].astype(np.float32), "period": np.array(period)}
 
     @classmethod
-    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
+    def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
         activity, private = own.items.from_shared(tables["activity"]), own.items.private
-        if learns:
-            at_home = _activity_of(own.shard.histories, activity.shape, tables["period"].tolist())
-            activity[private] = at_home[private]
+        at_home = _activity_of(own.shard.histories, activity.shape, tables["period"].tolist())
+        activity[private] = at_home[private]
         return tables | {"activity": activity}
 
     @cached_property

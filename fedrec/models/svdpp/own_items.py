@@ -42,13 +42,12 @@ def _with_private_items(model: Weights, shared: Weights, stars: Rows, private: A
     return model.updated(**{n: model[n] + a.astype(np.float32) for n, a in found.items()})
 
 
-def for_own_items(shared: Weights, own: OwnData, learns: bool) -> Weights:
+def for_own_items(shared: Weights, own: OwnData) -> Weights:
     model, private = shared.updated(scale=np.array(own.shard.scale)), own.items.private
     if own.items.are_shared:
         return model
     model = _linked(model, own.items)
-    if learns:
-        model = _with_private_items(model, shared, own.shard.stars, private)
+    model = _with_private_items(model, shared, own.shard.stars, private)
     if model.is_bayesian:
         model["item_moments"][private] = point_moments(model.item_means[private])
     return model

@@ -21,7 +21,6 @@ from fedrec.federation.noise import epsilon_of, noise_for, with_noise_share
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, SumTask, Total
 from fedrec.graph import noised
-from fedrec.limits import FEWEST_MEMBERS
 from fedrec.models.svdpp import denoising
 from fedrec.models.svdpp.denoising import CLIP
 from fedrec.models.svdpp.solve import solved
@@ -49,7 +48,7 @@ TYPICAL_WEIGHT = 0.08
 @dataclass(frozen=True)
 class Release:
     kind: str
-    noise: float  # standard deviation in the sum of all clients
+    noise: float  # the standard deviation that is left once any one client subtracts its own
 
 
 @cache
@@ -91,8 +90,14 @@ def plan(settings: Settings) -> tuple[Release, ...]:
 
 
 def _noise_sharers(settings: Settings) -> int:
-    """Of two clients, each could subtract its own part of the noise. So each adds all of it."""
-    return 1 if settings.secure and settings.clients < FEWEST_MEMBERS else settings.clients
+    """A client knows its own noise, so that of the others must be enough."""
+    # A run of formats 1 to 3 may be unmasked, and its clients shared the noise evenly.
+    return max(settings.clients - 1, 1) if settings.secure else settings.clients
+
+
+def noise_in_total(settings: Settings, release: Release) -> float:
+    """The standard deviation in the sum of all clients, which the server has to see through."""
+    return float(release.noise * (settings.clients / _noise_sharers(settings)) ** 0.5)
 
 
 def noise_share(settings: Settings, summed_with: int) -> float:
@@ -257,22 +262,23 @@ class Private(Strategy):
             task_of(release), arrays, everyone=True, round=number, shape=shape
         )
         released, model, memory = total["release"], state.model, state.memory
+        noise = noise_in_total(self.settings, release)
         if release.kind == "mean":
             mean = np.clip(3 + 2 * released[0] / max(released[1], 1.0), 1, 5)
             state.model = model.updated(mean=np.array(mean, np.float32))
         elif release.kind == "counts":
             weights = np.maximum(released, 0)
-            memory |= {"weights": weights, "weight_noise": np.array(release.noise)}
+            memory |= {"weights": weights, "weight_noise": np.array(noise)}
             # Only what stands clear of the noise counts toward being well rated.
-            counts = np.maximum(weights - 2 * release.noise, 1e-3) / TYPICAL_WEIGHT
+            counts = np.maximum(weights - 2 * noise, 1e-3) / TYPICAL_WEIGHT
             state.model = model.updated(counts=counts.astype(np.float32))
         elif release.kind == "pairs":
-            memory |= noised.from_pairs(released, release.noise, memory)
+            memory |= noised.from_pairs(released, noise, memory)
         elif release.kind == "basis":
-            memory |= noised.from_product(released, release.noise, memory)
+            memory |= noised.from_product(released, noise, memory)
         elif release.kind == "bias":
-            bias = denoising.biases(model, memory, released, release.noise, self.catalogue)
+            bias = denoising.biases(model, memory, released, noise, self.catalogue)
             state.model = Weights.biases(self.scale, model.mean, model["counts"], bias)
         else:
-            state.model = denoising.factor_step(model, memory["weights"], released, release.noise)
+            state.model = denoising.factor_step(model, memory["weights"], released, noise)
         return total

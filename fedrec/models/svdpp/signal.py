@@ -32,8 +32,8 @@ class PredictedRating(TrainedSignal):
         self.model = Weights(self.tables)
 
     @classmethod
-    def own_tables(cls, tables: Arrays, own: OwnData, learns: bool) -> Arrays:
-        return for_own_items(Weights(tables), own, learns).arrays
+    def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
+        return for_own_items(Weights(tables), own).arrays
 
     @property
     def preferred(self) -> Array:
