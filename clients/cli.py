@@ -79,7 +79,12 @@ def trust(folder: Path, expected: str | None, show: bool) -> None:
     if expected and expected != fingerprint(*members):
         raise FedrecError(f"That is not {expected}, so nothing was changed.")
     if offered and not show:
-        if not expected and sys.stdin.isatty() and not click.confirm("Accept this set?"):
+        if not (expected or sys.stdin.isatty()):
+            raise FedrecError(
+                "Nothing was changed: the server made this offer. Without a terminal, give the "
+                "--fingerprint that your partners have confirmed."
+            )
+        if not expected and not click.confirm("Accept this set?"):
             raise FedrecError("Nothing was changed.")
         partners.pin(list(offered))
         print("Accepted. The server can start the run again.")
@@ -117,32 +122,32 @@ def uploads(folder: Path, as_json: bool) -> None:
 @node_argument
 @json_option
 def ledger(folder: Path, as_json: bool) -> None:
-    """On a node: the privacy budget that it has spent, over all its runs."""
+    """On a node: the privacy budget that it has spent, on any one row and over all its runs."""
+    from clients.budget import ROW_EPSILON
     from clients.config import read_node
+    from clients.ledger import row_epsilon, total_epsilon
     from clients.policy import Policy
-    from fedrec.federation.noise import epsilon_of
 
     own = read_node(folder)
-    policy, runs = Policy.of_node(own), own.home
-    entries = own.ledger.entries().values()
-    names = dict.fromkeys(each["run"] for each in entries)
+    policy, entries = Policy.of_node(own), own.ledger.entries().values()
+    delta, names = policy.max_delta, dict.fromkeys(each["run"] for each in entries)
     found: dict[str, Any] = {
-        "epsilon": epsilon_of((each["noise"] for each in entries), policy.max_delta),
-        "delta": policy.max_delta,
+        "epsilon": total_epsilon(entries, delta),
+        "row_epsilon": row_epsilon(entries, delta),
+        "delta": delta,
         "max_epsilon": policy.max_epsilon,
-        "runs": {
-            n: epsilon_of((e["noise"] for e in entries if e["run"] == n), policy.max_delta)
-            for n in names
-        },
-        "uploads_without_noise": sum("noised" not in each["protection"] for each in runs.uploads()),
+        "max_row_epsilon": None if policy.max_epsilon else ROW_EPSILON,
+        "runs": {n: total_epsilon([e for e in entries if e["run"] == n], delta) for n in names},
+        "uploads_without_noise": sum("noised" not in e["protection"] for e in own.home.uploads()),
     }
     if as_json:
         print(json.dumps(found, indent=2))
         return
     for name, epsilon in found["runs"].items():
         print(f"Run {name}: epsilon {epsilon:.3g}")
-    limit = "no limit" if policy.max_epsilon is None else f"a limit of {policy.max_epsilon:g}"
-    print(f"Together: epsilon {found['epsilon']:.3g} at delta {policy.max_delta:g}, with {limit}.")
+    for what, key in (("On any one row", "row_epsilon"), ("On a user of every run", "epsilon")):
+        limit = f", of at most {found[f'max_{key}']:g}" if found[f"max_{key}"] else ""
+        print(f"{what}: epsilon {found[key]:.3g} at delta {delta:g}{limit}.")
     if found["uploads_without_noise"]:
         print(
             f"{found['uploads_without_noise']} upload(s) had no noise, and no epsilon covers those."
@@ -152,15 +157,14 @@ def ledger(folder: Path, as_json: bool) -> None:
 @click.command()
 @node_argument
 def accept(folder: Path) -> None:
-    """On a node: join and serve the next run, though its data has changed more than usual."""
+    """On a node: serve the next shared run or formula, whatever its checks say."""
     from clients.config import read_node
 
-    if (link := read_node(folder).link) is None:
-        raise FedrecError(f'{folder} has no "serve-link", and so makes no checks.')
+    link = read_node(folder).link
     link.note(accepted=True)
     if (check := link.record().get("check")) and not check["passed"]:
         progress(printable(f"Its last check said: {check['verdict']}"))
-    print("Its next run will pass whatever the checks say. After that they hold again.")
+    print("The server's next run or formula will serve unchecked. After that the checks hold.")
 
 
 COMMANDS = [keygen, node, accept, trust, uploads, ledger]

@@ -12,12 +12,12 @@ from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
 
 REQUIRED = ("partition-id", "num-partitions", "data-path", "runs-path")
-OPTIONAL = ("assortment-path", "links-path", "test-path", "key-path", "scale")
-OPTIONAL_AT_NIGHT = ("serve-link", "keep-runs")
+OPTIONAL = (
+    "assortment-path", "links-path", "test-path", "key-path", "scale", "serve-link", "keep-runs",
+)  # fmt: skip
 KEYS = [
     *REQUIRED,
     *OPTIONAL,
-    *OPTIONAL_AT_NIGHT,
     *(name.replace("_", "-") for name in (*Policy.model_fields, *FileOptions.model_fields)),
 ]
 
@@ -43,8 +43,6 @@ def check_config(config: Mapping[str, Any], where: str) -> None:
             raise FedrecError(f'{where}: "{key}" must be a whole number.')
     if not str(keep := config.get("keep-runs", 1)).isdecimal() or not int(keep):
         raise FedrecError(f'{where}: "keep-runs" must be a whole number from 1 up.')
-    if "keep-runs" in config and "serve-link" not in config:
-        raise FedrecError(f'{where}: "keep-runs" has no effect without "serve-link".')
     try:
         Policy.of_node(Node(config))
         Settings.of({"scale": config.get("scale", "")})
@@ -66,3 +64,14 @@ def read_node(home: Path) -> Node:
         raise FedrecError(f'{file} has no "superlink". Add the server\'s address, as host:port.')
     check_config(record["config"], str(file))
     return Node(record["config"], home)
+
+
+def node_of(path: Path) -> Node:
+    """The node that a link or a run belongs to."""
+    for home in (*path.absolute().parents, *path.resolve().parents):
+        if (home / "node.json").exists():
+            return read_node(home)
+    raise FedrecError(
+        f"{path} is a node's run, and no folder above it has the node.json that names its data. "
+        "Use the link in the node's own folder."
+    )

@@ -6,16 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from clients.ledger import Window
 from clients.node import Node, Refusal
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.own_items import OwnData, OwnItems
-from fedrec.data.shard import Shard
+from fedrec.data.shard import HELD_OUT, Shard
 from fedrec.federation.checks import Known, require
 from fedrec.federation.protocol import Packet, digest_of
 from fedrec.models.named import learner_of
 from fedrec.settings import Settings
-from fedrec.store.client import FACTORS, ClientStore
+from fedrec.store.client import ClientStore
 from fedrec.store.run import PublicFiles, RunFolder
 
 Value = TypeVar("Value")
@@ -66,13 +67,16 @@ class Context:
         self.index: int = request.config.get("client", node.index)
         self.held_out = request.config.get("held_out", "test")
         self._version = request.digest("session", "publications", "files")
-        require(self.held_out in FACTORS, "held_out")
+        require(self.held_out in HELD_OUT, "held_out")
+
+    def asking(self, request: Packet) -> "Context":
+        return Context(self.node, request)
 
     @cached_property
     def store(self) -> ClientStore:
         folder = self.node.folder(self.request)
         store = by_session.get(self.request["session"], folder, lambda: ClientStore(folder))
-        if store.record["run_id"] != self.request["run_id"]:
+        if store.record["run_id"] != self.request["run_id"] or "shared" in store.record:
             raise Refusal("its folder for this run holds another run")
         return store
 
@@ -93,17 +97,22 @@ class Context:
     @property
     def own(self) -> OwnData:
         def make() -> OwnData:
-            shard, seed = self.store.shard, self.settings.data_seed
-            if self.held_out != "test":
-                validating = self.held_out == "validation"
-                shard = shard.for_validation(seed) if validating else shard.for_sampled_cases(seed)
+            shard = self.store.shard.holding_out(self.held_out, self.settings.data_seed)
             return OwnData(self._items[0], shard, self.kept("assortment").get("sold"))
 
         return self.cached("own", make)
 
     @property
     def shard(self) -> Shard:
-        return self.cached("shard", lambda: self.own.items.shared_shard(self.own.shard))
+        def make() -> Shard:
+            items, shard, _ = self.own
+            return items.shared_shard(shard.within(**self._window) if self._window else shard)
+
+        return self.cached("shard", make)
+
+    @property
+    def _window(self) -> Window | None:
+        return self.store.record.get("window")
 
     @property
     def run(self) -> RunFolder:
@@ -165,16 +174,15 @@ class Context:
         key: tuple[Path, str, object] = (files.path, name, load)
 
         def read() -> Arrays:
-            arrays, named = files.read(name), self.request.config.get("files", {})
-            if (
-                self.node.deployed
-                and self.settings.secure
-                and named.get(name) != digest_of(None, arrays)
-            ):
-                raise Refusal(f"its file {name!r} is not the one that the request names")
+            self._require_named(name, arrays := files.read(name))
             return arrays
 
         return by_publication.get(self._version, key, lambda: load(read()))
+
+    def _require_named(self, name: str, arrays: Arrays) -> None:
+        named = self.request.config.get("files", {}).get(name)
+        if self.node.deployed and self.settings.secure and named != digest_of(None, arrays):
+            raise Refusal(f"its file {name!r} is not the one that the request names")
 
     def state_before(self, round_number: int, keep: int = 0) -> Arrays:
         return self.store.state_before(self.held_out, round_number, keep)
@@ -184,3 +192,26 @@ class Context:
 
     def keep_state(self, round_number: int) -> None:
         self.store.keep_state(round_number)
+
+
+class AtHome(Context):
+    """Work that a node's owner asks of one of its runs. Nothing leaves."""
+
+    def __init__(self, run: RunFolder, request: Packet, node: Node | None = None) -> None:
+        """Without its `node`, it reads nothing but the run."""
+        super().__init__(node or Node({"data-path": "", "partition-id": 0}), request)
+        self._run = run
+
+    def asking(self, request: Packet) -> "AtHome":
+        return AtHome(self._run, request, self.node)
+
+    @cached_property
+    def store(self) -> ClientStore:
+        return by_session.get(self.request["session"], self._run, lambda: ClientStore(self._run))
+
+    @property
+    def _window(self) -> None:
+        return None
+
+    def _require_named(self, name: str, arrays: Arrays) -> None:
+        pass

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from clients import finishing, membership, nights
+from clients import adoption, finishing, joining, membership
+from clients.budget import Budget
 from clients.config import check_config
 from clients.context import Context
 from clients.data import release_simulation
+from clients.ledger import Entry
 from clients.node import Refusal
 from clients.policy import Policy, hiding_failures
 from fedrec.compute.arrays import Arrays
@@ -21,18 +23,30 @@ from fedrec.federation.protocol import Packet, check_upload, with_empty_rows, wi
 from fedrec.federation.tasks import SumTask
 from fedrec.models.svdpp import private
 from fedrec.registry import FROM_HOME, tasks_of
+from fedrec.store.run import NOISE_FORMAT
 
 HANDLERS: dict[str, Callable[[Context], dict[str, Any]]] = {
-    "ready": nights.ready,
-    "done": nights.done,
-    "describe": membership.describe,
-    "join": membership.join,
+    "describe": joining.describe,
+    "join": joining.join,
     "receive": membership.receive,
-    "follow": membership.follow,
+    "follow": joining.follow,
     "clear": membership.clear_work,
 }
-AT_HOME = {"match": membership.match, "weigh": finishing.weigh, "finish": finishing.finish}
 CLIENT_FIGURES = ("rmse", "mae", "test_ratings", "users", "train_ratings", "baseline_rmse")
+
+
+def _finish(context: Context) -> None:
+    finishing.finish(context)
+    if context.node.deployed:
+        adoption.offer_run(context.node, context.store.folder)
+
+
+# Their replies are empty, whatever happens.
+AT_HOME: dict[str, Callable[[Context], None]] = {
+    "match": membership.match,
+    "weigh": finishing.weigh,
+    "finish": _finish,
+}
 
 
 def answer(context: Context, memory: masking.Memory) -> Packet:
@@ -73,7 +87,7 @@ def _masked(
     vector = layout.spoilt() if vector is None else vector
     asked = context.asked()
     if task is EVALUATE:  # it was measured at an earlier request
-        asked += str(context.kept("evaluation").get("asked"))
+        asked += str(context.kept("finishing").get("asked"))
     binding = masking.mask(vector, memory, context.index, members, roster, request["sum"], asked)
     return Packet({"binding": binding}, layout.sent(vector))
 
@@ -84,7 +98,7 @@ def _upload(task: SumTask, context: Context, memory: masking.Memory) -> Packet:
     policy, started = Policy.of_node(node), time.perf_counter()
     if noised and task not in private.RELEASES and (task is not EVALUATE or node.deployed):
         raise Refusal("a private run releases nothing beyond its plan")
-    policy.check_task(task)
+    policy.check_task(node, task)
     if masked and "roster" not in request.config:
         raise Refusal("a masked run uploads nothing unmasked")
     if not masked:
@@ -92,7 +106,7 @@ def _upload(task: SumTask, context: Context, memory: masking.Memory) -> Packet:
     members = membership.members_of_run(context) if masked else None
     summed_with = len(members.identities) if members else 1
     if task in private.RELEASES:
-        _require_planned(task, context)
+        _require_planned(task, context, masked)
     check_request(request, context.known, task.receives)
     shapes = checked_shapes(task.shapes, request)
     if task is EVALUATE and node.deployed and FROM_HOME.keys() & set(request["rankers"]):
@@ -100,7 +114,7 @@ def _upload(task: SumTask, context: Context, memory: masking.Memory) -> Packet:
 
     def compute() -> Arrays:
         if task in private.RELEASES:
-            upload = _release(task, context, policy, summed_with)
+            upload = _release(task, context)
         else:
             upload = task.compute(context, request)
         check_upload(upload, shapes)
@@ -135,20 +149,32 @@ def _upload(task: SumTask, context: Context, memory: masking.Memory) -> Packet:
     return reply
 
 
-def _require_planned(task: SumTask, context: Context) -> None:
+def _entry(context: Context) -> Entry:
+    record, number = context.store.record, context.request["round"]
+    return Entry(
+        run=context.store.path.name,
+        run_id=record["run_id"],
+        noise=private.plan(context.settings)[number - 1].noise,
+        since=record["window"]["since"],
+        until=record["window"]["until"],
+    )
+
+
+def _require_planned(task: SumTask, context: Context, masked: bool) -> None:
     planned, number = private.plan(context.settings), context.request.config.get("round", 0)
-    if number not in range(1, len(planned) + 1) or context.held_out != "test":
+    if type(number) is not int or not 0 < number <= len(planned) or context.held_out != "test":
         raise Refusal("its privacy budget is spent")
-    if task is not private.task_of(planned[int(number) - 1]):
+    if task is not private.task_of(planned[number - 1]):
         raise Refusal("that is not the release that its plan holds")
-
-
-def _release(task: SumTask, context: Context, policy: Policy, summed_with: int) -> Arrays:
-    request, settings = context.request, context.settings
-    planned, number = private.plan(settings), request["round"]
-    upload = context.store.release(number, lambda: task.compute(context, request))
+    if context.store.record["format_version"] < NOISE_FORMAT or not masked:
+        raise Refusal("that run planned its noise in another way; begin a new one")
     if context.node.deployed:
-        noise = planned[number - 1].noise * private.noise_share(settings, summed_with)
-        entry = {"run": context.store.path.name, "run_id": request["run_id"], "noise": noise}
-        policy.charge(context.node, upload, entry)
+        Budget(context.node).require_room(_entry(context), context.store.released(number))
+
+
+def _release(task: SumTask, context: Context) -> Arrays:
+    request = context.request
+    upload = context.store.release(request["round"], lambda: task.compute(context, request))
+    if context.node.deployed:
+        Budget(context.node).charge(upload, _entry(context))
     return upload

@@ -1,7 +1,6 @@
 """What a member does at home with the total: weigh its signals, and measure. Nothing is sent."""
 
 import time
-from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,8 @@ from fedrec.store.live import forgotten_in
 WEIGHTS = f"lists.weights{PRIVATE}"
 
 
-def weigh(context: Context) -> dict[str, Any]:
+def weigh(context: Context) -> None:
     context.store.write(WEIGHTS, own_weights(context, context.request))
-    return {}
 
 
 def _write_blend(context: Context) -> None:
@@ -34,7 +32,7 @@ def _write_blend(context: Context) -> None:
     if not store.has(WEIGHTS) and request["blend"] and not store.has("blend"):
         # It was away when the others weighed, so it has nothing but its own signals to go by.
         alone = {"held_out": "validation", "terms": request["blend"], "sources": {}}
-        weigh(Context(context.node, Packet(request.config | alone)))
+        weigh(context.asking(Packet(request.config | alone)))
     if store.has(WEIGHTS):
         signals = published_signals(context, request["sources"])
         store.write("blend", home_arrays(context, signals, store.read(WEIGHTS)))
@@ -49,9 +47,13 @@ def _lists(
     return {key: found[which] for key, which in wanted.items()}
 
 
-def finish(context: Context) -> dict[str, Any]:
+def finish(context: Context) -> None:
     """Make the blend, and measure the final model."""
-    store, shard, at = context.store, context.own.shard, context.settings.at
+    store = context.store
+    if context.settings.secure:  # first, or a later upload would show that this one failed
+        store.remove("evaluation")
+        store.write("finishing", {"asked": np.array(context.asked())})
+    shard, at = context.own.shard, context.settings.at
     _write_blend(context)
     signals = published_signals(context, context.request["sources"])
     rankers = Rankers(context.settings, signals, context.kept, shard)
@@ -78,15 +80,10 @@ def finish(context: Context) -> dict[str, Any]:
         own["gain"] = gain_in(store.folder.member_names()[0], rankers, compared)
     for name, arrays in signals.model.files_at_home(shard).items() if signals.model else ():
         store.write(name, arrays)
-    store.write(
-        "evaluation",
-        sums
-        | {"round": stamp, "asked": np.array(context.asked() if context.settings.secure else "")},
-    )
+    store.write("evaluation", sums | {"round": stamp})
     store.clear_work("lists")
     store.write_document("metrics", own)
     _clear_forgotten(context)
-    return {}
 
 
 def _clear_forgotten(context: Context) -> None:

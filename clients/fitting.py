@@ -4,56 +4,92 @@ A node whose file can be read joins, whatever the catalogue, scale and split. It
 not fit row by row, so that one user still moves only their own part, and tells its owner.
 """
 
+import logging
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 
-from clients.data import Live, Loaded, UnusableFile, load_node, own_rows
-from clients.linking import Linking, link_node
-from clients.node import Node
+from clients.budget import RAISE_IT
+from clients.data import Live, Loaded, own_rows
+from clients.ledger import Window
+from clients.linking import Linking
+from clients.node import Node, Refusal
 from fedrec.data.catalogue import STARS, Catalogue
 from fedrec.data.dataset import Dataset
 from fedrec.data.interactions import Interactions
 from fedrec.data.split import split_kind
 from fedrec.settings import Settings
-from fedrec.store.run import RunFolder
+
+log = logging.getLogger("fedrec")
+FEW_LINKED = 0.05  # of the rows
 
 
-def described(node: Node, settings: Settings) -> dict[str, str]:
-    """Which columns its file has; in a private run not even that."""
-    if settings.epsilon is None:
-        rows = own_rows(node, settings.changed(scale=""))
-        return {"feedback": rows.feedback, "split": split_kind(rows, settings)}
-    return {
-        "feedback": settings.feedback or ("ratings" if settings.scale else "events"),
-        "split": settings.split or ("time" if settings.split_at else "random"),
-    }
+def described(node: Node, settings: Settings, window: Window | None) -> dict[str, str]:
+    """Whether its file has ratings and times is no secret."""
+    rows = own_rows(node, settings.changed(scale=""))
+    if rows.times is None and window and window["since"] is not None:
+        raise Refusal(
+            f"its rows have no times, and their privacy budget is used up; with a time column "
+            f"newer rows count anew, or {RAISE_IT}"
+        )
+    if rows.times is None and (settings.split_at or settings.split in ("time", "last")):
+        raise Refusal("its rows have no times to split by; give --split random")
+    return {"feedback": rows.feedback, "split": split_kind(rows, settings)}
 
 
-def _fitted(loaded: Loaded, linking: Linking) -> Loaded:
-    rows, notes, scale = loaded.dataset.train, list(loaded.dataset.notes), linking.scale
-    linked = np.array([item in linking.links for item in rows.item_ids], bool)[rows.items]
+def fitted(loaded: Loaded, linking: Linking) -> tuple[Loaded, Linking]:
+    rows, scale = loaded.dataset.train, linking.scale
+    notes = [*loaded.dataset.notes, *linking.notes]
     values = rows.values.clip(*scale).astype(rows.values.dtype) if scale else rows.values
-    if clipped := np.sum(values != rows.values):
-        notes.append(f"{clipped:,} rating(s) are outside the scale, and were clipped.")
+    if scale and (clipped := values != rows.values).any():
+        notes.append(
+            f"{clipped.sum():,} rating(s), such as {rows.values[clipped][0]:g}, are outside the "
+            f"scale {scale.low:g} to {scale.high:g}, and were clipped. If the scale is wrong, set "
+            '"scale" in node.json.'
+        )
     dataset = replace(loaded.dataset, train=replace(rows, values=values), notes=notes)
-    return replace(loaded, dataset=dataset, misfit=(len(rows), np.sum(~linked), clipped, 0))
+    misfit = len(rows), np.sum(~linking.marks(rows)), np.sum(values != rows.values), 0
+    return replace(loaded, dataset=dataset, misfit=misfit), linking
 
 
-def load_fitted(
-    node: Node, settings: Settings, run: RunFolder, catalogue: Catalogue
-) -> tuple[Loaded, Linking]:
-    try:
-        loaded = load_node(node, settings.changed(scale=""), run)
-        linking = link_node(node, settings, loaded, catalogue)
-        return _fitted(loaded, linking), linking
-    except UnusableFile:
-        raise  # no setting of the server's brings this about, so it cannot be used to probe
-    except Exception as error:
-        rows = np.zeros(0, np.int32)
-        values = np.zeros(0, np.float32)
-        rated = settings.feedback == "ratings"
-        empty = Interactions([], [], rows, rows, values, np.zeros(0), not rated)
-        dataset = Dataset(empty, empty, settings, [f"{error} The node joins with no rows."], "")
-        linking = Linking(Catalogue.empty(), {}, STARS if rated else None)
-        return Loaded(dataset, Live(), [], misfit=(0, 0, 0, 1)), linking
+def without_rows(settings: Settings, cause: Exception) -> tuple[Loaded, Linking]:
+    rows, values = np.zeros(0, np.int32), np.zeros(0, np.float32)
+    rated = settings.feedback == "ratings"
+    empty = Interactions([], [], rows, rows, values, np.zeros(0), not rated)
+    dataset = Dataset(empty, empty, settings, [f"{cause} The node joins with no rows."], "")
+    linking = Linking(Catalogue.empty(), {}, STARS if rated else None)
+    return Loaded(dataset, Live(), [], misfit=(0, 0, 0, 1)), linking
+
+
+def tell_owner(
+    loaded: Loaded, linking: Linking, catalogue: Catalogue, window: Window | None = None
+) -> None:
+    """In the node's own log: what of its data a shared run can use."""
+    rows = loaded.dataset.train
+    for note in loaded.dataset.notes:
+        log.warning(note)
+    log.info(linking.summary("This node", catalogue))
+    if len(rows) and (share := linking.marks(rows).mean()) < FEW_LINKED:
+        log.error(
+            "WARNING: %s of this node's rows are of items that link to the shared catalogue, so "
+            "it gains nothing by joining. Give it a product list with titles or barcodes as "
+            '"assortment-path", or links as "links-path". `fedrec match` shows what is found.',
+            f"only {share:.1%}" if share else "none",
+        )
+    if window and rows.times is not None:
+        _tell_of_window(rows.times, window)
+
+
+def _tell_of_window(times: np.ndarray, window: Window) -> None:
+    if later := int(np.sum(times > window["until"])):
+        log.warning("%s row(s) are dated in the future, and stay out of this run.", f"{later:,}")
+    if (since := window["since"]) is not None:
+        log.error(
+            "The rows up to %s have used up their privacy budget, so only %s of this node's %s "
+            "rows are in this run. If that is too few, renew the shared tables less often, or %s.",
+            f"{datetime.fromtimestamp(since, UTC):%Y-%m-%d %H:%M} UTC",
+            f"{int(np.sum(times > since)) - later:,}",
+            f"{len(times):,}",
+            RAISE_IT,
+        )

@@ -1,25 +1,62 @@
-"""The privacy budget that a node has spent.
+"""The privacy budget that a node has spent: in all, and on any one row.
 
 It lies beside the node's key, so that restoring or deleting runs does not give any of it back.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from filelock import FileLock
 
+from fedrec.federation.noise import epsilon_of
 from fedrec.store.files import read_json, write_json
 
-Entries = dict[str, dict[str, Any]]
+
+class Window(TypedDict):
+    """The rows that a run may use: dated after `since`, and no later than `until`.
+
+    Both are moments at which runs began. A cut that followed the data would let one user decide
+    on the rows of others.
+    """
+
+    since: float | None
+    until: float
 
 
-def add_entry(entries: Entries, digest: str, entry: dict[str, Any]) -> None:
+class Entry(Window):
+    """One noised release."""
+
+    run: str
+    run_id: str
+    noise: float  # the standard deviation that hid a user
+
+
+Entries = dict[str, Entry]  # by the release's digest
+
+
+def add_entry(entries: Entries, digest: str, entry: Entry) -> None:
     """Sending a release again costs nothing more, unless less noise hides it this time."""
     if digest not in entries or entry["noise"] < entries[digest]["noise"]:
         entries[digest] = entry
+
+
+def total_epsilon(entries: Collection[Entry], delta: float) -> float:
+    """The bound for a user whose rows were in every run."""
+    return epsilon_of((each["noise"] for each in entries), delta)
+
+
+def row_epsilon(entries: Collection[Entry], delta: float) -> float:
+    """The most that was spent on any one row."""
+
+    def holding(moment: float) -> list[Entry]:
+        return [each for each in entries if (each["since"] or -math.inf) < moment <= each["until"]]
+
+    ends = {each["until"] for each in entries}
+    return max((total_epsilon(holding(end), delta) for end in ends), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -28,11 +65,11 @@ class Ledger:
     among_runs: Path  # where formats 2 and 3 kept it
 
     def entries(self) -> Entries:
-        """For each noised release, by its digest: its run, and the noise that hid it."""
         entries: Entries = {}
         for file in filter(Path.exists, (self.file, self.among_runs)):
+            every_row = {"since": None, "until": file.stat().st_mtime}  # before format 5
             for digest, entry in read_json(file).items():
-                add_entry(entries, digest, entry)
+                add_entry(entries, digest, every_row | entry)
         return entries
 
     @contextmanager

@@ -1,12 +1,16 @@
 """A member's links to the shared catalogue, and its scale. Both are made at home."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
+
 from clients.context import by_session
-from clients.data import Loaded
+from clients.data import Loaded, UnusableFile
 from clients.node import Node
+from clients.settled import node_scale, settled_products
+from fedrec.compute.arrays import Array
 from fedrec.data import matching
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.ids import near_miss
@@ -29,6 +33,13 @@ class Linking:
     own: Catalogue
     links: Mapping[str, Link]
     scale: Scale | None
+    notes: Sequence[str] = ()
+
+    def marks(self, rows: Interactions) -> Array:
+        """The rows whose item is linked."""
+        return np.asarray(
+            np.array([item in self.links for item in rows.item_ids], bool)[rows.items]
+        )
 
     def items(self, shared: Catalogue) -> OwnItems:
         targets = {item: link.shared for item, link in self.links.items()}
@@ -132,24 +143,44 @@ def node_assortment(node: Node, settings: Settings) -> ItemTable | None:
     return read_item_table(only_file(path), node.own_settings(settings)) if path else None
 
 
-def own_scale(node: Node, settings: Settings, rows: Interactions) -> Scale | None:
-    return _scale(rows, node.config.get("scale") or settings.scale)
+def _fixed_links(listed: Catalogue, own: Catalogue, shared: Catalogue, by: str) -> dict[str, Link]:
+    """Titles are weighed against each other, so under noise only a list that no user's rows can
+    change is matched. Any other item is linked by its id, if the listed ones mostly are."""
+    links = matching.match(listed, shared, by)
+    by_id = sum(item == link.shared for item, link in links.items())
+    if by == "ids" or (by == "auto" and (not listed.is_described or by_id > len(links) / 2)):
+        links |= matching.match(own.only(own.rows.keys() - listed.rows), shared, "ids")
+    return links
 
 
-def link_node(node: Node, settings: Settings, loaded: Loaded, shared: Catalogue) -> Linking:
-    rows, table = loaded.dataset.train, node_assortment(node, settings)
-    known = loaded.products.edited(loaded.live.items, add=True)
-    own = _products(rows, known, table)
-    if settings.epsilon is None:
-        _require_its_list("This node", rows, table)
-    if settings.epsilon is None:
-        links = matching.match(own, shared, settings.match)
-    else:  # titles are weighed against each other, so one user's rows could move others' links
-        listed = table.catalogue() if table else Catalogue.empty()
-        links = matching.match(own.only(own.rows.keys() - listed.rows), shared, "ids")
-        links |= matching.match(listed, shared, settings.match)
-    if file := node.config.get("links-path"):
+def link_node(
+    node: Node, settings: Settings, loaded: Loaded, shared: Catalogue, at_home: bool = False
+) -> Linking:
+    """Links that are made `at_home` enter no sum, and so may follow the rows."""
+    try:
+        table, file = node_assortment(node, settings), node.config.get("links-path")
         # Its own ids were checked at its start. A product that has gone since stops no run.
-        links = _corrected(links, matching.read_links(file, None, shared.rows))
-    links = {item: link for item, link in links.items() if item in own.rows}
-    return Linking(own, links, own_scale(node, settings, rows))
+        corrections = matching.read_links(file, None, None) if file else {}
+    except FedrecError as error:
+        raise UnusableFile(str(error)) from None
+    rows = loaded.dataset.train
+    own = _products(rows, loaded.products.edited(loaded.live.items, add=True), table)
+    if at_home or settings.epsilon is None:
+        _require_its_list("This node", rows, table)
+        links = matching.match(own, shared, settings.match)
+    else:
+        listed = table.catalogue() if table else Catalogue.empty()
+        if not listed.is_described:
+            listed = listed.filled_from(settled_products(node, loaded.products))
+        links = _fixed_links(listed, own, shared, settings.match)
+    links = {
+        item: link for item, link in _corrected(links, corrections).items() if item in own.rows
+    }
+    notes = []
+    if unknown := [item for item, link in links.items() if link.shared not in shared.rows]:
+        notes.append(
+            f"{file} links {len(unknown):,} item(s) to ids that the catalogue lacks, such as "
+            f"{links[unknown[0]].shared!r}. They stay private until those lines are corrected."
+        )
+    links = {item: link for item, link in links.items() if link.shared in shared.rows}
+    return Linking(own, links, node_scale(node, settings, loaded.dataset), notes)

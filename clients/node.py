@@ -10,6 +10,7 @@ from clients.ledger import Ledger
 from clients.partners import Partners
 from fedrec.errors import FedrecError
 from fedrec.federation.protocol import Packet
+from fedrec.limits import KEEP
 from fedrec.settings import FileOptions, Settings
 from fedrec.store.link import Link
 from fedrec.store.node import NodeFolder
@@ -49,10 +50,19 @@ class Node:
         return NodeFolder(self.root / str(self._required("runs-path")))
 
     @property
-    def link(self) -> Link | None:
+    def link(self) -> Link:
         """The one that it serves, and moves itself."""
-        name = self.config.get("serve-link") if self.deployed else None
-        return Link(self.root / str(name)) if name else None
+        name = self.config.get("serve-link")
+        return Link(self.root / str(name) if name else self.key_file.with_name("current"))
+
+    @property
+    def keep(self) -> int:
+        """How many of the runs that it made for its link stay on disk."""
+        return int(self.config.get("keep-runs", KEEP))
+
+    @property
+    def settled_file(self) -> Path:
+        return self.key_file.with_name("settled.json")
 
     @property
     def key_file(self) -> Path:

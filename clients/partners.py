@@ -1,5 +1,6 @@
 """Whom a node masks with: its partners' public keys, pinned as files beside its own key."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedrec.deployment import credentials
 from fedrec.store.files import read_json, write_json
+
+log = logging.getLogger("fedrec")
 
 
 @dataclass(frozen=True)
@@ -45,18 +48,19 @@ class Partners:
         for file, identity in before.items():
             if identity not in identities:
                 file.unlink()
-        self.clear_offer()
+        self._offer_file.unlink(missing_ok=True)
 
     @property
     def _offer_file(self) -> Path:
         return self.key_file.with_name("offered-partners.json")
 
     def offered(self) -> list[str]:
-        """The members of the last run that it refused, which its owner may yet accept."""
+        """The server's admitted members, if those are not its partners."""
         return list(read_json(self._offer_file)["members"]) if self._offer_file.exists() else []
 
-    def keep_offer(self, identities: list[str]) -> None:
-        write_json(self._offer_file, {"members": identities})
-
-    def clear_offer(self) -> None:
-        self._offer_file.unlink(missing_ok=True)
+    def note_offer(self, identities: list[str]) -> None:
+        if set(identities) == self.pinned():
+            self._offer_file.unlink(missing_ok=True)
+        elif identities != self.offered():
+            write_json(self._offer_file, {"members": identities})
+            log.warning("The federation's members have changed. See `fedrec federation trust`.")

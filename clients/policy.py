@@ -1,18 +1,14 @@
 """What a node's owner demands of every upload, whatever the server asks for."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
 from pydantic import model_validator
 
-from clients.ledger import add_entry
 from clients.node import Node, Refusal
-from fedrec.compute.arrays import Arrays
 from fedrec.deployment.credentials import fingerprint, parse_identity
-from fedrec.federation.noise import epsilon_of
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import SumTask
 from fedrec.limits import FEWEST_MEMBERS
@@ -21,6 +17,10 @@ from fedrec.settings import Options, Settings, setting
 
 log = logging.getLogger("fedrec")
 CONSENT = 'its owner sets "allow-unmasked": true in node.json'
+EXACT = (
+    'it uploads only noised sums, unless its owner sets "allow-exact": true in node.json; '
+    "a run without --exact needs no consent"
+)
 TRUST = "its owner can accept the new set with `fedrec federation trust`"
 FIRST_PARTNERS = (
     "From now on this node masks only with these %d partner(s). Ask each of them, but not through "
@@ -49,17 +49,21 @@ def is_protected(node: Node, settings: Settings) -> bool:
 
 @contextmanager
 def hiding_failures(node: Node, settings: Settings) -> Iterator[None]:
-    """A server could craft a request that fails only for a node that holds a certain item."""
+    """A server could craft a request that fails only for a node that holds a certain item.
+
+    Refusals are hidden too: whether the work got as far as one may depend on the rows.
+    """
     try:
         yield
     except Exception as error:
-        if isinstance(error, Refusal) or not is_protected(node, settings):
+        if not is_protected(node, settings):
             raise
         log.error("%s (The server is not told which node failed.)", error)
 
 
 class Policy(Options):
-    allow_unmasked: bool = setting(False, "Upload in the plain, if a run asks for that.")
+    allow_exact: bool = setting(False, "Upload masked sums without noise, if a run asks for that.")
+    allow_unmasked: bool = setting(False, "Upload exact sums unmasked, if a run asks for that.")
     require_secure: bool = setting(False, "Upload nothing unmasked, which is the default too.")
     min_clients: int | None = setting(
         None, "The fewest members of a run. Default: all of its partners, and at least three.", ge=1
@@ -73,6 +77,8 @@ class Policy(Options):
     def _consistent(self) -> Self:
         if self.allow_unmasked and (self.require_secure or (self.min_clients or 1) > 1):
             raise ValueError("allow-unmasked contradicts require-secure and min-clients")
+        if self.allow_exact and self.max_epsilon:
+            raise ValueError("allow-exact contradicts max-epsilon")
         return self
 
     @classmethod
@@ -90,36 +96,42 @@ class Policy(Options):
         everyone = 0 if begun else len(node.partners.pinned()) or node.clients
         return max(everyone, FEWEST_MEMBERS)
 
-    def check_members(self, node: Node, members: list[str], begun: bool) -> None:
+    def check_members(self, node: Node, request: Packet, begun: bool) -> None:
         """A node that knows no partners yet keeps the first members that it accepts."""
         partners, pinned = node.partners, node.partners.pinned()
-        well_formed = all(each and parse_identity(each.encode()) == each for each in members)
+        members: list[str] = request.config.get("members", [])
+        admitted = list(dict.fromkeys([*members, *request.config.get("admitted", [])]))
+        well_formed = all(each and parse_identity(each.encode()) == each for each in admitted)
         if not well_formed or len(set(members)) < len(members):
             raise Refusal("the run's members are not a list of different keys")
         if partners.own_identity not in members:
             raise Refusal("it is not among the run's members")
+        if pinned and not begun:
+            partners.note_offer(admitted)
         if pinned and not pinned >= set(members):
-            partners.keep_offer(members)
             raise Refusal(f"the run has a member that is not among its partners; {TRUST}")
         if len(members) < (fewest := self.fewest_members(node, begun)):
-            if len(members) > 1 and set(members) != pinned:
-                partners.keep_offer(members)
             raise Refusal(_too_few(len(members), fewest))
         if not pinned:
             partners.pin(members)
             log.warning(FIRST_PARTNERS, len(members) - 1, fingerprint(*members))
-        elif not begun and pinned == set(members):
-            partners.clear_offer()
 
     def check_unmasked(self, node: Node) -> None:
         if node.deployed and not self.allow_unmasked:
             raise Refusal(f"it uploads nothing unmasked, unless {CONSENT}")
 
-    def check_task(self, task: SumTask) -> None:
+    def _check_exact(self) -> None:
+        if self.max_epsilon is not None:
+            most = f"{self.max_epsilon:g}"
+            raise Refusal(f"this node takes part only with an epsilon of at most {most}")
+        if not (self.allow_exact or self.allow_unmasked):
+            raise Refusal(EXACT)
+
+    def check_task(self, node: Node, task: SumTask) -> None:
         if task.item_pairs and self.no_item_pairs:
             raise Refusal("this node uploads no table of item pairs; --lists low-rank needs none")
-        if self.max_epsilon is not None and task not in private.RELEASES:
-            raise self._too_little_noise()
+        if node.deployed and task not in private.RELEASES:
+            self._check_exact()
 
     def check_run(self, node: Node, settings: Settings, request: Packet) -> None:
         """Refuse at the start what would be refused later. This is a courtesy, not the guard."""
@@ -127,36 +139,13 @@ class Policy(Options):
             raise Refusal("--min-user-rows and --min-item-rows exist in a simulation only")
         if settings.attack != "none" or settings.user_clients:
             raise Refusal("those settings exist in a simulation only")
-        summed_with = 1
         if settings.secure:
-            self.check_members(node, request["members"], node.folder(request).has("members"))
-            summed_with = len(request["members"])
+            self.check_members(node, request, node.folder(request).has("members"))
         else:
             self.check_unmasked(node)
-        if self.max_epsilon is None:
-            return
         if settings.epsilon is None:
-            raise self._too_little_noise()
-        entries = node.ledger.entries().values()
-        spent = [each["noise"] for each in entries if each["run_id"] != request["run_id"]]
-        share = private.noise_share(settings, summed_with)
-        self._require_budget([*spent, *(each.noise * share for each in private.plan(settings))])
-
-    def charge(self, node: Node, release: Arrays, entry: dict[str, Any]) -> None:
-        """Write a release into the ledger before it leaves."""
-        digest = hashlib.sha256(release["release"].tobytes()).hexdigest()
-        with node.ledger.changing() as ledger:
-            add_entry(ledger, digest, entry)
-            self._require_budget([each["noise"] for each in ledger.values()])
-
-    def _require_budget(self, noises: list[float]) -> None:
-        if self.max_epsilon is None:
-            return
-        if (total := epsilon_of(noises, self.max_delta)) > self.max_epsilon * (1 + 1e-6):
-            raise Refusal(
-                f"it would have spent epsilon {total:.3g} at delta {self.max_delta:g} over all its "
-                f"runs, and allows {self.max_epsilon:g}"
-            )
-
-    def _too_little_noise(self) -> Refusal:
-        return Refusal(f"this node takes part only with an epsilon of at most {self.max_epsilon:g}")
+            self._check_exact()
+        elif not settings.secure:
+            raise Refusal("noise protects a user only under masks")
+        for release in private.plan(settings):
+            self.check_task(node, private.task_of(release))

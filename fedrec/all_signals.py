@@ -43,6 +43,7 @@ BUILT_IN: dict[str, type[Signal]] = {
     )
 }
 added: dict[str, type[Signal]] = {}
+FILES = ("model", "graph", "signals")
 # All other tables share the file "signals".
 OWN_FILES = {Graph.name: "graph", PredictedRating.name: "model", KerasSignal.name: "model"}
 

@@ -41,8 +41,6 @@ FROM_HOME: dict[str, Callable[[Home], Scorer]] = {
 # Requests that are no sums, and the words that a signal's `needs` may hold.
 RESERVED = (
     "hello",
-    "ready",
-    "done",
     "describe",
     "join",
     "receive",

@@ -21,20 +21,11 @@ OnEnd = Callable[[RunFolder], None]
 log = logging.getLogger("fedrec")
 
 
-def _log_results(run: RunFolder) -> None:
-    results = run.read("metrics")
-    if results.get("lists", {}).get("users"):
-        popular = results["rankers"]["popularity"]["ndcg"]
-        log.info("NDCG %.4f (popularity: %.4f)", results["lists"]["ndcg"], popular)
-    for each in results["incomplete"]:
-        log.warning("Without client(s) %s: %s", each["clients"], each["step"])
-    if results["rmse"] is not None:
-        baseline = results["baselines"]["biases"]["rmse"]
-        log.info("RMSE %.4f (biases only: %.4f)", results["rmse"], baseline)
+def _log_saved(run: RunFolder) -> None:
     log.info("Saved. Next: fedrec report %s", Path(run.path).resolve())
 
 
-def make_app(job: Job | None = None, on_end: OnEnd = _log_results) -> ServerApp:
+def make_app(job: Job | None = None, on_end: OnEnd = _log_saved) -> ServerApp:
     server_app = ServerApp()
 
     @server_app.main()
@@ -72,12 +63,15 @@ def _run_from_config(grid: Grid, config: dict[str, Any], step: Tell) -> RunFolde
         run = find_run(out)
         with run.noting_failure("GUARD"):
             GuardJob(run, guard, bool(resume), on_step=step)(grid)
-        log.info("Formula: %s", run.read("guard")["formula"])
+        results = run.read("guard")
+        outcome = "Formula" if results.get("serves", True) else "No formula won. The best was"
+        log.info("%s: %s", outcome, results["formula"])
         return None
     if task == "train":
         run = run_to_train(out, bool(resume))
-        earlier = given.pop("formula_from", None)
+        earlier, admitted = given.pop("formula_from", None), given.pop("admitted", "")
         job = TrainingJob(run, given, bool(resume), on_round=_log_round, on_step=step)
+        job.admitted = admitted.splitlines()
         job.formula_from = RunFolder(Path(earlier)) if earlier else None
         if not job.resuming and run.holds_something():
             job.settings()  # it refuses the folder, which must then stay as it is

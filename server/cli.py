@@ -130,14 +130,20 @@ def server(folder: Path, listen: str) -> None:
 
 
 def _submit(folder: Path, name: str, config: dict[str, Any]) -> None:
+    from fedrec.deployment.credentials import read_public_key
     from fedrec.store.node import NodeFolder
-    from server.deployment.control import submit
+    from server.deployment.control import public_keys, submit
 
-    run = NodeFolder(folder / "server" / "runs").run(name)
-    if run.has("run") and not config["resume"] and config.get("task") != "guard":
-        raise FedrecError(f"There is a run {name!r} already. Give another --name, or --resume.")
+    run, trains = NodeFolder(folder / "server" / "runs").run(name), "task" not in config
+    if run.has("run") and not config["resume"] and trains:
+        raise FedrecError(
+            f"There is a run {name!r} already. Give another --name, --again, or --resume."
+        )
+    if trains:
+        keys = map(read_public_key, public_keys(folder / "server").values())
+        config = config | {"admitted": "\n".join(keys)}
     submit(folder / "server", config | {"out": str(run.path.resolve())})
-    print(f"Done. On a node: fedrec recommend NODE_FOLDER/runs/{name} --user U")
+    click.get_current_context().obj.show_deployed(run, trains)
 
 
 def _is_given(option: str) -> bool:
@@ -147,10 +153,11 @@ def _is_given(option: str) -> bool:
 
 def _again(folder: Path, name: str | None, keep: int, resume: bool, flags: dict[str, Any]) -> None:
     from fedrec.data.sources import with_absolute_paths
-    from fedrec.nights.again import dated_run, same_settings
+    from fedrec.nights.again import dated_run
     from fedrec.store.link import Link
     from fedrec.store.node import NodeFolder
     from server.deployment.control import public_keys
+    from server.run_settings import same_protection
 
     home = NodeFolder(folder / "server" / "runs")
     if resume:
@@ -158,10 +165,10 @@ def _again(folder: Path, name: str | None, keep: int, resume: bool, flags: dict[
     if not (finished := [run for run in home.runs() if run.has("metrics")]):
         raise FedrecError("No run has finished here yet. Train one without --again.")
     last, nights = finished[-1], Link(home.path / "again")
-    asked = same_settings(last.settings()) | with_absolute_paths(flags)
+    asked = same_protection(last.settings(), with_absolute_paths(flags))
     asked |= {"clients": len(public_keys(folder / "server")), "resume": False}
     with nights.locked():
-        run = home.run(name) if name else dated_run(home.path, "night")
+        run = home.run(name) if name else dated_run(home.path, "shared")
         if not name:
             nights.own(run)
         try:
@@ -176,13 +183,22 @@ def _again(folder: Path, name: str | None, keep: int, resume: bool, flags: dict[
 @resume_option
 @click.option("--again", is_flag=True, help="The last run's settings, under a new name.")
 @keep_option
+@click.option(
+    "--exact", is_flag=True, default=None,
+    help="Sum without noise. FedAvg, Keras models and GUARD across members need it, and it needs "
+    "the consent of every node's owner.",
+)  # fmt: skip
 def train(folder: Path, name: str, resume: bool, again: bool, keep: int, **flags: Any) -> None:
-    """Train on the running federation. The catalogue defaults to FOLDER/server/items.csv."""
+    """Train on the running federation: masked, and differentially private at epsilon 10.
+
+    The catalogue defaults to FOLDER/server/items.csv.
+    """
     from fedrec.data.sources import with_absolute_paths
     from fedrec.store.files import read_json
     from fedrec.strategies import resolve
     from server.deployment.control import public_keys
     from server.enrolment import require_public
+    from server.run_settings import as_deployed
 
     if (earlier := flags.get("init_from")) and (
         named := folder / "server" / "runs" / earlier
@@ -193,7 +209,7 @@ def train(folder: Path, name: str, resume: bool, again: bool, keep: int, **flags
     listed = folder / "server" / "items.csv"
     public: dict[str, Any] = {"items": listed} if listed.exists() else {}
     scale = read_json(folder / "server" / "server.json").get("scale")
-    if scale and not resume and resolve(given(flags)).feedback != "events":
+    if scale and not resume and flags["feedback"] != "events":
         public["scale"] = scale
     if again:
         _again(folder, name if _is_given("name") else None, keep, resume, given(flags))
@@ -203,7 +219,7 @@ def train(folder: Path, name: str, resume: bool, again: bool, keep: int, **flags
     asked = with_absolute_paths(public | given(flags))
     asked["clients"] = max(len(public_keys(folder / "server")), 1)
     if not resume:
-        require_public(resolve({"secure": True} | asked))
+        require_public(resolve(as_deployed(asked)))
     _submit(folder, name, asked | {"resume": resume})
 
 
@@ -212,8 +228,12 @@ def train(folder: Path, name: str, resume: bool, again: bool, keep: int, **flags
 @name_option
 @resume_option
 def guard(folder: Path, name: str, resume: bool, **flags: Any) -> None:
-    """Evolve a ranking formula on the running federation."""
+    """Evolve a ranking formula across the members of a run that was trained with --exact."""
+    from fedrec.store.node import NodeFolder
+    from server.guard.job import require_guardable
+
     GuardSettings.of(given(flags))
+    require_guardable(NodeFolder(folder / "server" / "runs").run(name))
     config = {f"guard_{key}": value for key, value in given(flags).items()}
     _submit(folder, name, config | {"task": "guard", "resume": resume})
 

@@ -23,17 +23,11 @@ Reply = dict[str, Any]
 
 
 def require_public(settings: Settings) -> None:
-    """Protected nodes do not say which items they hold, so the run must. Under --epsilon
-    they cannot find a scale in their rows either."""
+    """Protected nodes do not say which items they hold, so the run must."""
     if settings.secure and not settings.items:
         raise FedrecError(
             "A masked run needs the catalogue, since its nodes do not say which items they hold. "
             "Give --items, or put the file at server/items.csv in the federation's folder."
-        )
-    if settings.epsilon is not None and not settings.scale and settings.feedback != "events":
-        raise FedrecError(
-            "A private run cannot ask its nodes what their rows are. For ratings give --scale, "
-            "such as 1,5; for events give --feedback events."
         )
 
 
@@ -83,9 +77,10 @@ def _common_scale(settings: Settings, scales: list[Any], notes: list[str]) -> Sc
         return Scale.parse(settings.scale)
     if all(scales) and len({tuple(each) for each in scales}) == 1:
         return Scale(*scales[0])
-    notes.append(
-        "Each member has its own scale, so the errors of all together are in 1 to 5 stars."
-    )
+    if any(scales) or settings.epsilon is None:  # noised nodes send no errors
+        notes.append(
+            "Each member has its own scale, so the errors of all together are in 1 to 5 stars."
+        )
     return STARS
 
 
@@ -128,7 +123,8 @@ def agree_on_public(federation: Aggregator) -> Public:
         for summary in first.get("summaries", []):  # they name private items, so are not stored
             log.info(summary)
     names, users = first.get("names", []), first.get("users", 0)
-    return Public(catalogue, scale, first["split"], fingerprint, notes, names, users)
+    split = first["split"] if all(each["split"] == first["split"] for each in replies) else "random"
+    return Public(catalogue, scale, split, fingerprint, notes, names, users)
 
 
 def _tell_of_counts(federation: Aggregator, public: Public) -> None:

@@ -106,13 +106,6 @@ class Aggregator:
         list(self.ask(task, dict.fromkeys(self.everyone, packet), dropped))
         self._note(task, dropped)
 
-    def tell_if_there(self, task: str) -> None:
-        """A request that the run does not depend on."""
-        dropped: dict[int, str] = {}
-        list(self.ask(task, dict.fromkeys(self.everyone, Packet()), dropped))
-        if dropped:
-            log.warning("Not every node heard %r: %s", task, self._reasons(dropped))
-
     def _note(self, task: str, dropped: dict[int, str]) -> None:
         if dropped:
             self.incomplete.append((task, dropped))
@@ -123,6 +116,14 @@ class Aggregator:
     def publish(self, name: str, arrays: Arrays) -> None:
         self.run.server.write(name, arrays)
         self.hand_out(name)
+
+    def fixed_files(self) -> dict[str, Arrays]:
+        """The run's tables that it cannot make again from other rows."""
+        return {}
+
+    def clear_work(self, job: str) -> None:
+        self.run.server.clear_work(job)
+        self.tell("clear", Packet({"job": job}))
 
     def retire(self) -> None:
         """From the next request on, clients drop what they have read or derived so far."""

@@ -25,7 +25,7 @@ from server.finishing import Finishing
 from server.flower_strategy import FlowerRounds
 from server.memory import require_memory
 from server.roll_call import find_members, find_nodes
-from server.run_settings import completed, new_settings, resumed_settings
+from server.run_settings import as_deployed, completed, new_settings, resumed_settings
 from server.training import Checkpoint, OnRound, earlier_model, is_measured, train
 from server.transport import Channel
 
@@ -49,6 +49,7 @@ class TrainingJob:
     on_step: Callable[[str], None] = lambda text: None
     on_trained: Callable[[RunFolder], None] = lambda run: None  # any final weights are on disk
     flower: Any = None  # one of Flower's strategies, where `given` only describes it
+    admitted: list[str] = field(default_factory=list)  # the keys of all nodes, absent ones too
     formula_from: RunFolder | None = None  # whose formula it keeps; by default --init-from's
     export: Callable[[RunFolder], None] = export_keras  # last, so that its failure costs nothing
 
@@ -103,8 +104,9 @@ class TrainingJob:
                 f"The run asks for {self.given['clients']} clients, but there are {len(nodes)} "
                 "nodes. In a simulation, set num-supernodes in --federation-config."
             )
-        if deployed and not self.resuming:
-            self.given = {"secure": True, **self.given}
+        if deployed:
+            self.given = as_deployed(self.given, self.run.settings() if self.resuming else None)
+            channel.header["admitted"] = self.admitted
         settings = self.settings(clients=len(nodes))
         if deployed and strategy_named(settings.strategy) is Flower:
             raise FedrecError(SINGLE_UPDATES)
@@ -143,8 +145,6 @@ class TrainingJob:
             self._finish(Finishing(federation, public, self.on_step), strategy, checkpoint, seconds)
             if self.run.server.has("model"):
                 self.export(self.run)
-            if federation.deployed:  # each node now decides at home whether to serve it
-                federation.tell_if_there("done")
 
     def _open(self, federation: Aggregator, public: Public) -> None:
         if self.resuming and self.run.record()["fingerprint"] != public.fingerprint:

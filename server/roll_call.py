@@ -44,16 +44,6 @@ def _other_protocol(greeting: dict[str, Any]) -> str | None:
     )
 
 
-def _excuse(channel: Channel, node: int, greeting: dict[str, Any]) -> str | None:
-    """Why a deployed node that has answered takes no part."""
-    if mismatch := _other_protocol(greeting):
-        return mismatch
-    reply = next(channel.ask("ready", [(node, Packet())]))
-    if isinstance(reply, Packet) and reply["ready"]:
-        return None
-    return f"node {greeting['client']} was not ready; its own log says why"
-
-
 def _willing(greetings: Greetings, expected: int) -> Greetings:
     """Those whose policies allow a run of so few."""
     staying = {
@@ -68,11 +58,9 @@ def find_nodes(channel: Channel, admitted: int) -> tuple[list[int], bool]:
     A deployment expects as many as are `admitted`, if that is given. Otherwise the nodes say how
     many they are. It goes on without some, if the policies of the others allow that.
     """
-    excuses: dict[int, str | None] = {}
     for greetings, waited in _greetings(channel):
         deployed = {node: each for node, each in greetings.items() if each["deployed"]}
-        for node in deployed.keys() - excuses.keys():
-            excuses[node] = _excuse(channel, node, deployed[node])
+        excuses = {node: _other_protocol(each) for node, each in deployed.items()}
         expected = max((each["clients"] for each in greetings.values()), default=admitted or 1)
         expected = admitted if admitted and deployed else expected
         reasons, away = sorted(filter(None, excuses.values())), expected - len(greetings)

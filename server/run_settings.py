@@ -6,9 +6,10 @@ from typing import Any
 from fedrec.errors import FedrecError
 from fedrec.limits import FEWEST_MEMBERS
 from fedrec.models.named import learner_of
-from fedrec.models.svdpp.private import require_this_plan
-from fedrec.settings import Settings, flag
-from fedrec.store.run import RunFolder
+from fedrec.nights.again import same_settings
+from fedrec.settings import FileOptions, Settings, flag
+from fedrec.settings.run import DataSettings, FederationSettings, SplitSettings
+from fedrec.store.run import NOISE_FORMAT, RunFolder
 from fedrec.strategies import departures, resolve, without_foreign
 from server.enrolment import Public
 
@@ -16,6 +17,7 @@ from server.enrolment import Public
 FREE_ON_RESUME = frozenset(
     {"dataset", "client_files", "test", "items", "client_items"} | {"timeout", "quorum", "rounds"}
 )
+EPSILON = 10.0  # a deployment's default
 FEWEST_USERS = 5  # of an item that a deployment shares
 SIMULATED = (
     "user_clients",
@@ -28,6 +30,40 @@ SIMULATED = (
 )
 
 
+def as_deployed(given: Mapping[str, Any], stored: Settings | None = None) -> dict[str, Any]:
+    """Masked, and noised unless `given` holds "exact". A resumed run has `stored` settings."""
+    given = dict(given)
+    exact = given.pop("exact", False) or given.get("secure") is False
+    if exact and (given.get("epsilon") or (stored and stored.epsilon)):
+        raise FedrecError("--exact and --no-secure cannot be combined with a run that has noise.")
+    if stored:
+        return given
+    masked = {"secure": True} | given
+    if exact or given.get("epsilon"):
+        return masked
+    new_settings(masked)  # a mistake that has nothing to do with noise
+    try:
+        new_settings(noised := masked | {"epsilon": EPSILON})
+    except FedrecError as error:
+        raise FedrecError(
+            f"A deployment has --epsilon {EPSILON:g} by default. {error} Or give --exact, which "
+            "needs the consent of every node's owner."
+        ) from None
+    return noised
+
+
+def same_protection(last: Settings, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a deployed run that repeats the `last`, but for these flags."""
+    given, was_exact = same_settings(last), last.epsilon is None
+    is_exact = flags.get("exact") or flags.get("secure") is False
+    is_exact = bool(is_exact or (was_exact and not flags.get("epsilon")))
+    if is_exact != was_exact:  # how to train, and the defaults that went with it, no longer apply
+        kept = (DataSettings, SplitSettings, FederationSettings, FileOptions)
+        names = {"repeats", "at", *(name for each in kept for name in each.model_fields)}
+        given = {name: value for name, value in given.items() if name in names}
+    return given | dict(flags) | ({"exact": True} if is_exact else {})
+
+
 def new_settings(given: Mapping[str, Any]) -> Settings:
     settings = resolve(given)
     if settings.epsilon is not None and not settings.secure:
@@ -38,7 +74,12 @@ def new_settings(given: Mapping[str, Any]) -> Settings:
 
 
 def resumed_settings(run: RunFolder, given: Mapping[str, Any]) -> Settings:
-    require_this_plan(run.settings())
+    if run.settings().epsilon is not None and run.record()["format_version"] < NOISE_FORMAT:
+        raise FedrecError(
+            f"This private run is of format {run.record()['format_version']}, which spent its "
+            "budget in another way, so it cannot be resumed. If it has finished, it still serves. "
+            "A new run spends a new budget."
+        )
     stored = without_foreign(run.settings().model_dump())
     earlier = resolve(stored)
     settings = resolve(stored | {key: value for key, value in given.items() if value is not None})
@@ -93,7 +134,7 @@ def completed(settings: Settings, public: Public, deployed: bool, resuming: bool
         raise FedrecError(
             f"--client-items needs one file for each of {', '.join(public.names)}, in that order."
         )
-    lists = settings.lists or ("low-rank" if deployed else "graph")
+    lists = settings.lists or ("low-rank" if deployed and settings.epsilon is None else "graph")
     if settings.match != "auto" and not (deployed or settings.client_files or resuming):
         raise FedrecError("--match links the items of --client-files. Leave it out.")
     usual = FEWEST_USERS if deployed and settings.epsilon is None else 1

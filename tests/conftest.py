@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import subprocess
@@ -171,3 +172,12 @@ def browser():
         ]
         expect.set_options(timeout=30_000)
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    """The log, also after a command has given it a handler of its own."""
+    log = logging.getLogger("fedrec")
+    monkeypatch.setattr(log, "propagate", True)
+    caplog.set_level(logging.INFO, "fedrec")
+    return caplog

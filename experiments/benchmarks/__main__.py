@@ -24,7 +24,7 @@ MODULES = {
     "deployment": "rounds example",
     "explanations": "faithfulness",
     "live": "model_change large_shop",
-    "leak": "leak lone_buyer",
+    "leak": "leak lone_buyer rivals",
     "keras_models": "keras_round user_round",
     "published": "published",
     "studies": "user_clients dropouts upload_bits poisoning time_effects",

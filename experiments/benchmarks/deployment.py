@@ -15,7 +15,7 @@ from fedrec.store.run import RunFolder
 from server.deployment import control, folders
 
 ROUNDS = {False: 8, True: 3}  # by whether the nodes are stock
-EXAMPLE = ("train --rounds 5 --secure --scale 0.5,5", "guard --generations 3")
+EXAMPLE = ("train --exact --rounds 5", "guard --generations 3")
 
 
 @contextmanager
@@ -49,6 +49,7 @@ def _round_seconds(home: Path, name: str, secure: bool, rounds: int) -> float:
         "out": str(run.path),
         "rounds": rounds,
         "secure": secure,
+        "exact": True,
         "lists": "off",
         "scale": "0.5,5",
     }
@@ -76,7 +77,7 @@ def rounds(given: Given, scratch: Path) -> Table:
 
 
 def example(given: Given, scratch: Path) -> Table:
-    """The two commands of docs/deployment.md, each from start to end."""
+    """The two commands of docs/deployment.md that use exact totals, each from start to end."""
     seconds: dict[str, dict[bool, float]] = {line: {} for line in EXAMPLE}
     for stock in (False, True):
         with _federation(scratch, stock) as folder:

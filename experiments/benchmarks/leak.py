@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from clients.app import app
 from experiments.benchmarks.harness import Given, frame, whole_dataset
+from experiments.benchmarks.rivals import rivals
 from experiments.simulation.driver import simulate, train_quietly
 from fedrec.cli.tables import Table, number
 from fedrec.compute import pair_tables
@@ -145,9 +146,9 @@ def lone_buyer(given: Given, scratch: Path) -> Table:
     for own, path in zip(np.array_split(users[:600], 3), files, strict=True):
         rows[rows.user.isin(own)].to_csv(path, index=False)
     settings = {"client_files": ",".join(map(str, files)), "test_size": 0}
-    settings |= {"secure": True, "lists": "low-rank"}  # as in a deployment
+    settings |= {"secure": True, "lists": "low-rank"}  # as in a deployment with --exact
     table = []
-    for name, fewest in (("--min-users 1", 1), ("a deployment's default", FEWEST_USERS)):
+    for name, fewest in (("--min-users 1", 1), ("--exact", FEWEST_USERS)):
         rival = train_quietly(scratch / str(fewest), settings | {"min_users": fewest}).client(1)
         table.append([name, *(number(_bought_too(rival, bought, by), 1) for by in (True, False))])
     title = f"A lone buyer's items among a rival's {GUESSED} guesses"
@@ -155,7 +156,9 @@ def lone_buyer(given: Given, scratch: Path) -> Table:
 
 
 def leak(given: Given, scratch: Path) -> list[Table]:
-    return [_what_the_server_sees(given, scratch), lone_buyer(given, scratch)]
+    """The server's guesses need ratings, and a rival's need times."""
+    rated = [] if whole_dataset(given).is_events else [_what_the_server_sees(given, scratch)]
+    return [*rated, lone_buyer(given, scratch), rivals(given, scratch)]
 
 
 def _what_the_server_sees(given: Given, scratch: Path) -> Table:

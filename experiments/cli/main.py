@@ -23,7 +23,7 @@ COMMANDS = [
 
 
 class Training:
-    """What two commands of the library need of this package, which it may not import."""
+    """What some commands need of this package, which they may not import."""
 
     @staticmethod
     def redraw_report(run: RunFolder) -> None:
@@ -32,6 +32,12 @@ class Training:
 
             with run.locked():
                 write_report(run)
+
+    @staticmethod
+    def show_deployed(run: RunFolder, trained: bool) -> None:
+        from experiments.report.closing import show_deployed, show_deployed_guard
+
+        (show_deployed if trained else show_deployed_guard)(run)
 
     @staticmethod
     def changes_without_each(

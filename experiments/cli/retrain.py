@@ -7,18 +7,22 @@ from pathlib import Path
 import click
 
 from fedrec.cli.common import json_option, progress
-from fedrec.cli.deployment import keep_option
+from fedrec.limits import KEEP
 from fedrec.progress import telling_of_steps
 
 
 @click.command()
 @click.argument("link", type=click.Path(path_type=Path))
-@keep_option
+@click.option(
+    "--keep", type=click.IntRange(min=1),
+    help=f"How many of its own runs stay on disk.  [default: {KEEP}, or a node's keep-runs]",
+)  # fmt: skip
 @click.option("--force", is_flag=True, help="Train and move the link whatever the checks say.")
 @json_option
-def retrain(link: Path, keep: int, force: bool, as_json: bool) -> None:
+def retrain(link: Path, keep: int | None, force: bool, as_json: bool) -> None:
     """Train the run behind LINK again, on all of its source's rows, and move the link.
 
+    On a node it keeps the shared tables, and needs neither server nor partner.
     If the data or the lists fail their checks, the link stays and the exit code is 1.
     """
     from experiments import retraining

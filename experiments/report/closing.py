@@ -1,6 +1,7 @@
 """What a command says when its run has ended."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from experiments.report import tables
@@ -67,3 +68,40 @@ def show_results(run: RunFolder, page: Path, tensorboard: bool = False) -> None:
     say(f"Report: {page}")
     users = (user for client in run.clients() for user in ClientStore(client).user_ids())
     say(f"Next: fedrec recommend {shlex.join([str(run.path), '--user', next(users)])}")
+
+
+def show_deployed(run: RunFolder) -> None:
+    """What the server may know of a run: under noise no figure, and never a member's own lists."""
+    metrics, settings = run.read("metrics"), run.settings()
+    if metrics["rmse"] is not None:
+        show(tables.overall(metrics, settings))
+    if metrics.get("lists", {}).get("users"):
+        table = common.list_quality(metrics["rankers"], settings.at)
+        show(replace(table, title=f"The shared signals alone. {table.title}"))
+    if privacy := metrics.get("privacy"):
+        say(
+            f"All that left the nodes is differentially private for each user, at epsilon "
+            f"{privacy['epsilon']:.3g} and delta {privacy['delta']:g}."
+        )
+    else:
+        say("The totals are exact. The server and every member can learn of one person from them.")
+    repeats = tables.repeats_note(metrics, settings)
+    if "privacy" in metrics and settings.feedback == "events" and settings.repeats == "auto":
+        repeats = "Lists leave out what a user has had. If customers re-order, give --repeats yes."
+    for sentence in filter(None, [repeats, tables.incomplete_sentence(metrics)]):
+        say(sentence)
+    if settings.lists != "off":
+        say("Each member ranks by a blend of its own, and only it can measure that: fedrec gains.")
+    say(f"A node serves the run {run.path.name} if that passes its checks; its log.txt says so.")
+    say("On a node: fedrec recommend NODE_FOLDER/current --user U")
+
+
+def show_deployed_guard(run: RunFolder) -> None:
+    results = run.read("guard")
+    for table in tables.guard_tables(results):
+        show(table)
+    if results.get("serves", True):
+        say(f"The formula is {results['formula']}{tables.against_default(results)}")
+        say("A node serves it only if it passes the node's own checks; its log.txt says so.")
+    else:
+        say("No formula clearly beat the default ranker on validation data, so no list changes.")

@@ -168,7 +168,7 @@ def guard_tables(results: dict[str, Any]) -> list[Table]:
     return [*([sampled_rankers(results)] if results["test"] else []), formulas(results)]
 
 
-def _against_default(results: dict[str, Any]) -> str:
+def against_default(results: dict[str, Any]) -> str:
     """The choice was made on validation rows, and the test part may not bear it out."""
     rows = results.get("lists", {}).get("rows", {})
     own: dict[str, Any] = next(
@@ -184,7 +184,7 @@ def _against_default(results: dict[str, Any]) -> str:
 
 def guard_sentence(results: dict[str, Any]) -> str:
     if results.get("serves", True):
-        return f"Ranking by {results['formula']}{_against_default(results)}"
+        return f"Ranking by {results['formula']}{against_default(results)}"
     return (
         "No formula clearly beat the default ranker on validation data, so the default stays. "
         f"--ranker guard tries the best one: {results['formula']}"

@@ -7,10 +7,12 @@ from typing import Any
 import pandas as pd
 from flwr.serverapp import Grid
 
+from clients.context import clear_caches
 from experiments.inputs import as_files
 from experiments.report.tables import mean_and_deviation
 from experiments.simulation.driver import simulate, train_quietly
 from experiments.simulation.frames import data_of, method_of
+from experiments.simulation.home import HomeAggregator
 from fedrec.cli.tables import Table
 from fedrec.errors import FedrecError
 from fedrec.guard.formulas.formula import Formula, text
@@ -38,18 +40,25 @@ def _require_simulated(run: RunFolder) -> None:
     require_guardable(run)
     if run.record()["deployed"]:
         raise FedrecError(
-            f"The ratings of {run.path} are on its nodes. Run GUARD there, with `flwr run` and "
-            'task="guard" in the run config.'
+            f"The ratings of {run.path} are on its nodes, and this needs them all on one machine. "
+            "Use `fedrec federation guard`, or on a node a plain `fedrec guard NODE/current`."
         )
 
 
 def run_guard(
     run: RunFolder, given: Mapping[str, Any], resume: bool, on_step: OnStep = lambda text: None
 ) -> dict[str, Any]:
-    _require_simulated(run)
+    run = RunFolder(run.path.resolve()) if run.path.is_symlink() else run  # a night may move it
     job = GuardJob(run, given, resume, on_step)
-    job.settings()
-    simulate(job, run.settings().clients)
+    if run.is_a_nodes:
+        try:
+            job.search(lambda: HomeAggregator.of(run))
+        finally:
+            clear_caches()
+    else:
+        _require_simulated(run)
+        job.settings()
+        simulate(job, run.settings().clients)
     return dict(run.read("guard"))
 
 

@@ -95,6 +95,11 @@ class Catalogue:
     def rows(self) -> dict[str, int]:
         return {item: row for row, item in enumerate(self.ids)}
 
+    @property
+    def is_described(self) -> bool:
+        """Whether it holds anything but ids to match its items by."""
+        return self.titles != self.ids or bool(self.barcodes)
+
     def including(self, more: Iterable[str], titles: Mapping[str, str] | None = None) -> Catalogue:
         """In a fixed order, with these items too. An item without a title goes by its id."""
         ids = ordered([*self.ids, *more])

@@ -92,7 +92,9 @@ class OwnItems:
         places = np.flatnonzero(kept)
         events = events._replace(rows=rows).where(kept)
         if rated:
-            keys = [key for key in (events.times, events.rows.items) if key is not None]
+            # Of two at one time the higher, so that no other user's items have a say in it.
+            columns = (events.rows.values, events.times, events.rows.items)
+            keys = [key for key in columns if key is not None]
             places = places[np.lexsort((*keys, events.rows.owners))]
             events = events.sorted_by(*keys)
             items, last = events.rows.items, np.ones(len(places), bool)

@@ -17,6 +17,7 @@ from fedrec.data.split import pair_draws
 from fedrec.errors import FedrecError
 
 SAMPLED_SHARE = 0.1
+HELD_OUT = ("test", "validation", "unshared", "sampled")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Shard:
     later: Events | None = None  # the held-out events one by one, less those that are still live
     repeats: bool = False  # whether a list may hold what its user has
     test_times: Array | None = None  # of held-out ratings
+    in_shared: Array | None = None  # after a night at home: marks the rows in the shared tables
 
     @property
     def events(self) -> Events:
@@ -133,6 +135,8 @@ class Shard:
             "baskets": baskets,
             "validation": validation,
         }
+        if self.in_shared is not None:
+            own["in_shared"] = self.in_shared[self.train.places(users)]
         later = self.later and self.later.take(users)
         own["test_times"] = Events(self.test, self.test_times).take(users).times
         return replace(self, users=ids, test=self.test.take(users), later=later, **own)
@@ -144,8 +148,25 @@ class Shard:
             "times": times,
             "baskets": baskets,
             "validation": None,
+            "in_shared": None,
         }
         return replace(self, test=later.rows, test_times=later.times, later=later, **own)
+
+    def within(self, since: float | None, until: float) -> Shard:
+        """The training rows of this period. A row without a time counts as older than any."""
+        times = np.full(len(self.train.items), -np.inf) if self.times is None else self.times
+        inside = times <= until if since is None else (times > since) & (times <= until)
+        validation = None if self.validation is None else self.validation[inside]
+        return replace(self._holding_out(~inside), validation=validation)
+
+    def holding_out(self, rows: str, seed: int) -> Shard:
+        """With one of `HELD_OUT` as its test rows. "unshared" are the validation rows that the
+        shared tables were not made from, and so cannot have learnt by heart."""
+        if rows == "unshared" and self.validation is not None and self.in_shared is not None:
+            return self._holding_out(self.validation & ~self.in_shared)
+        if rows == "test":
+            return self
+        return self.for_sampled_cases(seed) if rows == "sampled" else self.for_validation(seed)
 
     def for_validation(self, seed: int) -> Shard:
         """The training rows alone, with the validation rows held out."""
@@ -163,7 +184,7 @@ class Shard:
     def as_arrays(self) -> Arrays:
         arrays = {"users": np.array(self.users, str), "scale": np.array(self.scale or ())}
         marks = {"times": self.times, "validation": self.validation, "baskets": self.baskets}
-        marks["test_times"] = self.test_times
+        marks |= {"test_times": self.test_times, "in_shared": self.in_shared}
         parts = {"train": self.train, "test": self.test}
         if self.later:
             parts["later"], marks["later_times"], marks["later_baskets"] = self.later
@@ -190,6 +211,7 @@ class Shard:
             later,
             bool(arrays.get("repeats", False)),
             arrays.get("test_times"),
+            arrays.get("in_shared"),
         )
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import ipaddress
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import (
@@ -29,6 +30,8 @@ from fedrec.store.files import write_text
 OWNER_ONLY = 0o600
 AUTHORITY = "fedrec CA"
 VALID = timedelta(days=365)
+CATALOGUE_ROUTE, PROOF_HEADER, PROOF_SECONDS = "/v1/fleet/catalogue", "flwr-fedrec-proof", 300
+SIGNATURE = ec.ECDSA(hashes.SHA256())
 
 
 def _certificate(
@@ -111,6 +114,22 @@ def read_public_key(path: Path) -> str:
     if identity := parse_identity(path.read_bytes()):
         return identity
     raise FedrecError(f"{path} is not a node's public key. Give the node.pub that `keygen` wrote.")
+
+
+def proof_of(key: ec.EllipticCurvePrivateKey) -> str:
+    """That the sender holds this key just now."""
+    statement = f"catalogue {time.time():.0f}"
+    return f"{statement} {key.sign(statement.encode(), SIGNATURE).hex()}"
+
+
+def is_proof(proof: str, identities: Iterable[str]) -> bool:
+    statement, _, signature = proof.rpartition(" ")
+    for identity in identities:
+        key: Any = load_ssh_public_key(identity.encode())
+        with suppress(InvalidSignature, ValueError):
+            key.verify(bytes.fromhex(signature), statement.encode(), SIGNATURE)
+            return abs(time.time() - int(statement.removeprefix("catalogue "))) < PROOF_SECONDS
+    return False
 
 
 def write_public_keys(folder: Path, identities: Iterable[str]) -> None:

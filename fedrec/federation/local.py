@@ -42,10 +42,9 @@ class Local:
         self.memory.clear()
 
     def holding_out(self, rows: str) -> "Local":
-        cut = self.shard.for_validation if rows == "validation" else self.shard.for_sampled_cases
         return Local(
             self.settings,
-            cut(self.settings.data_seed),
+            self.shard.holding_out(rows, self.settings.data_seed),
             self.catalogue,
             self.index,
             self.assortment,

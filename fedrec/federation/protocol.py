@@ -12,7 +12,7 @@ from fedrec.compute.arrays import Array, Arrays, aligned_copy, blocks
 from fedrec.errors import FedrecError
 
 # Raise it when a request, an upload or a setting changes in form or meaning.
-PROTOCOL = 1
+PROTOCOL = 2
 Shapes = dict[str, tuple[int, ...]]
 ROWS = "@rows"
 # In a plain Flower message, the config's key for our request: its config, layout and payload.

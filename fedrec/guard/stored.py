@@ -18,6 +18,7 @@ from fedrec.signals.base import Signals
 from fedrec.signals.linked import LinkedScorer, LinkedSignals
 from fedrec.signals.scorer import Scorer
 
+AT_HOME = "at_home"  # marks a formula whose tables are of one member's rows
 FORMAT_2_NAMES = {
     "activity": "trending/activity",
     "period": "trending/period",
@@ -26,8 +27,12 @@ FORMAT_2_NAMES = {
 }
 
 
-def served_arrays(formula: Formula, tables: Mapping[str, Arrays], serves: bool) -> Arrays:
-    marks = {"formula": text(formula), "candidates": True, "serves": serves}
+def terminal_signals(signals: Signals) -> list[str]:
+    return [name for name, kind in signals.kinds.items() if kind.in_formulas]
+
+
+def served_arrays(formula: str, tables: Mapping[str, Arrays], serves: bool) -> Arrays:
+    marks = {"formula": formula, "candidates": True, "serves": serves}
     return in_one_file(tables) | {name: np.array(value) for name, value in marks.items()}
 
 

@@ -1,5 +1,7 @@
 """Moving a link to a new run, if its data and its lists pass beside those of the served one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
@@ -7,12 +9,17 @@ import pandas as pd
 
 from fedrec.errors import FedrecError
 from fedrec.nights import data_checks, list_checks
+from fedrec.nights.again import dated_run
 from fedrec.nights.rows import Keys
 from fedrec.serving.recommender import Recommender
 from fedrec.store import forgetting, lineage
+from fedrec.store.copies import copy_run
 from fedrec.store.link import Link
 from fedrec.store.live import forgotten_in
-from fedrec.store.run import RunFolder
+from fedrec.store.node import NodeFolder
+from fedrec.store.run import DOCUMENTS, RunFolder
+
+LEAST_SHARED = 0.1
 
 
 class Promotion(TypedDict):
@@ -85,6 +92,12 @@ def _checked(new: Recommender, current: Recommender) -> Promotion:
         faults.append(
             "The served run lists re-orders, and the new one does not: --repeats yes is gone."
         )
+    ours, theirs = (float(each.trained.counts.sum()) for each in (new, current))
+    if before.epsilon and after.epsilon and ours < LEAST_SHARED * theirs:
+        faults.append(
+            f"The new shared tables stand on about {ours / theirs:.0%} as many rows as the served "
+            "ones: the members may have too few rows left in their privacy budgets."
+        )
     lists = list_checks.compared(new, current)
     faults += filter(None, [lists.fault])
     return Promotion(
@@ -94,7 +107,19 @@ def _checked(new: Recommender, current: Recommender) -> Promotion:
     )  # fmt: skip
 
 
-def promote_locked(new: RunFolder, link: Link, force: bool) -> Promotion:
+@contextmanager
+def candidate_for(link: Link, beside: RunFolder) -> Iterator[RunFolder]:
+    """The place of a new run of this link. It is deleted again unless the link is moved to it."""
+    link.own(run := dated_run(beside.path.parent, link.path.name))
+    try:
+        yield run
+    finally:
+        link.discard(run)
+
+
+def promote_locked(
+    new: RunFolder, link: Link, force: bool, remedy: str = "--force moves it."
+) -> Promotion:
     served = link.run()
     new.read("metrics")  # it has finished
     candidate = Recommender(new.path)
@@ -109,14 +134,34 @@ def promote_locked(new: RunFolder, link: Link, force: bool) -> Promotion:
             for each in (served, new):
                 forgetting.clear_forgotten(RunFolder(each.path.resolve()))
         link.move_to(new)
-        forced = ", as --force asks" * bool(result["faults"])
+        forced = ", as its owner asks" * bool(result["faults"])
         result["verdict"] += f" {link.path} now leads to {new.path}{forced}."
     else:
-        result["verdict"] += f" {link.path} stays; --force moves it."
+        result["verdict"] += f" {link.path} stays; {remedy}"
     link.note_check(result["promoted"], result["verdict"])
     return result
 
 
-def promote(new: Path, link: Path, force: bool = False) -> Promotion:
-    with Link(link).locked():
-        return promote_locked(RunFolder(new), Link(link), force)
+def _began(run: RunFolder) -> float:
+    return (run.path / DOCUMENTS["run"]).stat().st_mtime
+
+
+def promote(path: Path, link_path: Path, force: bool = False) -> Promotion:
+    """By its owner. After a rollback, nothing that a server sends moves the link."""
+    new, link = RunFolder(path), Link(link_path)
+    new.read("metrics")  # it has finished
+    with link.locked():
+        is_back = bool((served := link.run()) and _began(new) < _began(served))
+        if new.takes_requests:
+            shared = (
+                each for each in NodeFolder(path.resolve().parent).runs() if each.takes_requests
+            )
+            is_back = any(_began(each) > _began(new) for each in shared)
+            with candidate_for(link, RunFolder(path.resolve())) as candidate:
+                copy_run(new, candidate)
+                result = promote_locked(candidate, link, force)
+        else:
+            result = promote_locked(new, link, force)
+        if result["promoted"]:
+            link.note(rolled_back=is_back)
+        return result

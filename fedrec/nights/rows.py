@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fedrec.compute.arrays import Array
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Events
 from fedrec.data.interactions import Interactions
+from fedrec.data.shard import Shard
 from fedrec.data.split import id_hashes
 from fedrec.serving.members import Member
 from fedrec.store.live import Event
@@ -61,6 +63,13 @@ class Keys:
                 columns = users[rows.owners], items[rows.items], rows.values, times
                 tables.append(self._table(*columns, trained=part is not held_out))
         return pd.concat(tables, ignore_index=True)
+
+    def of_training_rows(self, shard: Shard, catalogue: Catalogue) -> Array:
+        """One number for each, which is the same in every run that has that row."""
+        rows = shard.train
+        users, items = self._of(shard.users)[rows.owners], self._of(catalogue.ids)[rows.items]
+        table = self._table(users, items, rows.values, shard.times, trained=True)
+        return np.asarray(pd.util.hash_pandas_object(table[["pair", "time"]], index=False))
 
     def of_events(self, events: Sequence[Event]) -> pd.DataFrame:
         users, items = (self._of([str(event[n]) for event in events]) for n in (1, 2))

@@ -156,8 +156,18 @@ class Option(NamedTuple):
         return bool(gains.mean() > max(margin, LEAST_GAIN * other.ndcg.mean()))
 
 
-def own_weights(client: Client, request: Packet) -> Arrays:
-    """The weights of "alone" and of "blend". The second are the first unless joining helps."""
+def listing_private_items(client: Client, request: Packet, weights: Array) -> Array:
+    if not client.own.counts[client.own.items.private].any():
+        return weights
+    cases = cases_in(_cases(client, request), "joined")[0]
+    return _with_private_items(weights, _terms(client, request), cases, client.settings.at)
+
+
+def own_weights(client: Client, request: Packet, earlier: Array | None = None) -> Arrays:
+    """The weights of "alone" and of "blend". The second are the first unless joining helps.
+
+    `earlier` weights stand in for the federation's usual ones.
+    """
     terms, stored, at = _terms(client, request), _cases(client, request), client.settings.at
     summed, common, size = _summed(terms), request.arrays, len(terms) + 1
     if common:
@@ -194,10 +204,8 @@ def own_weights(client: Client, request: Packet) -> Arrays:
         weights = np.array([*(not t.needs_joining and t.view == "whole" for t in terms), 0], float)
         alone = best = Option(weights, alone.ndcg)
     if request["sources"]:
-        weights = common.get("usual", _graph_alone(terms))
-        if client.own.counts[client.own.items.private].any():
-            weights = _with_private_items(weights, terms, cases_in(stored, "joined")[0], at)
-        usual = option("joined", weights)
+        weights = common.get("usual", _graph_alone(terms)) if earlier is None else earlier
+        usual = option("joined", listing_private_items(client, request, weights))
         own = option("joined", prior=Prior(common["mean"], common["precision"]) if common else None)
         joined = own if own.clearly_beats(usual) else usual
         if len(alone.ndcg) < FEWEST_CASES or joined.ndcg.sum() > alone.ndcg.sum():

@@ -120,7 +120,7 @@ class ListSettings(Options):
     lists: Literal["graph", "low-rank", "off"] | None = setting(
         None,
         "The item graph behind the lists; low-rank uploads no pair of items. Default: graph; "
-        "in a deployment low-rank.",
+        "in a deployment with --exact, low-rank.",
     )
     rank: int | None = setting(
         None, "Most eigenvectors in the item graph. Default: by its size.", ge=1, le=limits.RANK
@@ -140,12 +140,13 @@ class PrivacySettings(Options):
     min_users: int | None = setting(
         None,
         "An item that fewer people have in all stays out of all that is shared. Default: 1; in a "
-        "deployment 5.",
+        "deployment with --exact, 5.",
         ge=1,
     )
     epsilon: float | None = setting(
         None,
-        "Train with masks and user-level differential privacy at this budget.",
+        "Train with masks and user-level differential privacy at this budget. Default: none; in a "
+        "deployment 10.",
         ge=0.01,
         le=1000,
     )

@@ -17,8 +17,6 @@ from fedrec.store.files import damaged, read_arrays, write_arrays, write_text
 from fedrec.store.run import PublicFiles, RunFolder, array_file
 
 OWNER_ONLY = 0o600
-# Where each round's private arrays go, by the rows that their training holds out.
-FACTORS = {"test": "factors", "sampled": "guard-work/factors", "validation": "guard-work/factors"}
 
 
 class ClientStore:
@@ -94,6 +92,9 @@ class ClientStore:
     def write(self, name: str, arrays: Mapping[str, Any]) -> None:
         self._files.write(name, arrays)
 
+    def remove(self, name: str) -> None:
+        self._files.file(name).unlink(missing_ok=True)
+
     def write_document(self, document: str, content: Any) -> None:
         self.folder.write(document, content, OWNER_ONLY)
 
@@ -105,10 +106,8 @@ class ClientStore:
         self._files.clear_work(job)
         self._latest = None
 
-    def receive(
-        self, name: str, offset: int, piece: bytes, last: bool, check: Callable[[Arrays], None]
-    ) -> None:
-        """A public file, which arrives in pieces and counts once it is whole and has passed."""
+    def receive(self, name: str, offset: int, piece: bytes, last: bool) -> Arrays | None:
+        """A public file arrives in pieces. Once it is whole, it is returned and not stored."""
         target = self.path / array_file(name)
         partial = target.with_name(f".{target.name}.arriving")
         target.parent.mkdir(exist_ok=True)
@@ -117,20 +116,31 @@ class ClientStore:
             stream.seek(offset)
             stream.write(piece)
             stream.truncate()
-        if last:
-            check(arrays := read_arrays(partial))
-            self.write(name, arrays)
-            partial.unlink()
+        if not last:
+            return None
+        arrays = read_arrays(partial)
+        partial.unlink()
+        return arrays
+
+    def _release_file(self, number: int) -> Path:
+        return self.path / "releases" / f"{number}.npz"
+
+    def released(self, number: int) -> Arrays | None:
+        path = self._release_file(number)
+        return read_arrays(path) if path.exists() else None
 
     def release(self, number: int, make: Callable[[], Arrays]) -> Arrays:
         """A noised release is made once. Asked again, the client repeats it, which is free."""
-        path = self.path / "releases" / f"{number}.npz"
-        if not path.exists():
+        if not (path := self._release_file(number)).exists():
             write_arrays(path, make(), OWNER_ONLY)
         return read_arrays(path)
 
+    def _states(self, held_out: str) -> Path:
+        """Where each round's private arrays go, by the rows that their training holds out."""
+        return self.path / ("factors" if held_out == "test" else "guard-work/factors")
+
     def _state_files(self, held_out: str) -> dict[int, Path]:
-        return {int(path.stem): path for path in (self.path / FACTORS[held_out]).glob("[0-9]*.npz")}
+        return {int(path.stem): path for path in self._states(held_out).glob("[0-9]*.npz")}
 
     def state_before(self, held_out: str, round_number: int, keep: int = 0) -> Arrays:
         """The private arrays as a round finds them.
@@ -151,7 +161,7 @@ class ClientStore:
         return read_arrays(files[earlier[-1]])
 
     def save_state(self, held_out: str, round_number: int, arrays: Arrays) -> None:
-        path = self.path / FACTORS[held_out] / f"{round_number}.npz"
+        path = self._states(held_out) / f"{round_number}.npz"
         write_arrays(path, arrays, OWNER_ONLY)
         self._latest = path, arrays
 

@@ -61,10 +61,10 @@ class Link:
         moving.replace(self.path)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), blocking=False)
+        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), blocking=wait)
         try:
             lock.acquire()
         except Timeout:

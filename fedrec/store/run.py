@@ -29,7 +29,8 @@ from fedrec.store.files import (
     write_text,
 )
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
+NOISE_FORMAT = 5  # a private run of an earlier format planned its noise in another way
 RUNS = Path("runs")
 LOCK = ".lock"
 # Above this many, simulated clients read the server's public files and keep no copies.
@@ -46,7 +47,7 @@ DOCUMENTS = {
     "report": "report.json",
     "guard": "guard/results.json",
     "guard table": "guard/table.json",
-    "evolution": "server/guard-work/evolution.json",
+    "evolution": "guard-work/evolution.json",  # among the public files
 }
 
 
@@ -64,14 +65,18 @@ class RunFolder:
 
     path: Path
 
+    def _file(self, document: str) -> Path:
+        is_work = document == "evolution"
+        return (self.public().path if is_work else self.path) / DOCUMENTS[document]
+
     def has(self, document: str) -> bool:
-        return (self.path / DOCUMENTS[document]).exists()
+        return (document != "evolution" or self.has("run")) and self._file(document).exists()
 
     def read(self, document: str) -> Stored:
-        return read_json(self.path / DOCUMENTS[document])
+        return read_json(self._file(document))
 
     def write(self, document: str, content: Any, mode: int = 0o666) -> None:
-        write_json(self.path / DOCUMENTS[document], content, mode)
+        write_json(self._file(document), content, mode)
 
     def write_report(self, page: str, user_data: bool) -> Path:
         self.write("report", {"user_data": user_data})
@@ -138,17 +143,25 @@ class RunFolder:
         try:
             if record["format_version"] == 1:
                 stored = {"lists": "off", "feedback": "ratings"} | stored
-                stored |= {"release_plan": 1} if stored.get("epsilon") else {}
                 stored |= {"partition": "even"} if stored.get("client_files") else {}
                 stored["prefix_users"] = stored["prefix_users"] and bool(stored["client_files"])
-            if stored.get("release_plan") == 2:  # the only one that there now is
-                stored = {key: value for key, value in stored.items() if key != "release_plan"}
+            stored = {key: value for key, value in stored.items() if key != "release_plan"}
             stored = {"match": "ids", "min_users": 1} | stored  # before members had links
             if record["format_version"] < 3:
                 stored = {"assortment": "shared"} | stored
             return Settings.of(stored)
         except (FedrecError, TypeError, KeyError, AttributeError) as error:
             raise damaged(self.path / DOCUMENTS["run"], error) from None
+
+    @property
+    def is_a_nodes(self) -> bool:
+        record = self.record()
+        return "client" in record and bool(record["deployed"])
+
+    @property
+    def takes_requests(self) -> bool:
+        """A node's folder that the server named. Those that the node made itself are closed."""
+        return self.is_a_nodes and "shared" not in self.record()
 
     def whole(self) -> "RunFolder":
         """For a client's folder inside its simulation, that simulation. Else this folder."""

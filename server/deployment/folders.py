@@ -99,6 +99,8 @@ def split_sample(folder: Path, nodes: int) -> None:
         write_text(
             folder / f"node-{n}" / "ratings.csv", own.to_csv(index=False), credentials.OWNER_ONLY
         )
+        node = read_json(file := folder / f"node-{n}" / "node.json")
+        write_json(file, node | {"config": node["config"] | {"allow-exact": True}})  # it is public
     record = read_json(file := folder / "server" / "server.json")
     write_json(file, record | {"scale": f"{ratings.rating.min():g},{ratings.rating.max():g}"})
     if source.items:

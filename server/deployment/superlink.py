@@ -3,6 +3,7 @@
 Its other routes register nodes and run code, and Flower asks for no login there.
 """
 
+import asyncio
 import hmac
 import sys
 from pathlib import Path
@@ -10,9 +11,13 @@ from typing import Any
 
 from fastapi.responses import JSONResponse
 
+from fedrec.data.sources import listed_items
+from fedrec.deployment.credentials import CATALOGUE_ROUTE, PROOF_HEADER, is_proof, read_public_key
 from fedrec.deployment.processes import end_with_parent
+from fedrec.errors import FedrecError
 from fedrec.serving.http.gate import App, Message, Receive, Send, is_loopback
-from server.deployment.control import SECRET_FILE
+from fedrec.settings import Settings
+from server.deployment.control import SECRET_FILE, public_keys
 from server.deployment.flower_internals import run_superlink
 from server.deployment.middleware import buffered
 
@@ -31,6 +36,17 @@ def _is_bounded(scope: Message) -> bool:
 def _is_local(scope: Message) -> bool:
     peer: Any = scope.get("client") or ("",)
     return is_loopback(peer[0].removeprefix("::ffff:"))
+
+
+def _catalogue(scope: Message) -> JSONResponse:
+    """For an admitted node. This process runs in the server's folder."""
+    proof = dict(scope["headers"]).get(PROOF_HEADER.encode(), b"").decode("latin-1")
+    if not is_proof(proof, map(read_public_key, public_keys(Path()).values())):
+        return JSONResponse({"detail": "This needs the key of an admitted node."}, 403)
+    try:
+        return JSONResponse(listed_items(Settings(items="items.csv"), deployed=True).as_json())
+    except FedrecError:
+        return JSONResponse({"detail": "The server has no items.csv that it can read."}, 404)
 
 
 class Fence:
@@ -60,6 +76,8 @@ class Fence:
             await send({"type": "websocket.close"})
         elif scope["type"] == "http" and (refusal := self._refusal(scope)):
             await refusal(scope, receive, send)
+        elif scope.get("path") == CATALOGUE_ROUTE:
+            await (await asyncio.to_thread(_catalogue, scope))(scope, receive, send)
         else:
             await self.app(scope, receive, send)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from fedrec.all_signals import signals_from
 from fedrec.compute.arrays import Arrays
 from fedrec.errors import FedrecError
-from fedrec.federation.protocol import Packet
 from fedrec.guard.requests import CENSUS
 from fedrec.settings import GuardSettings
 from fedrec.store.run import RunFolder
@@ -28,7 +27,7 @@ class FederatedEvaluator:
         self, federation: Aggregator, settings: GuardSettings, on_step: Callable[[str], None]
     ) -> None:
         self.federation, self.settings, self.on_step = federation, settings, on_step
-        self.validation, files = federation.holding_out(self.held_out), federation.run.server
+        self.validation, files = federation.holding_out(self.held_out), federation.run.public()
         self.catalogue = files.catalogue()
         self.signals = signals_from(self.catalogue, files.read_all(["model"]))
         self.scale = self.signals.model.scale if self.signals.model else None
@@ -67,8 +66,7 @@ class FederatedEvaluator:
             self.tidy()
 
     def tidy(self) -> None:
-        self.federation.run.server.clear_work("guard")
-        self.federation.tell("clear", Packet({"job": "guard"}))
+        self.federation.clear_work("guard")
 
     def publish(self, name: str, arrays: Arrays) -> str:
         self.federation.publish(f"guard.{name}", arrays)
@@ -76,6 +74,8 @@ class FederatedEvaluator:
 
     def validation_model(self) -> dict[str, Arrays]:
         """The file "model" as it is without the validation rows. Empty if the run has none."""
+        if fixed := self.federation.fixed_files():
+            return {name: arrays for name, arrays in fixed.items() if name == "model"}
         strategy = strategy_for(self.validation, self.catalogue, self.scale)
         if strategy is None:
             return {}

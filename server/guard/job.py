@@ -10,8 +10,9 @@ from typing import Any
 
 from flwr.serverapp import Grid
 
+from fedrec.all_signals import FILES
 from fedrec.errors import FedrecError
-from fedrec.guard.formulas.formula import UnknownTerminal, parse
+from fedrec.guard.formulas.formula import UnknownTerminal, parse, text
 from fedrec.guard.paper.terminals import paper_terminals, terminal_names
 from fedrec.guard.stored import paper_arrays, served_arrays
 from fedrec.guard.terminals import served_terminals
@@ -28,12 +29,18 @@ OnStep = Callable[[str], None]
 
 
 def require_guardable(run: RunFolder) -> None:
-    if run.settings().epsilon is not None:
-        raise FedrecError(
-            f"{run.path} is a private run. GUARD would release statistics that its epsilon does "
-            "not cover. Use a run trained without --epsilon."
+    if run.settings().epsilon is not None and not run.is_a_nodes:
+        remedy = (
+            "Evolve a formula on each node, with `fedrec guard NODE_FOLDER/current`, or use a run "
+            "that was trained with --exact."
+            if run.record()["deployed"]
+            else "Use a run trained without --epsilon."
         )
-    if "client" in run.record():
+        raise FedrecError(
+            f"{run.path} is a private run. GUARD across its members would release statistics that "
+            f"its epsilon does not cover. {remedy}"
+        )
+    if "client" in run.record() and not run.is_a_nodes:
         raise FedrecError(f"{run.path} is one client's folder. GUARD needs the whole run's.")
     if not run.has("metrics"):
         raise FedrecError(f"{run.path} is not finished. Finish it with `experiment --resume`.")
@@ -48,7 +55,7 @@ def reconnect(grid: Grid, run: RunFolder) -> Aggregator:
             f"The run has {trained.clients} clients, but there are {len(nodes)} nodes."
         )
     federation = Aggregator(channel, nodes, trained, deployed, run)
-    federation.name_files(*filter(run.server.has, ("model", "graph", "signals")))
+    federation.name_files(*filter(run.server.has, FILES))
     return federation
 
 
@@ -70,12 +77,17 @@ class GuardJob:
         require_guardable(self.run)
         saved = self.run.read("guard") if self.already_finished else self._saved()
         if saved is None:
-            settings, has_graph = GuardSettings.of(self.given), self.run.server.has("graph")
+            settings, has_graph = GuardSettings.of(self.given), self.run.public().has("graph")
             if settings.variant == "ndcg" and not has_graph:
                 raise FedrecError("--variant ndcg needs an item graph. Train without --lists off.")
             if settings.paper_baselines and self.run.settings().feedback == "events":
                 raise FedrecError("--paper-baselines needs ratings, and this run holds events.")
             default = has_graph and settings.terminals == "extended"
+            if self.run.is_a_nodes and not (default and settings.variant in (None, "ndcg")):
+                raise FedrecError(
+                    "At home, GUARD searches only the served lists. Leave out --variant and "
+                    "--terminals, and use a run that was trained without --lists off."
+                )
             return settings.changed(variant=settings.variant or ("ndcg" if default else "nsga2"))
         earlier = GuardSettings.of(saved["settings"])
         settings = earlier.changed(**self.given)
@@ -90,12 +102,15 @@ class GuardJob:
         return settings
 
     def __call__(self, grid: Grid) -> None:
+        self.search(lambda: reconnect(grid, self.run))
+
+    def search(self, connect: Callable[[], Aggregator]) -> None:
         started, settings = time.perf_counter(), self.settings()
         if self.already_finished:
             log.warning("GUARD has finished in %s, so there is nothing to resume.", self.run.path)
             return
         with self.run.locked():
-            federation, saved = reconnect(grid, self.run), self._saved()
+            federation, saved = connect(), self._saved()
             kind = ListEvaluator if settings.variant == "ndcg" else SampledEvaluator
             evaluator: Any = kind(federation, settings, self.on_step)
             state = {
@@ -113,7 +128,8 @@ class GuardJob:
                 self.run.write("evolution", state | {"history": []})
             evaluator.prepare()
             results, ranker = evaluator.finish(self._evolve(evaluator, state, saved))
-            if isinstance(evaluator, ListEvaluator) and evaluator.signals.has("ratings"):
+            has_ratings = evaluator.signals.has("ratings") and not self.run.is_a_nodes
+            if isinstance(evaluator, ListEvaluator) and has_ratings:
                 _add_sampled_test(evaluator, results)
             federation.publish("ranker", ranker)
             if federation.incomplete:
@@ -160,7 +176,7 @@ def carry_over(federation: Aggregator, earlier: RunFolder, blended: bool, on_ste
             formula = parse(str(old["formula"]), [*served_terminals(signals), *["blend"] * blended])
             # One that had only beaten the graph has yet to show that it beats the blend.
             serves = bool(old["serves"]) and earlier.record()["format_version"] >= 3
-            ranker = served_arrays(formula, tables, serves)
+            ranker = served_arrays(text(formula), tables, serves)
         elif "candidates" not in old and files.has("model"):
             given = earlier.read("guard")["settings"] if earlier.has("guard") else {}
             evaluator = SampledEvaluator(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedrec.all_signals import OWN_FILES, build_signals, in_one_file, signals_from
+from fedrec.all_signals import FILES, OWN_FILES, build_signals, in_one_file, signals_from
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.histories import LIKED_STARS
 from fedrec.graph.build import choices
@@ -17,7 +17,7 @@ from fedrec.guard.served import tasks
 from fedrec.guard.served.front import evolved_front
 from fedrec.guard.served.measures import MEASURES
 from fedrec.guard.served.search import Search
-from fedrec.guard.stored import served_arrays
+from fedrec.guard.stored import served_arrays, terminal_signals
 from fedrec.guard.terminals import served_terminals
 from fedrec.signals.base import Signals
 from server.federation import Aggregator
@@ -39,19 +39,17 @@ def _errors(sums: Array, squares: Array, users: float) -> Array:
     return np.asarray(np.sqrt(variances / max(users - 1, 1)))
 
 
-def terminal_signals(signals: Signals) -> list[str]:
-    return [name for name, kind in signals.kinds.items() if kind.in_formulas]
-
-
 def further_tables(federation: Aggregator) -> tuple[Signals, dict[str, Arrays]]:
     """The run's signals with those that only a formula needs, and the tables of the latter."""
-    server = federation.run.server
-    signals = signals_from(server.catalogue(), server.read_all(["model", "graph", "signals"]))
+    files = federation.run.public()
+    signals = signals_from(files.catalogue(), files.read_all(FILES))
     return signals, build_signals(federation, signals, terminal_signals(signals))
 
 
 def default_formula(federation: Aggregator) -> Formula:
-    return ("blend",) if federation.run.read("metrics")["graph"].get("blend") else ("graph",)
+    run = federation.run
+    has_blend = run.public().has("blend") or run.read("metrics").get("graph", {}).get("blend")
+    return ("blend",) if has_blend else ("graph",)
 
 
 @dataclass
@@ -68,12 +66,8 @@ class ListEvaluator(FederatedEvaluator):
         self.default, self.known = default_formula(self.federation), dict[Formula, Figures]()
         model = self.validation_model()
         self.on_step("Building the signals without the validation rows")
-        signals, graph = (
-            signals_from(self.catalogue, model),
-            self.federation.run.server.read("graph"),
-        )
-        signals.earlier = {"graph": choices(graph)}
-        del graph
+        signals = signals_from(self.catalogue, self.federation.fixed_files() | model)
+        signals.earlier = {"graph": choices(self.federation.run.public().read("graph"))}
         build_signals(self.validation, signals, terminal_signals(signals))
         self.sources = {name: self.publish(name, arrays) for name, arrays in model.items()}
         self.sources |= publish_signals(self.federation, signals, "guard.")
@@ -233,4 +227,4 @@ class ListEvaluator(FederatedEvaluator):
             "generations": generations,
             "formulas_scored": search.screened,
         }
-        return results, served_arrays(self.chosen, tables, serves)
+        return results, served_arrays(text(self.chosen), tables, serves)

@@ -15,7 +15,7 @@ from tests.support import train_with, unpacked
 
 PUBLIC = {"items": "items.csv", "scale": "0.5,5", "rounds": 1, "factors": 4}
 TASKS = {name: task for strategy in BUILT_IN for name, task in tasks_of(strategy).items()}
-PLAIN = {"allow_unmasked": True}
+PLAIN, NO_CONSENT = {"allow_unmasked": True}, {"allow_exact": False}
 
 
 def config_of(number, **policy):
@@ -25,6 +25,7 @@ def config_of(number, **policy):
         "data-path": f"{number}.csv",
         "runs-path": f"node-{number}/runs",
         "key-path": f"node-{number}/node.key",
+        "allow-exact": "max_epsilon" not in policy,
     }
     return own | {name.replace("_", "-"): value for name, value in policy.items()}
 
@@ -56,7 +57,15 @@ def nodes(sent=None, others=None, **policy):
 
 
 def deployed(name, policy=None, sent=None, others=None, **settings):
-    return train_with(nodes(sent, others, **policy or {}), name, "sample", **PUBLIC | settings)
+    """With exact totals, unless it is given an epsilon."""
+    settings = PUBLIC | {"exact": "epsilon" not in settings} | settings
+    return train_with(nodes(sent, others, **policy or {}), name, "sample", **settings)
+
+
+def noised(name, policy=None, others=None, **settings):
+    """With no flag, and no owner's consent to anything."""
+    client = nodes(None, NO_CONSENT | (others or {}), **NO_CONSENT | (policy or {}))
+    return train_with(client, name, "sample", **{"items": "items.csv"} | settings)
 
 
 def unmasked(name, **settings):

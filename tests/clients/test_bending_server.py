@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clients import dispatch
+from clients import dispatch, finishing
 from clients.context import Context
 from clients.node import Node, Refusal
 from experiments.simulation.driver import simulate
-from fedrec import FedrecError
-from fedrec.federation.protocol import BadRequest, Packet, unpack
+from fedrec import FedrecError, Recommender
+from fedrec.federation.protocol import BadRequest, Packet, digest_of, unpack
 from fedrec.graph import build
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
@@ -59,7 +59,7 @@ def test_an_earlier_request_cannot_empty_a_nodes_rows():
             message.content["text"]["config"] = json.dumps(request.config)
         return asked(message, context)
 
-    bent = train_with(client, "bent", "sample", **PUBLIC, lists="off")
+    bent = train_with(client, "bent", "sample", **PUBLIC, lists="off", exact=True)
     assert metrics(bent)["train_ratings"] == metrics(deployed("run", lists="off"))["train_ratings"]
 
 
@@ -75,7 +75,7 @@ def test_the_server_hears_only_the_total_of_what_does_not_fit(caplog):
         deployed("narrow", scale="1,4")
 
 
-def test_a_node_that_was_given_other_files_uploads_nothing():
+def test_a_node_that_was_given_other_files_uploads_nothing(said):
     asked = nodes()
 
     def client(message, context):
@@ -86,7 +86,7 @@ def test_a_node_that_was_given_other_files_uploads_nothing():
             files.write("lists.graph", graph | {"spectrum": 0 * graph["spectrum"]})
         return asked(message, context)
 
-    with pytest.raises(FedrecError, match="not the one that the request names"):
+    with pytest.raises(FedrecError, match="could not make its upload"):
         train_with(
             client,
             "run",
@@ -95,31 +95,39 @@ def test_a_node_that_was_given_other_files_uploads_nothing():
             scale="0.5,5",
             rounds=1,
             factors=4,
-            secure=True,
+            exact=True,
         )
+    assert "not the one that the request names" in said.text
 
 
-def test_under_a_budget_no_reply_but_a_noised_one_depends_on_the_data():
-    table, seen = pd.read_csv("0.csv"), []
-    odd = table.assign(item=table.item.where(table.index > 0, 999), rating=table.rating * 3)
-    for n, data in enumerate((table, odd, odd[:1], odd[:40])):
-        data.to_csv("0.csv", index=False)
-        replies, asked = [], nodes(max_epsilon=99)
+def test_a_finish_that_fails_on_one_nodes_rows_does_not_show_in_its_next_reply(monkeypatch):
+    run, finish = deployed("run", lists="off"), finishing._write_blend
+    monkeypatch.setattr(finishing, "_write_blend", lambda c: finish(c) if c.index else 1 / 0)
+    exchange, model = Exchange(run), RunFolder(run).server.read("model")
+    files = {"files": {"model": digest_of(None, model)}, "sources": {"model": "model"}}
+    evaluate = {"round": 1, "rankers": ["rating"], "items": 160, "rated": True, "sum": 1}
+    replies = []
+    for node in range(3):
+        assert exchange.ask(node, "finish", round=1, blend=[], **files) == Packet()
+        replies.append(exchange.ask(node, "evaluate", roster=exchange.roster, **evaluate).config)
+    assert replies[0] == replies[1] == replies[2]
+    assert [Path(f"node-{n}/runs/run/evaluation.npz").exists() for n in range(3)] == [0, 1, 1]
 
-        def client(message, context, replies=replies, asked=asked):
-            reply = asked(message, context)
-            if context.node_config["partition-id"] == 0:
-                packet = unpack(reply.content)
-                fresh = dict.fromkeys({"announcement", "binding", "start"} & packet.config.keys())
-                shapes = {name: array.shape for name, array in packet.arrays.items()}
-                replies.append((packet.config | fresh, shapes))
-            return reply
 
-        train_with(
-            client, f"run{n}", "sample", items="items.csv", scale="0.5,5", rounds=1, epsilon=1
-        )
-        seen.append(replies)
-    assert len(seen[0]) > 10 and all(each == seen[0] for each in seen)
+def test_tables_that_break_only_some_nodes_lists_get_the_same_reply_from_all():
+    pd.read_csv("0.csv").query("item != 1").to_csv("0.csv", index=False)
+    run = deployed("run", epsilon=1)
+    model, graph = map(RunFolder(run).server.read, ("model", "graph"))
+    model["item_factors"][0], graph["spectrum"] = 1e14, graph["spectrum"][:-1]
+    files = {"model": digest_of(None, model), "graph": digest_of(None, graph)}
+    asked = {"files": files, "sources": {name: name for name in files}, "round": 99, "blend": []}
+    for node in range(3):
+        for name, arrays in (("model", model), ("graph", graph)):
+            RunFolder(Path(f"node-{node}/runs/run")).public().write(name, arrays)
+        assert ask(run, "finish", node=node, **asked) == Packet()
+        with pytest.raises(Refusal, match="does not know the request"):
+            ask(run, "done", node=node)
+        assert Recommender(f"node-{node}/current").recommend("person-3")["items"]
 
 
 def honest_requests():

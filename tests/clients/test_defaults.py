@@ -1,4 +1,4 @@
-"""What a deployment does with no flag and no edit of node.json."""
+"""A deployment's members, masks and checks. test_noise.py has what it does with no flag."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ from flwr.app import RecordDict
 
 from clients.config import read_node
 from clients.deployment.launch import check_node
+from experiments.simulation.driver import simulate
 from experiments.simulation.grid import FIRST_NODE, LocalGrid
 from fedrec import FedrecError
 from fedrec.deployment import credentials
@@ -18,6 +19,7 @@ from fedrec.deployment.credentials import fingerprint
 from fedrec.models.svdpp import private
 from fedrec.store.run import RunFolder
 from server import roll_call, transport
+from server.job import TrainingJob
 from tests.clients.deployed import (
     PUBLIC,
     deployed,
@@ -41,7 +43,7 @@ def trust(node, *flags):
     return cli("fedrec", "federation", "trust", write_node_json(node), *flags)
 
 
-def test_a_deployment_is_masked_and_gives_the_simulations_model():
+def test_an_exact_deployment_is_masked_and_gives_the_simulations_model():
     run = deployed("run", rounds=3, **QUICK)
     assert protections() == {"masked among 3"}
     files = {"client_files": "0.csv,1.csv,2.csv", "rounds": 3, "min_users": 5}
@@ -84,7 +86,10 @@ def test_a_node_keeps_the_partners_that_it_first_sees_and_a_change_needs_trust(c
         with pytest.raises(FedrecError, match=r"client 0, 1: .*fedrec federation trust"):
             deployed("second", **QUICK)
     assert trust(0, "--fingerprint", before).failed and "NEW" in trust(0, "--show").out
-    assert f"{fingerprint(*identities(2))}  NEW" in (shown := trust(0).out) and "LEAVES" in shown
+    unasked = trust(0)  # there is no terminal
+    assert f"{fingerprint(*identities(2))}  NEW" in unasked.out and "LEAVES" in unasked.out
+    assert unasked.failed and "--fingerprint" in unasked.err and "NEW" in trust(0, "--show").out
+    assert not trust(0, "--fingerprint", fingerprint(*identities())).failed
     with pytest.raises(FedrecError, match="client 1: "):
         deployed("second", **QUICK)
     assert not trust(1, "--fingerprint", fingerprint(*identities())).failed
@@ -116,8 +121,34 @@ def test_a_node_that_is_away_at_the_start_is_left_out_only_if_the_others_allow(a
     assert not Path("node-1/runs").exists()
 
 
+def with_admitted(name, numbers, clients, **policy):
+    job = TrainingJob(RunFolder(Path(name)), PUBLIC | QUICK | {"exact": True, "timeout": 0.3})
+    job.given |= {"clients": len(numbers)}
+    job.admitted, job.export = identities(*numbers), lambda run: None
+    simulate(job, clients, client=nodes(None, policy, **policy))
+
+
+def test_an_offer_lists_the_admitted_members_and_not_those_who_came(away):
+    credentials.write_node_key(Path("node-3"))
+    shutil.copy("0.csv", "3.csv")
+    away.add(2)
+    with pytest.raises(FedrecError, match="not among its partners"):
+        with_admitted("run", range(4), 4, min_clients=3)
+    shown = trust(0, "--show").out
+    assert f"{fingerprint(*identities(2))}  partner" in shown and "LEAVES" not in shown
+    assert f"{fingerprint(*identities(3))}  NEW" in shown
+
+
+def test_a_revoked_member_is_marked_as_leaving_though_runs_go_on_without_it():
+    revoked = credentials.write_node_key(Path("node-3"))
+    for node in range(3):
+        credentials.write_public_keys(Path(f"node-{node}/partners"), [revoked])
+    with_admitted("run", range(3), 3, min_clients=3)
+    assert f"{fingerprint(revoked)}  LEAVES" in trust(0, "--show").out
+
+
 def test_a_node_that_stays_away_stops_the_run_and_nothing_is_lost(away):
-    asked, same = nodes(), PUBLIC | QUICK | {"rounds": 4}
+    asked, same = nodes(), PUBLIC | QUICK | {"rounds": 4, "exact": True}
 
     def client(message, context):
         if unpacked(message)[0].get("round") == 2:
@@ -163,32 +194,34 @@ def test_epsilon_holds_against_the_server(ratings_file):
     assert refused.failed and "only under masks" in refused.err
 
 
-@pytest.mark.parametrize(("clients", "share"), [(1, 1), (2, 1), (4, 0.5)])
-def test_under_three_clients_each_adds_all_the_noise(ratings_file, monkeypatch, clients, share):
+@pytest.mark.parametrize(("clients", "share"), [(1, 1), (2, 1), (5, 0.5)])
+def test_any_members_but_one_add_all_the_noise(ratings_file, monkeypatch, clients, share):
     monkeypatch.setattr(
         private, "clipped_sum", lambda *given, real=private.clipped_sum: 0 * real(*given)
     )
     run = train("run", ratings_file, epsilon=10, clients=clients, **QUICK)
-    planned = private.plan(RunFolder(run).settings())[-1].noise
-    own = np.load(run / "clients/0/releases/6.npz")["release"]
-    assert own.std() == pytest.approx(share * planned, rel=0.2)
+    planned = private.plan(RunFolder(run).settings())
+    own = np.load(run / f"clients/0/releases/{len(planned)}.npz")["release"]
+    assert own.std() == pytest.approx(share * planned[-1].noise, rel=0.2)
 
 
-def test_a_private_run_that_does_not_say_what_its_rows_are_is_refused_when_submitted():
+def test_a_run_that_cannot_work_is_refused_when_it_is_submitted():
     assert not cli("fedrec", "federation", "init", "f").failed
     assert "--items" in cli("fedrec", "federation", "train", "f").err
-    refused = cli("fedrec", "federation", "train", "f", "--epsilon", 3, "--items", "items.csv")
-    assert refused.failed and "--scale" in refused.err and "--feedback events" in refused.err
-    with pytest.raises(FedrecError, match="--feedback events"):
-        deployed("run", epsilon=3, scale="")
+    for flags in (["--model", "mf"], ["--strategy", "bayes"], ["--learning-rate", 0.1]):
+        train = ["fedrec", "federation", "train", "f", "--items", "items.csv", *flags]
+        assert "give --exact" in cli(*train).err
+        assert "is not running" in cli(*train, "--exact").err
+    assert "cannot be combined" in cli(*train[:6], "--exact", "--epsilon", 3).err
 
 
 def test_a_node_checks_its_file_when_it_starts_and_never_joins_without_it():
     home = Path(write_node_json(0))
     check_node(home)
     pd.read_csv("0.csv").drop(columns="rating").to_csv("0.csv", index=False)
-    with pytest.raises(FedrecError, match="client 0: it could not read"):
+    with pytest.raises(FedrecError, match="Some nodes hold ratings and some events"):
         deployed("events", epsilon=3)
+    assert not Path("node-0/ledger.json").exists()
     Path("0.csv").write_text("")
     with pytest.raises(FedrecError, match="node-0 cannot read its data"):
         check_node(home)

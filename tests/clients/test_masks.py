@@ -182,7 +182,7 @@ def test_no_sequence_of_messages_reuses_a_mask_or_sums_over_another_set(monkeypa
     for node in MEMBERS:
         credentials.write_public_keys(Path(f"node-{node}/partners"), identities(*MEMBERS))
     generated_frame(seed=1).to_csv("3.csv", index=False)
-    run = train_with(nodes(), "run", "sample", **PUBLIC, clients=4, lists="off")
+    run = train_with(nodes(), "run", "sample", **PUBLIC, clients=4, lists="off", exact=True)
     applied, apply_mask = [], masking.apply_mask
 
     def recorded(vector, shared, purpose, add):

@@ -177,7 +177,7 @@ def test_a_deployment_keeps_private_and_rare_items_at_home(node_files):
             assert request[1]["counts"][160] == 0
         return reply
 
-    train_with(client, "run", "sample", items="items.csv", test_size=0, **QUICK)
+    train_with(client, "run", "sample", items="items.csv", test_size=0, exact=True, **QUICK)
     for folder in ("run", "node-1", "node-2"):
         assert not holds(folder, SECRET_ID, SECRET_TITLE)
     assert not any(text.encode() in each for each in sent for text in (SECRET_ID, SECRET_TITLE))
@@ -213,4 +213,4 @@ def test_nodes_that_were_told_of_different_rare_items_add_up_to_nothing(node_fil
         return reply
 
     with pytest.raises(FedrecError, match="refused|different|same"):
-        train_with(client, "run", "sample", items="items.csv", **QUICK)
+        train_with(client, "run", "sample", items="items.csv", exact=True, **QUICK)

@@ -41,6 +41,9 @@ pytestmark = pytest.mark.usefixtures("node_files")
         ({}, {"secure": False}, "allow-unmasked"),
         ({"require_secure": True}, {"secure": False}, "allow-unmasked"),
         ({"require_secure": False}, {"secure": False}, "allow-unmasked"),
+        ({"allow_exact": False}, {}, "allow-exact"),
+        ({"no_item_pairs": True}, {"epsilon": 3}, "--lists low-rank"),
+        ({}, {"epsilon": 30}, "on some rows, and allows 25.*max-epsilon"),
         ({"min_clients": 4}, {}, "needs 4 members"),
         ({}, {"min_item_rows": 2}, "--min-item-rows .*in a simulation only"),
         ({"max_epsilon": 3}, {}, "epsilon of at most 3"),
@@ -56,7 +59,7 @@ def test_a_run_with_less_protection_gets_no_upload(policy, settings, reason):
 
 @pytest.mark.parametrize(
     "policy",
-    [{}, {"min_clients": 4}, {"max_epsilon": 3}, {"no_item_pairs": True}],
+    [{}, {"allow_exact": False}, {"min_clients": 4}, {"max_epsilon": 3}, {"no_item_pairs": True}],
     ids=str,
 )
 def test_the_policy_holds_for_every_task_of_a_run_that_the_node_has_joined(policy):
@@ -73,7 +76,7 @@ def test_the_policy_holds_for_every_task_of_a_run_that_the_node_has_joined(polic
             ask(run, name, policy, round=1, roster=[])
     if "no_item_pairs" not in policy:
         with pytest.raises(
-            FedrecError, match="client 0: (this node takes part only|it needs 4|it uploads nothing)"
+            FedrecError, match="client 0: (this node takes part only|it needs 4|it uploads)"
         ):
             simulate(GuardJob(RunFolder(run), {}), 3, client=nodes(None, PLAIN, **policy))
     assert NodeFolder(Path("node-0/runs")).uploads() == before
@@ -97,7 +100,7 @@ def test_the_ledger_adds_runs_up_and_a_repeat_is_free():
     assert "masked among 3, noised" in cli("fedrec", "federation", "uploads", "node-0").out
     assert (
         metrics("first")["rmse"] is None
-        and Recommender("node-0/runs/first").recommend("person-3")["ranker"] == "graph"
+        and Recommender("node-0/runs/first").recommend("person-3")["ranker"] == "blend"
     )
 
 
@@ -132,7 +135,7 @@ def test_a_ledger_among_the_runs_counts_and_moves_beside_the_key():
 
 
 @pytest.mark.parametrize(
-    "dies_in", ["clients.policy.Policy.charge", "clients.dispatch.check_upload"]
+    "dies_in", ["clients.budget.Budget.charge", "clients.dispatch.check_upload"]
 )
 def test_the_ledger_survives_a_kill_between_noising_and_sending(monkeypatch, dies_in):
     def die(*_):
@@ -173,11 +176,11 @@ def test_a_nodes_next_run_takes_in_its_live_events_and_forgotten_users():
     assert Recommender("node-0/runs/second").recommend("new", ranker="guard")["items"]
     chosen = RunFolder(Path("second")).read("guard")["choices"]["hits"]["validation"]
     assert chosen["recall"] > 0 and chosen["diversity"] > 0
-    with pytest.raises(FedrecError, match="on its nodes"):
+    with pytest.raises(FedrecError, match="fedrec federation guard"):
         guard("second")
 
 
 def test_a_version_mismatch_is_named(monkeypatch):
     monkeypatch.setattr(roll_call, "PROTOCOL", 99)
-    with pytest.raises(FedrecError, match=r"node 0 speaks protocol 1 and the server 99"):
+    with pytest.raises(FedrecError, match=r"node 0 speaks protocol 2 and the server 99"):
         deployed("run")

@@ -41,10 +41,9 @@ def federation(nodes, host="127.0.0.1", keys=True):
     folders.initialise(folder, nodes, host, free_port(), [], keys)
     for number, part in table.groupby(table.user.str[7:].astype(int) % nodes):
         part.to_csv(folder / f"node-{number}" / "ratings.csv", index=False)
-        if nodes == 1:
-            record = json.loads((file := folder / "node-0/node.json").read_text())
-            record["config"]["allow-unmasked"] = True
-            file.write_text(json.dumps(record))
+        record = json.loads((file := folder / f"node-{number}/node.json").read_text())
+        record["config"]["allow-unmasked" if nodes == 1 else "allow-exact"] = True
+        file.write_text(json.dumps(record))
     generated_items().to_csv(folder / "items.csv", index=False)
     return folder
 
@@ -59,7 +58,7 @@ def submit(folder, name, **config):
 
 @pytest.mark.slow(170)
 def test_a_run_survives_a_killed_node_and_a_killed_server_and_refuses_a_stranger():
-    folder, same = federation(3), {"rounds": 5, "lists": "off"}
+    folder, same = federation(3), {"rounds": 5, "lists": "off", "exact": True}
     server, homes = folder / "server", [folder / f"node-{n}" for n in range(3)]
     stranger, out = Path(shutil.copytree(homes[0], "stranger")), server / "runs" / "broken"
     credentials.write_node_key(stranger)
@@ -181,7 +180,7 @@ def test_from_another_host_a_node_with_its_own_key_trains_and_every_other_route_
             "fedrec", "federation", "add", folder, "--key", home / "node.pub", "--node", 0
         ).failed
         processes.start(home, [*python, "-m", "clients.deployment.node"])
-        assert metrics(submit(folder, "first", rounds=2))["lists"]["ndcg"] > 0
+        assert metrics(submit(folder, "first", rounds=2, exact=True))["lists"]["ndcg"] > 0
         address = json.loads((home / "node.json").read_text())["superlink"]
         probed = subprocess.run(
             [*python, "-c", PROBE, address, json.dumps(routes), home / "ca.crt"],

@@ -1,21 +1,23 @@
-"""Three nights of a real federation of four, each member serving its own link throughout."""
+"""A real federation on its defaults, and then nights at home with the server down."""
 
 import json
 import ssl
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import httpx
+import pandas as pd
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 from fastapi.testclient import TestClient
 
+from clients.deployment.catalogue import fetch_catalogue
 from clients.deployment.launch import start_node
-from experiments.launcher import start_all
 from fedrec.deployment.processes import Processes
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
+from server.deployment.launch import start_server
 from tests.experiments.test_federation import federation, wait_until
 from tests.support import cli
 
@@ -79,49 +81,38 @@ def shoppers(links):
             thread.join()
 
 
-@pytest.mark.slow(170)
-def test_three_nights_with_a_node_away_a_429_and_a_broken_export():
-    folder, refuse = federation(4), {"heartbeat"}
+@pytest.mark.slow(120)
+def test_a_default_run_through_a_429_and_five_nights_with_the_server_down(said):
+    folder, refuse = federation(4), {"heartbeat", "pull"}
     server, homes = folder / "server", [folder / f"node-{n}" for n in range(4)]
-    records = [json.loads((home / "node.json").read_text()) for home in homes]
-
-    def train(*flags):
-        return cli("fedrec", "federation", "train", folder, *flags)
-
-    def served():
-        return [Path(home / "current").resolve().name for home in homes]
-
-    with proxy(server, records[1]["superlink"], refuse) as address, Processes() as processes:
-        records[1]["superlink"] = address
-        for home, record in zip(homes, records, strict=True):
-            record["config"] |= {"serve-link": "current", "min-clients": 3, "keep-runs": 2}
-            (home / "node.json").write_text(json.dumps(record))
-        start_all(processes, folder)
-        done = train("--items", folder / "items.csv", "--rounds", 2, "--factors", 4)
-        assert not done.failed and served() == ["first"] * 4, done
-        with shoppers([home / "current" for home in homes]) as (services, statuses):
-            processes.stop(homes[3])
-            refuse.add("pull")
-            assert not train("--again").failed
-            second = served()[0]
-            assert served() == [second] * 3 + ["first"] and second != "first" and not refuse
-
-            start_node(processes, homes[3])
-            export = (homes[2] / "ratings.csv").read_text()
-            (homes[2] / "ratings.csv").write_text(export[: export.index("\n", len(export) // 2)])
-            assert not train("--again").failed
-            third = served()[0]
-            assert served() == [third, third, second, third] and third != second
-            wait_until(lambda: [s.current.trained.run.path.name for s in services] == served())
-        assert set(statuses) == {200}
-        assert "last time" in (homes[2] / "log.txt").read_text()
-        assert not (homes[0] / "runs/first").exists() and (homes[3] / "runs/first").exists()
-
-        (homes[0] / "ratings.csv").write_text("")
-        assert train("--again", "--name", "doomed").failed and served()[0] == third
-        status = json.loads(cli("fedrec", "federation", "status", folder, "--json").out)
-    runs = status["runs"]
-    assert set(status["nodes"].values()) == {"online"} and runs["first"] == "finished"
-    assert runs[second].startswith("finished, but only 3 of 4 nodes answered (0, 1, 2)")
-    assert runs[third].startswith("finished, but node 2 was not ready")
-    assert runs["doomed"].startswith("failed: ") and "node 0 was not ready" in runs["doomed"]
+    (folder / "items.csv").rename(server / "items.csv")
+    unlinked = pd.read_csv(homes[3] / "ratings.csv")
+    unlinked.assign(item=unlinked.item + 1000).to_csv(homes[3] / "ratings.csv", index=False)
+    record = json.loads((homes[1] / "node.json").read_text())
+    with proxy(server, record["superlink"], refuse) as address, Processes() as processes:
+        (homes[1] / "node.json").write_text(json.dumps(record | {"superlink": address}))
+        start_server(processes, server)
+        for home in homes[:3]:
+            start_node(processes, home)
+        assert "WARNING: none" not in said.text
+        start_node(processes, homes[3])
+        assert "WARNING: none of this node's rows are of items that link" in said.text
+        stranger = ec.generate_private_key(ec.SECP384R1())
+        assert fetch_catalogue(record["superlink"], server / "ca.crt", stranger) is None
+        done = cli("fedrec", "federation", "train", folder)
+        assert not done.failed and "private for each user, at epsilon 10" in done.out, done
+        assert not refuse and "NDCG" not in done.out
+        assert "fedrec guard NODE_FOLDER" in cli("fedrec", "federation", "guard", folder).err
+        assert not cli("fedrec", "federation", "train", folder, "--again").failed
+    home, ledger = homes[0], (homes[0] / "ledger.json").read_bytes()
+    rows = pd.read_csv(home / "ratings.csv")
+    with shoppers([home / "current"]) as ([service], statuses):
+        for night in range(5):
+            new = rows[rows.user == "person-4"].assign(user=f"night-{night}")
+            rows = pd.concat([rows, new])
+            (rows[: len(rows) // 2] if night == 2 else rows).to_csv(
+                home / "ratings.csv", index=False
+            )
+            assert cli("fedrec", "retrain", home / "current").failed == (night == 2)
+        wait_until(lambda: "night-4" in service.current.users("night"))
+    assert set(statuses) == {200} and (home / "ledger.json").read_bytes() == ledger

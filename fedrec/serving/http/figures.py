@@ -35,7 +35,7 @@ class Figures:
         share = yes / max(yes + no, 1)
         yield GaugeMetricFamily("fedrec_fallback_ratio", "Of those, since the start.", share)
         now, run = time.time(), self._service.current.trained.run
-        age = now - run.server.catalogue_file.stat().st_mtime
+        age = now - run.public().catalogue_file.stat().st_mtime
         yield GaugeMetricFamily("fedrec_run_age_seconds", "Since its training began.", age)
         if check := Link(self._service.path.absolute()).record().get("check"):
             yield GaugeMetricFamily("fedrec_check_passed", "The last check.", int(check["passed"]))
