@@ -124,16 +124,12 @@ def _unit_rows(vectors: Array) -> Array:
 def _graph_sum(kind: str, arrays: Arrays, strengths: Rows) -> Array:
     core = np.unique(arrays["core"])
     rows = pair_tables.within_core(strengths, core, len(arrays["counts"]))
+    if kind == "pairs":
+        return noised.pair_sum(rows, arrays["counts"][core])
     # A little under 1, so that rounding in single precision cannot pass it.
     lengths = np.sqrt(rows.user_sums(np.square(rows.values))) * (1 + 1e-5)
     rows = rows.with_values(rows.values / lengths[rows.owners])
-    if kind == "basis":
-        return np.asarray(
-            rows.matrix(len(core)).T @ _unit_rows(weighted_sums(rows, arrays["basis"]))
-        )
-    # x x' has length 1 and holds each pair twice, so one triangle may be stretched by sqrt(2).
-    matrix = rows.matrix(len(core)).astype(np.float64)
-    return np.asarray(np.sqrt(2) * (matrix.T @ matrix).toarray()[np.tril_indices(len(core), -1)])
+    return np.asarray(rows.matrix(len(core)).T @ _unit_rows(weighted_sums(rows, arrays["basis"])))
 
 
 def clipped_sum(kind: str, arrays: Arrays, histories: Histories, factors: int) -> Array:
@@ -145,7 +141,7 @@ def clipped_sum(kind: str, arrays: Arrays, histories: Histories, factors: int) -
     if kind == "mean":
         means = stars.user_sums(stars.values.clip(1, 5))[counts > 0] / counts[counts > 0]
         return np.array([np.sum((means - 3) / 2), len(means)]) / np.sqrt(2)
-    weights = np.maximum(counts, FULL_HISTORY)[owners] ** -0.5
+    weights = np.maximum(counts, FULL_HISTORY if histories.scale else 1)[owners] ** -0.5
     if kind == "counts":
         return stars.item_sums(weights, model.item_count)
     users = solved(model, stars)
@@ -243,7 +239,8 @@ class Private(Strategy):
         if kind in ("pairs", "basis"):
             if "core" not in memory:
                 memory |= noised.first_state(memory, self.catalogue, self.settings)
-            arrays = {"counts": model["counts"], "core": memory["core"], "basis": memory["basis"]}
+            arrays = {name: memory[name] for name in ("core", "basis")}
+            arrays["counts"] = noised.padded_weights(memory)
             pairs = pair_tables.triangle_size(len(memory["core"]) - 1)
             return arrays, (pairs,) if kind == "pairs" else memory["basis"].shape
         if kind == "factors" and not model.factors:
@@ -269,6 +266,7 @@ class Private(Strategy):
         elif release.kind == "counts":
             weights = np.maximum(released, 0)
             memory |= {"weights": weights, "weight_noise": np.array(noise)}
+            memory["total_weight"] = np.array(released.sum())  # in which the noise cancels
             # Only what stands clear of the noise counts toward being well rated.
             counts = np.maximum(weights - 2 * noise, 1e-3) / TYPICAL_WEIGHT
             state.model = model.updated(counts=counts.astype(np.float32))
