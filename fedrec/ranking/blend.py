@@ -177,8 +177,10 @@ class Blend(Signal):
         """By the graph, unless this member does better without the federation."""
         if self.joined:
             scores, own = self.signals["graph"].similar(item), self.sides["own"]
-            return np.asarray(
-                own[PrivateItems].completed(item, scores) if own.has(PrivateItems) else scores
-            )
+            # A noised graph, which counts no users, knows only the best sellers.
+            if self.signals.users or scores.any():
+                return np.asarray(
+                    own[PrivateItems].completed(item, scores) if own.has(PrivateItems) else scores
+                )
         rows = Rows.single(np.array([item]), np.ones(1))
         return np.asarray(self._sum(Histories(rows, None, None))[0])

@@ -26,6 +26,10 @@ FEWEST_CASES = 10  # with fewer, a member cannot tell any two blends apart
 # A smaller share of NDCG is not worth further signals, each of which adds to every list's time.
 LEAST_GAIN = 0.01
 STAND_IN_MULTIPLES = (1.0, 0.7, 1.4, 0.5, 0.3)
+# Under noise:
+FIRMNESS = 10.0  # of the even mix, as a multiple of a vague prior's precision
+YOUNG_USERS, MATURE_USERS = 250, 1000
+OWN_SHARE = 0.1  # of each own signal beside the graph, where no case shows their sizes
 
 
 def _terms(client: Client, request: Packet) -> list[Term]:
@@ -102,6 +106,10 @@ def _graph_alone(terms: list[Term]) -> Array:
     return np.array([*(term == ("shared", "graph", "whole") for term in terms), 0], float)
 
 
+def _own_alike(terms: list[Term]) -> Array:
+    return np.array([*(not t.needs_joining and t.view == "whole" for t in terms), 0], float)
+
+
 def common_weights(validating: Federation, sources: dict[str, str]) -> Arrays:
     """The prior of each member's own fit, and the `usual` weights, which serve a member that cannot
     show better ones. Empty where there is too little to fit."""
@@ -139,6 +147,26 @@ def _with_private_items(weights: Array, terms: list[Term], cases: Cases, at: int
         trials[:, place] *= np.abs(others[others != 0]).mean() / np.abs(own[own != 0]).mean()
     gains = [likelihood.ndcg(cases, trial, summed, at).sum() for trial in trials]
     return np.asarray(trials[np.argmax(gains) if len(cases.hits) >= FEWEST_CASES else 0])
+
+
+def _even_mix(terms: list[Term], cases: Cases) -> Prior:
+    """Where no common weights exist: half of a score is shared, and half the member's own."""
+    summed, sizes = _summed(terms), np.sqrt(_squares(cases) / max(len(cases.hits), 1))
+    mean, precision = Prior.vague(sizes, summed)
+    shared = np.array([term.side == "shared" for term in terms[:summed]])
+    for side in map(np.flatnonzero, (shared, ~shared)):
+        mean[side] /= max(2 * mean[side] @ sizes[side], 1e-9)
+    precision[:summed] *= FIRMNESS
+    return Prior(mean, precision)
+
+
+def _toward_alone(joined: Array, alone: Array, cases: Cases, summed: int, users: int) -> Array:
+    """A noised graph holds the validation rows, so they overrate it. That matters little beside
+    what a young member gains. A mature one gains less, and goes halfway back to its own weights."""
+    share = np.interp(users, (YOUNG_USERS, MATURE_USERS), (0, 0.5))
+    sizes = [np.linalg.norm(cases.terms[..., :summed] @ each[:summed]) for each in (joined, alone)]
+    alone = np.append(alone[:summed] * sizes[0] / max(sizes[1], 1e-9), alone[summed:])
+    return np.asarray((1 - share) * joined + share * alone)
 
 
 class Option(NamedTuple):
@@ -201,9 +229,19 @@ def own_weights(client: Client, request: Packet, earlier: Array | None = None) -
 
     alone = best = option("alone")
     if not alone.weights[:summed].any():  # it has no case, so each of its signals counts alike
-        weights = np.array([*(not t.needs_joining and t.view == "whole" for t in terms), 0], float)
-        alone = best = Option(weights, alone.ndcg)
-    if request["sources"]:
+        alone = best = Option(_own_alike(terms), alone.ndcg)
+    cases = cases_in(stored, "joined")[0]
+    if request["sources"] and client.settings.epsilon is not None:
+        if len(cases.hits) >= FEWEST_CASES:
+            joined = option("joined", prior=_even_mix(terms, cases))
+            users = len(client.own.shard.users)
+            weights = _toward_alone(joined.weights, alone.weights, cases, summed, users)
+            if not alone.clearly_beats(joined):
+                best = joined._replace(weights=listing_private_items(client, request, weights))
+        else:
+            weights = _graph_alone(terms) + OWN_SHARE * _own_alike(terms)
+            best = Option(listing_private_items(client, request, weights), alone.ndcg)
+    elif request["sources"]:
         weights = common.get("usual", _graph_alone(terms)) if earlier is None else earlier
         usual = option("joined", listing_private_items(client, request, weights))
         own = option("joined", prior=Prior(common["mean"], common["precision"]) if common else None)
