@@ -16,9 +16,10 @@ from fedrec.settings import Settings
 FEWEST_ITEMS, MOST_ITEMS = 100, 1200
 CORE_SHARE = 0.6  # of all weight; more items would spread a user's length thinner
 # In standard deviations of the noise: a lighter item is never in the core, a heavier one always.
-AUDIBLE, LOUD = 3.0, 20.0
+AUDIBLE, LOUD = 4.0, 20.0
 RANK = {"graph": 32, "low-rank": 16}
 THRESHOLD = 2.5  # standard deviations that are taken off each cell
+NOISE_EXCESS = 0.002  # the mean of what a standard normal has above that
 RIDGE = 0.25  # times the mean weight of a core item
 SOURCE_EXPONENT, TARGET_EXPONENT = -0.25, 0.35  # of an item's weight
 SHORTEST = 0.5  # of a history's squared length: its pairs count as at least this long
@@ -94,6 +95,8 @@ def from_pairs(released: Array, noise: float, memory: Arrays) -> Arrays:
     belief = np.maximum(1 - (edge / np.maximum(signal, edge)) ** 2, 0)
     rest = np.tril(matrix - (vectors * signal * belief) @ vectors.T, -1)
     cells = np.maximum(rest - THRESHOLD * deviation, 0)
+    # Where noise explains most of what passes the threshold, little of it is believed.
+    cells *= max(1 - NOISE_EXCESS * deviation * len(released) / max(cells.sum(), 1e-9), 0)
     places = np.nonzero(cells)
     return {
         "basis": np.ascontiguousarray(vectors, np.float32),

@@ -65,7 +65,7 @@ def with_public_columns(model: Weights, catalogue: Catalogue, memory: Arrays) ->
     }
     if "core" in memory:
         vectors = np.zeros((model.item_count, len(memory["spectrum"])))
-        vectors[memory["core"]] = memory["basis"] / np.sqrt(weights[memory["core"], None] + 1)
+        vectors[memory["core"]] = memory["basis"] / (weights[memory["core"], None] + 1) ** 0.25
         columns["graph"] = _standardised(vectors, weights) * memory["spectrum"]
     precisions = [PRECISIONS[kind] for kind, table in columns.items() for _ in table.T]
     size = model.factors

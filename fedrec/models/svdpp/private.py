@@ -33,13 +33,14 @@ from fedrec.training.state import State
 # For each kind of release, in order: its share of the budget, and how many there are.
 PLAN = {
     "mean": (0.01, 1),
-    "counts": (0.05, 1),
-    "pairs": (0.40, 1),
-    "basis": (0.40, 3),
-    "bias": (0.42, 2),
-    "factors": (0.12, 2),
+    "counts": (0.06, 1),
+    "pairs": (0.36, 1),
+    "basis": (0.36, 3),
+    "bias": (0.52, 2),
+    "factors": (0.05, 1),
 }
-# Users with fewer ratings than this do not use all of their allowance: they would only add noise.
+# Users with fewer ratings than this do not use all of their allowance: they would only add noise
+# to the biases. Events have none.
 FULL_HISTORY = 40
 # A user's weight on each item is about this; it turns weighted counts into rough counts.
 TYPICAL_WEIGHT = 0.08
@@ -81,11 +82,7 @@ def plan(settings: Settings) -> tuple[Release, ...]:
         settings.lists or "graph", ["pairs", "basis"]
     )
     unused += ["mean", "bias", "factors"] if settings.feedback == "events" else []
-    steps = (
-        (kind, share, min(count, settings.rounds) if kind == "factors" else count)
-        for kind, (share, count) in PLAN.items()
-        if kind not in unused
-    )
+    steps = ((kind, *step) for kind, step in PLAN.items() if kind not in unused)
     return _plan(settings.epsilon, settings.delta, tuple(steps))
 
 
