@@ -1,8 +1,8 @@
 """An item graph from noised sums over histories of length 1: a low-rank part, and single cells.
 
-`memory` holds the released item weights, and what these functions return: the `core` of items,
-a `basis` over it, and a `spectrum` that says how far each column is to be believed. From the pairs
-come also each column's `eigenvalues`, and the `cells` that stand above them.
+`memory` holds the released item weights and number of users, and what these functions return: the
+`core` of items, a `basis` over it, and a `spectrum` that says how far each column is to be
+believed. From the pairs come also each column's `eigenvalues`, and the `cells` above them.
 """
 
 import numpy as np
@@ -13,10 +13,9 @@ from fedrec.data.catalogue import Catalogue
 from fedrec.graph import filters
 from fedrec.settings import Settings
 
-FEWEST_ITEMS, MOST_ITEMS = 100, 1200
-CORE_SHARE = 0.6  # of all weight; more items would spread a user's length thinner
-# In standard deviations of the noise: a lighter item is never in the core, a heavier one always.
-AUDIBLE, LOUD = 4.0, 20.0
+FEWEST_ITEMS, MOST_ITEMS = 100, 1500
+CORE_SHARE, SHORT_HISTORY = 0.6, 20  # of all weight; in items
+FAINT, AUDIBLE, LOUD = 2.0, 4.0, 20.0  # an item's weight, in standard deviations of the noise
 RANK = {"graph": 32, "low-rank": 16}
 THRESHOLD = 2.5  # standard deviations that are taken off each cell
 NOISE_EXCESS = 0.002  # the mean of what a standard normal has above that
@@ -25,13 +24,23 @@ SOURCE_EXPONENT, TARGET_EXPONENT = -0.25, 0.35  # of an item's weight
 SHORTEST = 0.5  # of a history's squared length: its pairs count as at least this long
 
 
+def _core_size(memory: Arrays) -> int:
+    """More items spread a user's length thinner, unless histories are short anyway."""
+    weights, noise, total = (memory[n] for n in ("weights", "weight_noise", "total_weight"))
+    faint, audible, loud = (np.sum(weights > level * noise) for level in (FAINT, AUDIBLE, LOUD))
+    if total < memory["users"] * SHORT_HISTORY**0.5:  # a user's weights add up to such a root
+        size = faint
+    else:
+        size = np.searchsorted(np.sort(weights)[::-1].cumsum(), CORE_SHARE * total)
+        size = np.clip(size, loud, audible)
+    return int(np.clip(size, FEWEST_ITEMS, MOST_ITEMS))
+
+
 def first_state(memory: Arrays, catalogue: Catalogue, settings: Settings) -> Arrays:
     """The iteration starts from the genres, since noise would drown a random start."""
-    weights, noise = memory["weights"], memory["weight_noise"]
+    weights = memory["weights"]
     order = np.argsort(-weights, kind="stable")
-    size = np.searchsorted(weights[order].cumsum(), CORE_SHARE * memory["total_weight"])
-    size = np.clip(size, np.sum(weights > LOUD * noise), np.sum(weights > AUDIBLE * noise))
-    core = np.sort(order[: np.clip(size, FEWEST_ITEMS, MOST_ITEMS)]).astype(np.int32)
+    core = np.sort(order[: _core_size(memory)]).astype(np.int32)
     rank = min(settings.rank or RANK[settings.lists or "graph"], len(core))
     start = 0.1 * np.random.default_rng(settings.seed).normal(size=(len(core), rank))
     genres = catalogue.genre_table(rank)[1][core]
@@ -123,7 +132,9 @@ def _filtered(memory: Arrays) -> Arrays:
     ridge, relative = RIDGE * weights[core].mean(), weights / weights[core].mean()
     inward, outward = relative**SOURCE_EXPONENT, relative**TARGET_EXPONENT
     sources, targets = np.hstack([memory["cell_items"], memory["cell_items"][::-1]])
-    cells = np.tile(memory["cells"], 2) / ridge * inward[sources] * outward[targets]
+    # As in EASE, a cell is divided by its source's own square, which goes as this root.
+    cells = np.tile(memory["cells"], 2) / (ridge * np.sqrt(relative[sources]))
+    cells *= inward[sources] * outward[targets]
     order = np.lexsort((targets, sources))
     starts = np.searchsorted(sources[order], np.arange(len(weights) + 1))
     basis = np.column_stack([_scales(weights[core])[1], memory["basis"]])

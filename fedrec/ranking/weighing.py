@@ -28,7 +28,7 @@ LEAST_GAIN = 0.01
 STAND_IN_MULTIPLES = (1.0, 0.7, 1.4, 0.5, 0.3)
 # Under noise:
 FIRMNESS = 10.0  # of the even mix, as a multiple of a vague prior's precision
-YOUNG_USERS, MATURE_USERS = 250, 1000
+DOUBTFUL_GAIN, SURE_GAIN = 0.1, 0.25  # shares of NDCG on the validation rows
 OWN_SHARE = 0.1  # of each own signal beside the graph, where no case shows their sizes
 
 
@@ -160,10 +160,10 @@ def _even_mix(terms: list[Term], cases: Cases) -> Prior:
     return Prior(mean, precision)
 
 
-def _toward_alone(joined: Array, alone: Array, cases: Cases, summed: int, users: int) -> Array:
-    """A noised graph holds the validation rows, so they overrate it. That matters little beside
-    what a young member gains. A mature one gains less, and goes halfway back to its own weights."""
-    share = np.interp(users, (YOUNG_USERS, MATURE_USERS), (0, 0.5))
+def _toward_alone(joined: Array, alone: Array, cases: Cases, summed: int, gain: float) -> Array:
+    """A noised graph holds the validation rows, so they overrate it. A member whose `gain` may be
+    no more than that goes halfway back to the weights that it has alone."""
+    share = np.interp(gain, (DOUBTFUL_GAIN, SURE_GAIN), (0.5, 0))
     sizes = [np.linalg.norm(cases.terms[..., :summed] @ each[:summed]) for each in (joined, alone)]
     alone = np.append(alone[:summed] * sizes[0] / max(sizes[1], 1e-9), alone[summed:])
     return np.asarray((1 - share) * joined + share * alone)
@@ -234,8 +234,8 @@ def own_weights(client: Client, request: Packet, earlier: Array | None = None) -
     if request["sources"] and client.settings.epsilon is not None:
         if len(cases.hits) >= FEWEST_CASES:
             joined = option("joined", prior=_even_mix(terms, cases))
-            users = len(client.own.shard.users)
-            weights = _toward_alone(joined.weights, alone.weights, cases, summed, users)
+            gain = joined.ndcg.sum() / max(alone.ndcg.sum(), 1e-9) - 1
+            weights = _toward_alone(joined.weights, alone.weights, cases, summed, gain)
             if not alone.clearly_beats(joined):
                 best = joined._replace(weights=listing_private_items(client, request, weights))
         else:

@@ -81,7 +81,7 @@ def plan(settings: Settings) -> tuple[Release, ...]:
     unused = {"graph": ["basis"], "low-rank": ["pairs"]}.get(
         settings.lists or "graph", ["pairs", "basis"]
     )
-    unused += ["mean", "bias", "factors"] if settings.feedback == "events" else []
+    unused += ["bias", "factors"] if settings.feedback == "events" else []
     steps = ((kind, *step) for kind, step in PLAN.items() if kind not in unused)
     return _plan(settings.epsilon, settings.delta, tuple(steps))
 
@@ -260,6 +260,7 @@ class Private(Strategy):
         if release.kind == "mean":
             mean = np.clip(3 + 2 * released[0] / max(released[1], 1.0), 1, 5)
             state.model = model.updated(mean=np.array(mean, np.float32))
+            memory["users"] = np.array(np.sqrt(2) * released[1])
         elif release.kind == "counts":
             weights = np.maximum(released, 0)
             memory |= {"weights": weights, "weight_noise": np.array(noise)}

@@ -55,6 +55,7 @@ def test_one_user_in_the_file_moves_every_release_by_at_most_one(
     arrays = model.arrays | {
         "core": np.arange(ITEMS).repeat(2),
         "basis": random.normal(0, size, (ITEMS, 5)),
+        "counts": random.normal(1, size, ITEMS) ** 3,
     }
     arrays["item_factors"] = arrays["item_factors"] * np.float32(size)
     moves = []
@@ -82,15 +83,19 @@ def test_a_numerical_accountant_agrees_with_the_plan(given):
     assert 0.999 * epsilon < spent["epsilon"] == spent["epsilon_against_server"] <= epsilon
 
 
-def test_the_noise_in_a_runs_releases_is_the_planned_noise(ratings_file, monkeypatch):
+@pytest.mark.parametrize("clients", [2, 3])
+def test_the_noise_is_as_planned_without_any_one_clients(clients, ratings_file, monkeypatch):
     """The pairs' release has 5,000 cells or more, and the clients' exact sums are set to zero."""
     exact = private.clipped_sum
     monkeypatch.setattr(private, "clipped_sum", lambda *given: 0 * exact(*given))
     monkeypatch.setattr(noise.os, "urandom", np.random.default_rng(0).bytes)
-    run, planned = train("run", ratings_file, epsilon=2), private.plan(resolve({"epsilon": 2}))
+    run = train("run", ratings_file, epsilon=2, clients=clients)
+    planned = private.plan(settings := RunFolder(run).settings())
     number = [each.kind for each in planned].index("pairs") + 1
-    total = sum(np.load(file)["release"] for file in run.glob(f"clients/*/releases/{number}.npz"))
-    assert total.std() == pytest.approx(planned[number - 1].noise, rel=0.04)
+    parts = [np.load(file)["release"] for file in run.glob(f"clients/*/releases/{number}.npz")]
+    release = planned[number - 1]
+    assert sum(parts[1:]).std() == pytest.approx(release.noise, rel=0.04)
+    assert sum(parts).std() == pytest.approx(private.noise_in_total(settings, release), rel=0.04)
 
 
 @pytest.mark.parametrize("feedback", ["ratings", "events"])
