@@ -119,7 +119,7 @@ def test_one_user_moves_each_release_by_at_most_one(rated, monkeypatch):
     monkeypatch.setattr(private, "with_noise_share", lambda total, *_: total)
     messages, others = recorded_run("run"), tables[0]
     without, moves = releases_of(others, messages), []
-    assert len(without) > 1 and all(np.abs(each).max() > 1 for each in without)
+    assert len(without) > 1 and all(np.linalg.norm(each) > 1 for each in without)
     titles = [*ITEMS.title, "Unheard of"]
     row = st.tuples(
         st.sampled_from([*(sku(0, n) for n in range(1, 161)), SECRET_ID, "new", "NEW-2"]),

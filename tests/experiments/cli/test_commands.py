@@ -177,6 +177,7 @@ def test_every_flag_is_explained_and_flower_knows_every_setting():
         "task",
         "out",
         "resume",
+        "exact",
         "strategy_settings",
     }
     shown = cli("experiment", "--help").out

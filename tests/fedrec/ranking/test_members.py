@@ -129,7 +129,7 @@ def test_nodes_get_the_lists_of_the_simulation():
     for number in range(3):
         credentials.write_node_key(Path(f"node-{number}"))
     simulated = Recommender(train("simulated", "sample", client_files=files, min_users=5, **same))
-    train_with(nodes(), "run", "sample", **same)
+    train_with(nodes(), "run", "sample", exact=True, **same)
     for number, table in enumerate(shops.values()):
         node = Recommender(f"node-{number}/runs/run")
         for user in [*table.user.unique()[:5], "visitor"]:
