@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedrec import limits
-from fedrec.all_signals import signals_from
+from fedrec.all_signals import FILES, signals_from
 from fedrec.compute.parallel import stopwatch
 from fedrec.evaluation import exposure, results
 from fedrec.evaluation.task import EVALUATE
@@ -21,7 +21,6 @@ from server.guard.job import carry_over
 from server.lists import build_lists, have_members_weigh
 
 Metrics = dict[str, Any]
-FILES = ("model", "graph", "signals")
 
 
 @dataclass

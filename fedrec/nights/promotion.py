@@ -124,7 +124,7 @@ def promote_locked(
     new.read("metrics")  # it has finished
     candidate = Recommender(new.path)
     if served is None:
-        result = unmeasured("No run is behind the link.")
+        result = unmeasured("Nothing was served before, so there is nothing to compare it with.")
     else:
         result = _checked(candidate, Recommender(served.path))
     result["promoted"] = force or not result["faults"]

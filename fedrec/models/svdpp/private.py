@@ -64,20 +64,10 @@ def _plan(
     )
 
 
-def require_this_plan(settings: Settings) -> None:
-    """Releases of two plans together could pass the budget."""
-    if getattr(settings, "release_plan", None) == 1:
-        raise FedrecError(
-            "This private run is of format 1, which spent its budget in another way, so it cannot "
-            "be resumed. If it has finished, it still serves. A new run spends a new budget."
-        )
-
-
 def plan(settings: Settings) -> tuple[Release, ...]:
     """All that a run may release. Server and clients each work it out from the settings."""
     if settings.epsilon is None:
         return ()
-    require_this_plan(settings)
     unused = {"graph": ["basis"], "low-rank": ["pairs"]}.get(
         settings.lists or "graph", ["pairs", "basis"]
     )
@@ -88,8 +78,7 @@ def plan(settings: Settings) -> tuple[Release, ...]:
 
 def _noise_sharers(settings: Settings) -> int:
     """A client knows its own noise, so that of the others must be enough."""
-    # A run of formats 1 to 3 may be unmasked, and its clients shared the noise evenly.
-    return max(settings.clients - 1, 1) if settings.secure else settings.clients
+    return max(settings.clients - 1, 1)
 
 
 def noise_in_total(settings: Settings, release: Release) -> float:
@@ -97,20 +86,9 @@ def noise_in_total(settings: Settings, release: Release) -> float:
     return float(release.noise * (settings.clients / _noise_sharers(settings)) ** 0.5)
 
 
-def noise_share(settings: Settings, summed_with: int) -> float:
-    """The part of a release's standard deviation that is sure to be in a sum of so many clients."""
-    return float(min(summed_with / _noise_sharers(settings), 1) ** 0.5)
-
-
 def spent(settings: Settings, releases: int) -> dict[str, float]:
-    noises = [release.noise for release in plan(settings)[:releases]]
-    # A run of formats 1 to 3 may be unmasked, and the server then sees each client's upload.
-    seen = noise_share(settings, settings.clients if settings.secure else 1)
-    return {
-        "epsilon": epsilon_of(noises, settings.delta),
-        "delta": settings.delta,
-        "epsilon_against_server": epsilon_of([noise * seen for noise in noises], settings.delta),
-    }
+    epsilon = epsilon_of((each.noise for each in plan(settings)[:releases]), settings.delta)
+    return {"epsilon": epsilon, "delta": settings.delta, "epsilon_against_server": epsilon}
 
 
 def _unit_rows(vectors: Array) -> Array:

@@ -105,13 +105,13 @@ def test_private_lists_beat_popularity(feedback):
     assert 299 < found["privacy"]["epsilon"] <= 300
 
 
-@pytest.mark.parametrize("version", [1, 3])
-def test_a_run_that_names_its_release_plan_serves_and_only_todays_resumes(version, ratings_file):
+@pytest.mark.parametrize("version", [1, 3, 4, 5])
+def test_a_private_run_of_any_format_serves_and_only_todays_resumes(version, ratings_file):
     run = RunFolder(train("run", ratings_file, epsilon=5, lists="off"))
     before, record = Recommender(run.path).recommend("person-1"), run.record()
-    settings = record["settings"] | ({"release_plan": 2} if version > 1 else {})
+    settings = record["settings"] | ({"release_plan": 2} if version == 3 else {})
     run.write("run", record | {"format_version": version, "settings": settings})
     assert Recommender(run.path).recommend("person-1") == before
     assert "RMSE" in write_report(run).read_text()
     done = cli("experiment", "--resume", "--out", run.path)
-    assert done.failed == ("format 1" in done.err) == (version == 1), done.err
+    assert done.failed == (f"format {version}" in done.err) == (version < 5), done.err
