@@ -27,12 +27,12 @@ SHORTEST = 0.5  # of a history's squared length: its pairs count as at least thi
 def _core_size(memory: Arrays) -> int:
     """More items spread a user's length thinner, unless histories are short anyway."""
     weights, noise, total = (memory[n] for n in ("weights", "weight_noise", "total_weight"))
-    faint, audible, loud = (np.sum(weights > level * noise) for level in (FAINT, AUDIBLE, LOUD))
+    faint, audible, loud = (int(np.sum(weights > n * noise)) for n in (FAINT, AUDIBLE, LOUD))
     if total < memory["users"] * SHORT_HISTORY**0.5:  # a user's weights add up to such a root
         size = faint
     else:
-        size = np.searchsorted(np.sort(weights)[::-1].cumsum(), CORE_SHARE * total)
-        size = np.clip(size, loud, audible)
+        holding = np.searchsorted(np.sort(weights)[::-1].cumsum(), CORE_SHARE * total)
+        size = int(np.clip(holding, loud, audible))
     return int(np.clip(size, FEWEST_ITEMS, MOST_ITEMS))
 
 
