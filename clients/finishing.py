@@ -41,9 +41,7 @@ def _write_blend(context: Context) -> None:
 def _lists(
     rankers: Rankers, wanted: dict[str, tuple[str, int]], shard: Shard
 ) -> dict[str, Measured]:
-    found = measured(
-        {(n, at): (rankers[n], rankers.assortment(n), at) for n, at in wanted.values()}, shard
-    )
+    found = measured({(n, at): (rankers[n], rankers.sold, at) for n, at in wanted.values()}, shard)
     return {key: found[which] for key, which in wanted.items()}
 
 
@@ -56,7 +54,7 @@ def finish(context: Context) -> None:
     shard, at = context.own.shard, context.settings.at
     _write_blend(context)
     signals = published_signals(context, context.request["sources"])
-    rankers = Rankers(context.settings, signals, context.kept, shard)
+    rankers = Rankers(signals, context.kept, shard)
     names = list(dict.fromkeys([rankers.default, *rankers.names]))
     for_gain = {f"gain {name}": (name, GAINS_AT) for name in gain_rankers(rankers) if rankers.home}
     wanted = results.lists_to_measure(names, at) | for_gain
@@ -73,9 +71,7 @@ def finish(context: Context) -> None:
     for key in lists:  # that a private item was listed stays at home
         sums[f"{key}/listed"] = context.own.items.to_shared(sums[f"{key}/listed"])
     if context.settings.target_item and not context.node.deployed:
-        sums |= exposure_sums(
-            context, {name: (rankers[name], rankers.assortment(name)) for name in names}
-        )
+        sums |= exposure_sums(context, {name: (rankers[name], rankers.sold) for name in names})
     if compared:
         own["gain"] = gain_in(store.folder.member_names()[0], rankers, compared)
     for name, arrays in signals.model.files_at_home(shard).items() if signals.model else ():

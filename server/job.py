@@ -125,6 +125,8 @@ class TrainingJob:
             strategy = FlowerRounds(strategy.learner, self.flower)
         if strategy and not (strategy.resumes and self.run.server.has("checkpoint")):
             earlier = earlier_model(strategy.learner)
+        if federation.settings.epsilon is not None and self.given.get("rounds"):
+            log.warning("--rounds had no effect: a run with noise makes a fixed set of releases.")
         if not strategy and self.given.get("rounds"):
             log.warning(NO_ROUNDS)
         if federation.settings.feedback == "events" and strategy and "feedback" not in self.given:

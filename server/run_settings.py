@@ -83,11 +83,6 @@ def resumed_settings(run: RunFolder, given: Mapping[str, Any]) -> Settings:
     stored = without_foreign(run.settings().model_dump())
     earlier = resolve(stored)
     settings = resolve(stored | {key: value for key, value in given.items() if value is not None})
-    if earlier.epsilon is not None and settings.rounds != earlier.rounds:
-        raise FedrecError(
-            f"{run.path} is a private run, and its whole budget is committed to "
-            f"--rounds {earlier.rounds}. Other rounds would release more."
-        )
     if changes := settings.differences(earlier, FREE_ON_RESUME):
         raise FedrecError(f"Cannot resume with other settings: {'; '.join(changes)}.")
     return settings

@@ -55,9 +55,7 @@ def _figures(parts: list[dict[str, Measured]], members: list[Member]) -> Figures
 def lists_of(
     rankers: Rankers, names: Iterable[str], shard: Shard, at: int, stars: float = LIKED_STARS
 ) -> dict[str, Measured]:
-    return measured(
-        {name: (rankers[name], rankers.assortment(name), at) for name in names}, shard, stars
-    )
+    return measured({name: (rankers[name], rankers.sold, at) for name in names}, shard, stars)
 
 
 def _new(member: Member, at: int, stars: float) -> dict[str, Measured]:
@@ -68,15 +66,13 @@ def _new(member: Member, at: int, stars: float) -> dict[str, Measured]:
 
 def _repeats(member: Member, at: int, stars: float) -> dict[str, Measured]:
     rankers, shard = member.rankers, member.users.shard
-    only = {
-        name: (OnlyRepeats(rankers[name]), rankers.assortment(name), at) for name in rankers.names
-    }
+    only = {name: (OnlyRepeats(rankers[name]), rankers.sold, at) for name in rankers.names}
     return measured(only, replace(shard, test=shard.all_held_out.rows.where(shard.repeated)), stars)
 
 
 def _baskets(member: Member, at: int) -> dict[str, Measured]:
     rankers = member.rankers
-    usual, sold = rankers[rankers.usual], rankers.assortment(rankers.usual)
+    usual, sold = rankers[rankers.usual], rankers.sold
     allowed = usual.preferred & (True if sold is None else sold)
     scorers: dict[str, BasketScorer] = {
         "basket": basket_scorer(rankers.signal("basket"), usual),
@@ -91,7 +87,7 @@ def _sampled(member: Member, count: int, at: int, stars: float) -> Arrays:
     rankers, trained = member.rankers, member.trained
     # An item that the member does not sell would be a rival that never wins.
     pool = (trained.signals.counts > 0) & (True if rankers.sold is None else rankers.sold)
-    named = {name: (rankers[name], rankers.assortment(name)) for name in rankers.names}
+    named = {name: (rankers[name], rankers.sold) for name in rankers.names}
     shard, seed = member.users.shard, trained.settings.seed
     return sampled_by_user(named, shard, pool, count=count, at=at, stars=stars, seed=seed)
 

@@ -67,7 +67,7 @@ class Lister:
         self.items, self.seen, self.scale = items, seen, member.trained.scale
         self.scorer = member.rankers[ranker]
         self.rating = member.rankers.signals.model if self.scale else None
-        self.allowed = filters.allowed(items, member.rankers.assortment(ranker))
+        self.allowed = filters.allowed(items, member.rankers.sold)
         self.rules = filters.rules(items)
         # An item that was listed at training but has no history must be asked for by name.
         asked = filters.only is not None and self.scorer.is_personal

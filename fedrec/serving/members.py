@@ -121,9 +121,7 @@ class Member:
     @cached_property
     def rankers(self) -> Rankers:
         trained = self.trained
-        return Rankers(
-            trained.settings, trained.signals, self.kept, self.users.shard, trained.formula
-        )
+        return Rankers(trained.signals, self.kept, self.users.shard, trained.formula)
 
     def items(self) -> Items:
         return self.stock.items(self.trained)

@@ -12,7 +12,6 @@ from fedrec.errors import FedrecError
 from fedrec.guard.stored import StoredFormula
 from fedrec.ranking.home import Home
 from fedrec.registry import FROM_HOME, ranker_titles
-from fedrec.settings import Settings
 from fedrec.signals.base import Signals
 from fedrec.signals.scorer import Scorer
 
@@ -22,7 +21,6 @@ class Rankers:
 
     def __init__(
         self,
-        settings: Settings,
         signals: Signals,
         kept: Callable[[str], Arrays],
         shard: Shard,
@@ -63,10 +61,6 @@ class Rankers:
             "model": "has no model. Train one with --model",
         }.get(asked, f"{cause}. Its rankers are {', '.join(self.names)}")
         raise FedrecError(f"This run {remedy}.")
-
-    def assortment(self, name: str) -> Array | None:
-        """The items that this ranker may list. None: all."""
-        return self.sold
 
     def formula_behind(self, name: str) -> str | None:
         """After GUARD the default list always has a formula: if none won, its own terminal."""

@@ -235,7 +235,7 @@ class Recommender(LiveMethods):
         if ratings is None and not found.is_known:
             raise self.unknown(user)
         member, row = found.member, None if item is None else items.row(item)
-        if row is not None and not items.sold(member.rankers.assortment(name))[row]:
+        if row is not None and not items.sold(member.rankers.sold)[row]:
             raise NotFound(f"Member {member.name} does not sell item {str(item)[:300]!r}.")
         if all_clients and trained.run.record()["deployed"]:
             raise FedrecError(
@@ -322,7 +322,7 @@ class Recommender(LiveMethods):
         _require_page(n)
         member = self._member(client, items=[str(item)])
         filters = Filters.of(genre, exclude, only, where, boost, at_most)
-        items, sold = member.items(), member.rankers.assortment(member.rankers.usual)
+        items, sold = member.items(), member.rankers.sold
         listed = similar_items(
             member, items, items.row(item), filters.allowed(items, sold), filters.rules(items), n
         )
@@ -372,7 +372,7 @@ class Recommender(LiveMethods):
         if user is not None:
             history = self._user(user, client=member.name or None, ranker=usual)[0].history
             liking = 1 + np.minimum(member.rankers[usual].values(history)[0], 1)  # type: ignore[attr-defined]
-        allowed = filters.allowed(own, member.rankers.assortment(usual))
+        allowed = filters.allowed(own, member.rankers.sold)
         listed = basket_items(member, own, rows, liking, allowed, filters.rules(own), n)
         result: answers.SimilarItems = _with_unknown(
             {"items": listed}, replace(filters, exclude=(*ids, *filters.exclude)), own
@@ -399,7 +399,7 @@ class Recommender(LiveMethods):
         found: dict[object, tuple[Any, answers.DescribedItem]] = {}
         for member in self.members if everyone else [self._member(client)]:
             items = member.items()
-            among = items.sold(member.rankers.assortment(member.rankers.usual))
+            among = items.sold(member.rankers.sold)
             if only is not None:
                 among &= np.isin(np.arange(len(among)), items.rows_of(texts(only)))
             for rank, row in items.search(query, among)[: n + 1]:

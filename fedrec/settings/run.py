@@ -102,7 +102,7 @@ class FederationSettings(Options):
 
 
 class TrainingSettings(Options):
-    rounds: int = setting(30, "Rounds of training; bayes and private may use fewer.", ge=1)
+    rounds: int = setting(30, "Rounds of training; bayes may use fewer.", ge=1)
     strategy: str = setting(
         "fedavg", "fedavg, bayes, private, one of Flower's as flower:FedYogi, or a plug-in's name."
     )

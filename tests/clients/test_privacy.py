@@ -135,8 +135,9 @@ def test_a_private_run_is_noisy_and_releases_nothing_more(ratings_file):
     ):
         with pytest.raises(Refusal):
             ask(run, task, roster=[], **config)
-    with pytest.raises(FedrecError, match="private run"):
-        train(run, ratings_file, rounds=40)
+    made = snapshot(run / "clients/0/releases")
+    train(run, ratings_file)
+    assert snapshot(run / "clients/0/releases") == made
     with pytest.raises(FedrecError, match="private run"):
         guard(run)
 
