@@ -7,10 +7,11 @@ import hashlib
 import time
 from collections.abc import Collection
 
-from clients.ledger import Entry, Window, add_entry, row_epsilon, total_epsilon
+from clients.ledger import Entry, add_entry, row_epsilon, total_epsilon
 from clients.node import Node, Refusal
 from clients.policy import Policy
 from fedrec.compute.arrays import Arrays
+from fedrec.data.split import Window
 from fedrec.models.svdpp import private
 from fedrec.settings import Settings
 

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from clients.ledger import Window
 from clients.node import Node, Refusal
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.own_items import OwnData, OwnItems
 from fedrec.data.shard import HELD_OUT, Shard
+from fedrec.data.split import Window
 from fedrec.federation.checks import Known, require
 from fedrec.federation.protocol import Packet, digest_of
 from fedrec.models.named import learner_of
@@ -76,7 +76,7 @@ class Context:
     def store(self) -> ClientStore:
         folder = self.node.folder(self.request)
         store = by_session.get(self.request["session"], folder, lambda: ClientStore(folder))
-        if store.record["run_id"] != self.request["run_id"] or "shared" in store.record:
+        if store.record["run_id"] != self.request["run_id"]:
             raise Refusal("its folder for this run holds another run")
         return store
 
@@ -106,7 +106,7 @@ class Context:
     def shard(self) -> Shard:
         def make() -> Shard:
             items, shard, _ = self.own
-            return items.shared_shard(shard.within(**self._window) if self._window else shard)
+            return items.shared_shard(shard.releasable(self._window) if self._window else shard)
 
         return self.cached("shard", make)
 

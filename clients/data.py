@@ -13,6 +13,7 @@ from fedrec.data.catalogue import Catalogue
 from fedrec.data.dataset import Dataset, Simulation, Update, products_in, read_dataset
 from fedrec.data.interactions import Interactions, joined
 from fedrec.data.overlap import held_already
+from fedrec.data.split import Window
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
@@ -213,7 +214,9 @@ def own_rows(node: Node, settings: Settings) -> Interactions:
     return data
 
 
-def load_node(node: Node, settings: Settings, run: RunFolder) -> Loaded:
+def load_node(
+    node: Node, settings: Settings, run: RunFolder, window: Window | None = None
+) -> Loaded:
     """A node takes in the live data of all its earlier runs.
 
     Nothing is cached: rows that were split by one request must never stand in for another's.
@@ -223,7 +226,7 @@ def load_node(node: Node, settings: Settings, run: RunFolder) -> Loaded:
     stores = {s.folder.resolve(): s for each in earlier for s in live_data(each).stores()}
     live = _as_it_began(run) if _has_begun(run) else Live.of(list(stores.values()))
     own = node.own_settings(settings)
-    dataset = Dataset.of(data, own, _update(live))
+    dataset = Dataset.of(data, own, _update(live), window)
     if settings.init_from:
         before = node.home.run(Path(settings.init_from).name)
         if before.has("run"):

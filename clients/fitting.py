@@ -12,13 +12,12 @@ import numpy as np
 
 from clients.budget import RAISE_IT
 from clients.data import Live, Loaded, own_rows
-from clients.ledger import Window
 from clients.linking import Linking
 from clients.node import Node, Refusal
 from fedrec.data.catalogue import STARS, Catalogue
 from fedrec.data.dataset import Dataset
 from fedrec.data.interactions import Interactions
-from fedrec.data.split import split_kind
+from fedrec.data.split import Window, split_kind
 from fedrec.settings import Settings
 
 log = logging.getLogger("fedrec")
@@ -78,7 +77,8 @@ def tell_owner(
             f"only {share:.1%}" if share else "none",
         )
     if window and rows.times is not None:
-        _tell_of_window(rows.times, window)
+        held_out = loaded.dataset.test.times
+        _tell_of_window(np.append(rows.times, [] if held_out is None else held_out), window)
 
 
 def _tell_of_window(times: np.ndarray, window: Window) -> None:

@@ -13,7 +13,6 @@ from clients.assortment import write_assortment
 from clients.budget import Budget
 from clients.context import Context
 from clients.data import Loaded, UnusableFile, load_node, load_simulation
-from clients.ledger import Window
 from clients.linking import Linking, assortment_tables, link_members, link_node
 from clients.node import Refusal
 from clients.policy import Policy, hiding_failures, is_protected
@@ -22,6 +21,7 @@ from fedrec.cli.display import write_csv
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.matching.table import COLUMNS, link_rows
 from fedrec.data.shard import Shard
+from fedrec.data.split import Window
 from fedrec.errors import FedrecError
 from fedrec.models.named import learner_of
 from fedrec.settings import Settings
@@ -44,13 +44,15 @@ def _load(context: Context, settings: Settings) -> Loaded:
 
 
 def _checked_settings(context: Context) -> tuple[Settings, Window | None]:
-    """The run's, if the node's policy allows them; and the rows that a new noised run may use."""
+    """The run's, if the node's policy allows them; and the rows that a noised run may use."""
     node, request = context.node, context.request
     settings = Settings.of(request["settings"])
     if not node.deployed:
         return settings, None
     Policy.of_node(node).check_run(node, settings, request)
-    if settings.epsilon is None or node.folder(request).has("run"):
+    if (folder := node.folder(request)).has("run"):
+        return settings, folder.record().get("window")
+    if settings.epsilon is None:
         return settings, None
     return settings, Budget(node).window(settings, request["run_id"])
 
@@ -99,13 +101,17 @@ def _described_members(loaded: Loaded, settings: Settings, session: str) -> Repl
 
 
 def _prepared(
-    context: Context, settings: Settings, store: ClientStore, catalogue: Catalogue
+    context: Context,
+    settings: Settings,
+    store: ClientStore,
+    catalogue: Catalogue,
+    window: Window | None,
 ) -> tuple[Loaded, Linking | None]:
     """Its data; and its links, unless it is a part of one dataset."""
     node, request = context.node, context.request
     if is_protected(node, settings):
         own = store.settings if store.folder.has("run") else settings
-        loaded = load_node(node, own.changed(scale=""), store.folder)
+        loaded = load_node(node, own.changed(scale=""), store.folder, window)
         return fitting.fitted(loaded, link_node(node, own, loaded, catalogue))
     loaded = _load(context, settings)
     if node.deployed:
@@ -154,13 +160,17 @@ def store_rows(
 
 
 def _take_in(
-    context: Context, settings: Settings, store: ClientStore, catalogue: Catalogue
+    context: Context,
+    settings: Settings,
+    store: ClientStore,
+    catalogue: Catalogue,
+    window: Window | None,
 ) -> tuple[Loaded, Linking | None]:
     """A protected node whose files can be read joins, if need be with no rows."""
     node, known = context.node, store.folder.has("run")
     scale = Scale(*context.request["scale"]) if context.request["scale"] else None
     try:
-        prepared = _prepared(context, settings, store, catalogue)
+        prepared = _prepared(context, settings, store, catalogue, window)
         if known and node.deployed:
             _note_changed_data(context, prepared[0])
         store_rows(store, node.index, prepared, catalogue, scale, known)
@@ -212,7 +222,7 @@ def join(context: Context) -> Reply:
     catalogue = Catalogue.from_json(request["catalogue"]) if node.deployed else context.catalogue
     if known := store.folder.has("run"):
         _require_same_run(context, settings, catalogue)
-    loaded, linking = _take_in(context, settings, store, catalogue)
+    loaded, linking = _take_in(context, settings, store, catalogue, window)
     record = _record(context, settings, loaded) | ({"window": window} if window else {})
     if record["keeps_copies"] and not (known and node.deployed):
         PublicFiles(store.path, OWNER_ONLY).write_catalogue(catalogue)

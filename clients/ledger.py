@@ -8,23 +8,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
 
 from filelock import FileLock
 
+from fedrec.data.split import Window
 from fedrec.federation.noise import epsilon_of
 from fedrec.store.files import read_json, write_json
-
-
-class Window(TypedDict):
-    """The rows that a run may use: dated after `since`, and no later than `until`.
-
-    Both are moments at which runs began. A cut that followed the data would let one user decide
-    on the rows of others.
-    """
-
-    since: float | None
-    until: float
 
 
 class Entry(Window):

@@ -78,6 +78,8 @@ def receive(context: Context) -> Reply:
         or request["name"][0] == "."
     ):
         raise Refusal("it keeps no file of that name")
+    if request["name"] == "ranker" and context.settings.epsilon is not None:
+        raise Refusal("in a run with noise it takes no formula from the server")
     if not context.node.deployed:
         store.folder.public().copy(request["name"], context.run.server)
         return {}

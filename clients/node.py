@@ -81,7 +81,15 @@ class Node:
     def folder(self, request: Packet) -> RunFolder:
         # The server names the run; where a deployed node keeps it is that node's own choice.
         run = Path(request["run"])
-        return self.home.run(run.name) if self.deployed else RunFolder(run).client(self.index)
+        if not self.deployed:
+            return RunFolder(run).client(self.index)
+        try:
+            folder = self.home.run(run.name)
+        except FedrecError as error:
+            raise Refusal(str(error)) from None
+        if folder.path.is_symlink():
+            raise Refusal("the run's name is that of one of its links")
+        return folder
 
     def own_settings(self, settings: Settings) -> Settings:
         """A deployed node reads only the files that its own config names, in its own way."""

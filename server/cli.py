@@ -161,7 +161,9 @@ def _again(folder: Path, name: str | None, keep: int, resume: bool, flags: dict[
 
     home = NodeFolder(folder / "server" / "runs")
     if resume:
-        raise FedrecError("--again begins a new run. To go on with one, give its --name alone.")
+        raise FedrecError(
+            "--again begins a new run. To go on with one, give its --name with --resume."
+        )
     if not (finished := [run for run in home.runs() if run.has("metrics")]):
         raise FedrecError("No run has finished here yet. Train one without --again.")
     last, nights = finished[-1], Link(home.path / "again")

@@ -94,7 +94,8 @@ class Aggregator:
             raise RoundRefused(
                 f"The step {task!r} needs node {numbers}, which did not come back within "
                 f"{self.channel.timeout:g} s (--timeout). All finished rounds are saved. Start it "
-                "and repeat the command with --resume, or begin a new run without it."
+                "and repeat the command with --resume, or begin a new run without it if "
+                'the others\' "min-clients" allow.'
             )
 
     def offer(self, task: str, packet: Packet) -> None:

@@ -216,9 +216,9 @@ class TrainingJob:
             metrics["graph"], seconds["lists"] = finishing.lists(same)
         blend = metrics.get("graph", {}).get("blend", [])
         init_from = federation.settings.init_from
-        finishing.formula(
-            self.formula_from or (RunFolder(Path(init_from)) if init_from else None), bool(blend)
-        )
+        earlier = self.formula_from or (RunFolder(Path(init_from)) if init_from else None)
+        if federation.settings.epsilon is None:  # a formula's tables would need exact sums
+            finishing.formula(earlier, bool(blend))
         figures, progress = finishing.measures(len(rounds), blend)
         if strategy and progress is not None:
             checkpoint.note(strategy.learner.figures(progress))

@@ -103,7 +103,8 @@ def find_members(channel: Channel, run: RunFolder) -> tuple[list[int], bool]:
     away = set(members or ()) - {each["client"] for each in greetings.values()}
     raise FedrecError(
         f"The run needs all {count} of its nodes, and {sorted(away) or 'some'} did not answer "
-        f"within {channel.timeout:g} s. Start them, or begin a new run without them."
+        f"within {channel.timeout:g} s. Start them, or begin a new run without them if the "
+        'others\' "min-clients" allow.'
     )
 
 

@@ -177,7 +177,6 @@ def browser():
 @pytest.fixture
 def said(caplog, monkeypatch):
     """The log, also after a command has given it a handler of its own."""
-    log = logging.getLogger("fedrec")
-    monkeypatch.setattr(log, "propagate", True)
+    monkeypatch.setattr(logging.getLogger("fedrec"), "propagate", True)
     caplog.set_level(logging.INFO, "fedrec")
     return caplog

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import logging
 import os
 import re
 import subprocess
@@ -223,7 +224,9 @@ def cli(program, *arguments):
 
     out, err, code = io.StringIO(), io.StringIO(), 0
     argv = mock.patch.object(sys, "argv", [program, *map(str, arguments)])
-    with argv, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    log = logging.getLogger("fedrec")
+    same_log = mock.patch.multiple(log, handlers=list(log.handlers), propagate=log.propagate)
+    with argv, same_log, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             (experiment if program == "experiment" else main).main()
         except SystemExit as stop:

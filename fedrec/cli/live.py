@@ -118,10 +118,10 @@ def forget(training: Any, run: str | None, user: str) -> None:
             if not each.report_file.exists():
                 training.redraw_report(each)
     print(printable(f"User {user!r} is gone from {', '.join(str(each.path) for each in runs)}."))
-    print(
-        "Your own exports are unchanged. Their trace in the shared weights lasts until a training "
-        "from scratch; give that one --live-from with this run."
-    )
+    until = "a training from scratch; give that one --live-from with this run"
+    if recommender.trained.run.is_a_nodes:
+        until = "the federation's next shared run"
+    print(f"Your own exports are unchanged. Their trace in the shared weights lasts until {until}.")
 
 
 @click.command()

@@ -64,7 +64,11 @@ def gains(training: Any, run: str | None, partners: bool, as_json: bool) -> None
     recommender = opened(run, {})
     result = recommender.gains()
     if not any(client["users"] for client in result["clients"]):
-        raise FedrecError("This run holds no rows out to measure on. Train one with --test-size.")
+        remedy, own = "Train one with --test-size.", recommender.trained.run
+        if "shared" in own.record():
+            shared = own.path.with_name(own.record()["shared"]["name"])
+            remedy = f"Its shared run may: fedrec gains {shlex.quote(str(shared))}"
+        raise FedrecError(f"This run holds no rows out to measure on. {remedy}")
     if partners:
         changes = training.changes_without_each(recommender.trained.run, progress)
         for client, own in zip(result["clients"], changes, strict=True):

@@ -22,7 +22,7 @@ from fedrec.data.readers.interactions import read_interactions
 from fedrec.data.readers.items import read_items
 from fedrec.data.shard import Shard, check_scale
 from fedrec.data.sources import GENERATED, locate, table_files
-from fedrec.data.split import id_hashes, split, split_kind, validation_rows
+from fedrec.data.split import Window, id_hashes, split, split_kind, validation_rows
 from fedrec.data.ties import with_ties_settled
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
@@ -54,7 +54,10 @@ class Dataset:
     fingerprint: str
 
     @classmethod
-    def of(cls, data: Interactions, settings: Settings, update: Update | None = None) -> "Dataset":
+    def of(
+        cls, data: Interactions, settings: Settings, update: Update | None = None,
+        window: Window | None = None,
+    ) -> "Dataset":  # fmt: skip
         notes, given = data.notes + warnings_about(data), None
         data = with_ties_settled(data, settings)
         if settings.time_effects and not data.is_events:
@@ -81,13 +84,13 @@ class Dataset:
         ):
             data = data.where(~both)
             notes.append(f"{both.sum():,} rating(s) are in --test too, and were not trained on.")
-        parts = split(data, given, settings)
+        parts = split(data, given, settings, window)
         # It covers the files alone, so that a run can be resumed after a user was forgotten.
         fingerprint = hashlib.sha256("".join(part.fingerprint() for part in parts).encode())
         if update:
             whole = update(data, True)
             parts, notes = (
-                split(whole, given and update(given, False), settings),
+                split(whole, given and update(given, False), settings, window),
                 notes + whole.notes[len(data.notes) :],
             )
         if not len(parts[1]) and settings.test_size and settings.split == "time":

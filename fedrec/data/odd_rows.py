@@ -31,6 +31,10 @@ ANY_FEE = re.compile(rf"\b({FEE}|{MAYBE_FEE})\b", re.IGNORECASE)
 ONLY_FEE = re.compile(rf"({FEE})|(({FEE}|{MAYBE_FEE}|{BESIDE})\b ?){{2,4}}", re.IGNORECASE)
 
 
+def may_be_nobody(user: str) -> bool:
+    return bool(NOBODY.fullmatch(user) or NO_NUMBER.fullmatch(user))
+
+
 def guests(ids: list[str], users: Array) -> Array:
     """Marks the ids that stand for nobody, and have far more rows than a person does."""
     words, zeros = (

@@ -13,7 +13,8 @@ from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.histories import Events, Histories
 from fedrec.data.ids import ordered, positions
 from fedrec.data.interactions import Interactions
-from fedrec.data.split import pair_draws
+from fedrec.data.odd_rows import may_be_nobody
+from fedrec.data.split import Window, pair_draws, within
 from fedrec.errors import FedrecError
 
 SAMPLED_SHARE = 0.1
@@ -152,12 +153,13 @@ class Shard:
         }
         return replace(self, test=later.rows, test_times=later.times, later=later, **own)
 
-    def within(self, since: float | None, until: float) -> Shard:
-        """The training rows of this period. A row without a time counts as older than any."""
-        times = np.full(len(self.train.items), -np.inf) if self.times is None else self.times
-        inside = times <= until if since is None else (times > since) & (times <= until)
-        validation = None if self.validation is None else self.validation[inside]
-        return replace(self._holding_out(~inside), validation=validation)
+    def releasable(self, window: Window) -> Shard:
+        """The training rows that a noised release may hold. An id that may stand for guests is left
+        out, since whether the reader keeps it depends on the other users."""
+        persons = np.array([not may_be_nobody(user) for user in self.users], bool)
+        kept = within(self.times, len(self.train.items), window) & persons[self.train.owners]
+        validation = None if self.validation is None else self.validation[kept]
+        return replace(self._holding_out(~kept), validation=validation)
 
     def holding_out(self, rows: str, seed: int) -> Shard:
         """With one of `HELD_OUT` as its test rows. "unshared" are the validation rows that the

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -23,6 +23,17 @@ if TYPE_CHECKING:
 
 
 VALIDATION_SHARE = 0.15
+
+
+class Window(TypedDict):
+    """The rows that a noised run may use: dated after `since`, and no later than `until`.
+
+    Both are moments at which runs began. A cut that followed the data would let one user decide
+    on the rows of others.
+    """
+
+    since: float | None
+    until: float
 
 
 def id_hashes(ids: Iterable[str], seed: int, purpose: str) -> Array:
@@ -55,18 +66,35 @@ def split_kind(data: Interactions, settings: Settings) -> str:
     return settings.split or ("time" if timed else "random")
 
 
+def within(times: Array | None, count: int, window: Window) -> Array:
+    """Marks the rows of that period. A row without a time counts as older than any."""
+    times, since = np.full(count, -np.inf) if times is None else times, window["since"]
+    return np.asarray((times <= window["until"]) & (since is None or times > since))
+
+
 def split(
-    data: Interactions, test: Interactions | None, settings: Settings
+    data: Interactions, test: Interactions | None, settings: Settings, window: Window | None = None
 ) -> tuple[Interactions, Interactions]:
-    """The training and the held-out part. `test` is the user's own test file, if any."""
+    """The training and the held-out part. `test` is the user's own test file, if any.
+
+    Rows outside the `window` stay for training, and have no say in which others are held out.
+    """
+
+    def held_out(rows: Interactions, purpose: str, share: tuple[float, float]) -> Array:
+        if window is None:
+            return _held_out(rows, settings, purpose, share)
+        marks = within(rows.times, len(rows), window)
+        marks[marks.copy()] = _held_out(rows.where(marks), settings, purpose, share)
+        return marks
+
     if test is None:
         if settings.split_at:
             held = data.required_times("--split-at") >= parse_time(settings.split_at)
         else:
-            held = _held_out(data, settings, "test", settings.held_out_range)
+            held = held_out(data, "test", settings.held_out_range)
         data, test = data.where(~held), data.where(held)
     if settings.validation:
-        held = _held_out(data, settings, "validation", (0.0, settings.validation))
+        held = held_out(data, "validation", (0.0, settings.validation))
         data, test = data.where(~held), data.where(held)
     if not len(data):
         raise FedrecError("No row is left for training. Hold out less (--test-size), or add rows.")

@@ -35,7 +35,7 @@ def on_everything(given: dict[str, Any]) -> dict[str, Any]:
     return kept | {"test_size": 0} | ({"split": "random"} if kept.get("split") == "kfold" else {})
 
 
-def dated_run(folder: Path, stem: str) -> RunFolder:
+def dated_run(folder: Path, stem: str, end: str = "") -> RunFolder:
     name = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (folder / (name + f"-{n}" * bool(n)) for n in range(1000))
+    paths = (folder / (name + (f"-{n}" if n else "") + end) for n in range(1000))
     return RunFolder(next(path for path in paths if not path.exists()))

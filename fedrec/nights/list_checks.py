@@ -14,6 +14,7 @@ from fedrec.serving.lists import Lister, Seen
 from fedrec.serving.members import Member
 from fedrec.serving.recommender import Recommender
 from fedrec.serving.users import find_user
+from fedrec.store.copies import shared_run
 from fedrec.store.live import Event, forgotten_in
 
 AT = 10
@@ -121,6 +122,12 @@ def _recent(
     return rows, _latest(rows), False
 
 
+def _have_same_tables(new: Recommender, current: Recommender) -> bool:
+    """As after a night at home. Neither has then learnt more by heart than the other."""
+    runs = new.trained.run, current.trained.run
+    return all(run.is_a_nodes for run in runs) and shared_run(runs[0]) == shared_run(runs[1])
+
+
 def compared(new: Recommender, current: Recommender) -> Lists:
     rows, sought, unseen = _recent(new, current, keys := Keys())
     histories = dict.fromkeys(keys.texts(rows.user.unique()), list[Event]())
@@ -153,7 +160,8 @@ def compared(new: Recommender, current: Recommender) -> Lists:
         )
     else:  # a run that has learnt its rows by heart scores high, so only a low score says anything
         popular = scored(_lists(new, histories, "popularity"))
-        is_worse = all(_is_worse(after, other, MOST_LOST_SEEN) for other in (before, popular))
+        rivals = [before] if _have_same_tables(new, current) else [before, popular]
+        is_worse = all(_is_worse(after, other, MOST_LOST_SEEN) for other in rivals)
         words += (
             f" On {len(after):,} users' latest rows, which training has seen, NDCG@{AT} is "
             f"{first:.4f}, against {popular.mean():.4f} for best sellers."

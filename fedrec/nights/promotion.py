@@ -16,7 +16,7 @@ from fedrec.store import forgetting, lineage
 from fedrec.store.copies import copy_run
 from fedrec.store.link import Link
 from fedrec.store.live import forgotten_in
-from fedrec.store.node import NodeFolder
+from fedrec.store.node import OWN, NodeFolder
 from fedrec.store.run import DOCUMENTS, RunFolder
 
 LEAST_SHARED = 0.1
@@ -110,7 +110,7 @@ def _checked(new: Recommender, current: Recommender) -> Promotion:
 @contextmanager
 def candidate_for(link: Link, beside: RunFolder) -> Iterator[RunFolder]:
     """The place of a new run of this link. It is deleted again unless the link is moved to it."""
-    link.own(run := dated_run(beside.path.parent, link.path.name))
+    link.own(run := dated_run(beside.path.parent, link.path.name, OWN if beside.is_a_nodes else ""))
     try:
         yield run
     finally:

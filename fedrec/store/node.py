@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fedrec.errors import FedrecError
+from fedrec.store.migration import SHARED
 from fedrec.store.run import RunFolder
+
+# Ends the name of a run that a node makes itself. A server that could name one would learn from
+# its existence whether it has passed the node's checks, and so something of the node's rows.
+OWN = "-home"
 
 
 @dataclass(frozen=True)
@@ -17,8 +22,11 @@ class NodeFolder:
     path: Path
 
     def run(self, name: str) -> RunFolder:
+        """One that the server has named."""
         if not name or name.startswith("."):
             raise FedrecError("A run's name cannot be empty, or begin with a dot.")
+        if name.casefold() == SHARED or name.casefold().endswith(OWN):
+            raise FedrecError(f"A run cannot be named {SHARED}, or end in {OWN}. Choose another.")
         return RunFolder(self.path / name)
 
     def runs(self) -> list[RunFolder]:

@@ -8,15 +8,18 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
+from clients.adoption import offer_formula
+from clients.node import Node
 from experiments.simulation.driver import simulate
 from fedrec import Recommender
+from fedrec.guard.stored import served_arrays
 from fedrec.nights import list_checks
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 from server.guard.job import GuardJob
-from tests.clients.deployed import deployed, nodes, noised, write_node_json
+from tests.clients.deployed import config_of, deployed, nodes, noised, write_node_json
 from tests.support import cli, generated_events, listed, snapshot
 
 pytestmark = pytest.mark.usefixtures("node_files")
@@ -173,3 +176,16 @@ def test_the_servers_formula_serves_only_if_it_passes_the_nodes_checks(passes, s
             "guard" if passes else "blend"
         )
     assert ("is refused. NDCG@10 fell." in said.text) != passes and snapshot(served) == before
+
+
+def test_after_a_night_a_formula_must_still_match_the_served_ranker(said):
+    deployed("first", test_size=0)
+    rows = pd.read_csv("0.csv")
+    write_node_json(0)
+    more = [rows.assign(user=rows.user + f"-{n}") for n in range(2)]
+    assert not night(pd.concat([rows, *more]), "--force").failed
+    run = RunFolder(Path("node-0/runs/first"))
+    offer_formula(Node(config_of(0)), run, served_arrays("popularity", {}, serves=True))
+    assert "popularity is refused" in said.text
+    assert Recommender(LINK).recommend("person-3")["ranker"] == "blend"
+    assert "fedrec gains" in cli("fedrec", "gains", LINK).err

@@ -12,14 +12,19 @@ from hypothesis import strategies as st
 
 from clients import dispatch
 from clients.context import Context, clear_caches
+from clients.data import load_node
 from clients.deployment.launch import check_node
 from clients.node import Node, Refusal
 from fedrec import FedrecError, Recommender
+from fedrec.compute.arrays import Rows
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.histories import Histories
 from fedrec.federation import noise
 from fedrec.federation.protocol import Packet, unpack
 from fedrec.models.svdpp import private
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
+from fedrec.strategies import resolve
 from tests.clients.deployed import (
     NO_CONSENT,
     TASKS,
@@ -221,14 +226,40 @@ def test_runs_that_were_all_joined_first_cannot_overspend_a_row():
         Exchange(Path("held")).upload(0, "release", model, round=2, shape=[160])
 
 
-def test_the_server_cannot_write_into_what_a_node_serves():
-    run = noised("run", lists="off")
+def test_the_server_can_neither_name_what_a_node_serves_nor_send_it_a_formula():
+    run, replies = noised("run", lists="off"), set()
     served = Path("node-0/current").resolve()
-    own_id = {"run_id": RunFolder(served).record()["run_id"]}
-    request = Packet({"run": str(served), "session": "s", "task": "clear", "job": "x"} | own_id)
-    with pytest.raises(Refusal, match="holds another run"):
-        dispatch.answer(Context(Node(config_of(0)), request), {})
-    assert ask(run, "clear", job="x") == Packet()
+    for name in (served.name, served.name.replace("2", "3"), "live-data"):
+        request = Packet({"run": name, "run_id": "x", "session": "s", "task": "secure.key"})
+        with pytest.raises(Refusal) as refusal:
+            dispatch.answer(Context(Node(config_of(0)), request), {})
+        replies.add(str(refusal.value))
+    assert len(replies) == 1
+    with pytest.raises(Refusal, match="takes no formula"):
+        ask(run, "receive", name="ranker", offset=0, last=True)
+
+
+def test_rows_outside_a_runs_window_and_guests_have_no_say_in_a_release():
+    def released(old_rows, guests_rows):
+        rows = [("a", item, 100 + item) for item in range(1, 6)]
+        rows += [("a", 50 + n, n) for n in range(old_rows)] + [("a", 9, 999)]
+        rows += [(f"u{n}", 7, 1) for n in range(6)] + [("0", 1, 150)] * guests_rows
+        pd.DataFrame(rows, columns=["user", "item", "time"]).to_csv("0.csv", index=False)
+        window, run = {"since": 100, "until": 200}, RunFolder(Path("none"))
+        data = load_node(Node(config_of(0)), resolve({"epsilon": 1}), run, window).dataset
+        catalogue = Catalogue.empty().including(map(str, range(99)))
+        return data.shard(catalogue, None).releasable(window).train.items.tolist()
+
+    assert released(0, 0) == released(20, 0) == released(20, 2) == [1, 2, 3, 4]
+
+
+def test_a_tiny_weight_spoils_no_release():
+    rows = Rows.single(np.array([1, 2]), np.array([1e-30, 1e-30]))
+    arrays = {"core": np.arange(4), "counts": np.ones(4), "basis": np.eye(4, 2, dtype=np.float32)}
+    for kind in ("pairs", "basis"):
+        assert (
+            np.linalg.norm(private.clipped_sum(kind, arrays, Histories(rows, None, None), 4)) <= 1
+        )
 
 
 def test_a_node_checks_its_links_against_the_catalogue_when_it_starts(said):

@@ -102,7 +102,7 @@ def _graph_sum(kind: str, arrays: Arrays, strengths: Rows) -> Array:
     if kind == "pairs":
         return noised.pair_sum(rows, arrays["counts"][core])
     # A little under 1, so that rounding in single precision cannot pass it.
-    lengths = np.sqrt(rows.user_sums(np.square(rows.values))) * (1 + 1e-5)
+    lengths = np.sqrt(rows.user_sums(np.square(rows.values))).clip(1e-6) * (1 + 1e-5)
     rows = rows.with_values(rows.values / lengths[rows.owners])
     return np.asarray(rows.matrix(len(core)).T @ _unit_rows(weighted_sums(rows, arrays["basis"])))
 
