@@ -76,7 +76,7 @@ def offer_run(node: Node, run: RunFolder) -> None:
         if served and served.path != run.path.resolve() and shared_run(served) == shared_run(run):
             return
         _require_no_rollback(link, remedy)
-        with candidate_for(link, run) as candidate:
+        with candidate_for(link, run.path.parent, on_node=True) as candidate:
             copy_run(run, candidate)
             if served:
                 keep_formula(served, candidate)
@@ -96,7 +96,7 @@ def offer_formula(node: Node, run: RunFolder, ranker: Arrays) -> None:
             log.info("%s did not beat the default ranker, which stays.", what)
             return
         _require_no_rollback(link, "`fedrec federation accept` ends that.")
-        with candidate_for(link, served) as candidate:
+        with candidate_for(link, served.path.parent, on_node=True) as candidate:
             copy_run(served, candidate)
             ClientStore(candidate).write("ranker", ranker)
             remedy = "After `fedrec federation accept`, the next one serves whatever they say."

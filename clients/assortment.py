@@ -1,16 +1,21 @@
 """What a member sells, and what it knows of those items. Both stay in its folder."""
 
 import logging
-from itertools import compress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from clients.context import Context, by_session
 from clients.linking import assortment_tables, node_assortment
 from fedrec.compute.arrays import Array
-from fedrec.data.attributes import Value
+from fedrec.data.attributes import ATTRIBUTE, Value
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import positions
 from fedrec.data.item_table import ItemTable
+from fedrec.data.member_files import by_member
 from fedrec.data.odd_rows import fees_note
 from fedrec.data.own_items import OwnItems
 from fedrec.data.readers.items import read_item_table
@@ -18,52 +23,92 @@ from fedrec.data.sources import items_file
 from fedrec.errors import quiet
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
+from fedrec.store.live import ItemChanges
+from fedrec.store.stated import LISTED, Stated
 
 SHARED_ROWS = 0.05  # a member with fewer of its rows on items that others have hardly matches them
 FEWEST_ROWS = 1000  # below this, chance could hide that two members' popular items are the same
 
 
-def _tables(context: Context, settings: Settings) -> tuple[ItemTable | None, ItemTable | None]:
+class ItemsFile(NamedTuple):
+    time: int  # when it was last written, in nanoseconds
+    fields: ItemChanges
+
+    @classmethod
+    def of(cls, path: str | Path, table: ItemTable) -> "ItemsFile":
+        fields = {item: own | {LISTED: True} for item, own in table.fields().items()}
+        return cls(Path(path).stat().st_mtime_ns, fields)
+
+
+def _files(context: Context, settings: Settings) -> tuple[ItemsFile | None, ItemsFile | None]:
     """The run's items file, which only a simulated member can see, and the member's own."""
     node, session = context.node, context.request["session"]
     if node.deployed:
-        return None, node_assortment(node, settings)
+        table = node_assortment(node, settings)
+        return None, ItemsFile.of(node.config["assortment-path"], table) if table else None
 
-    def common() -> ItemTable | None:
+    def common() -> ItemsFile | None:
         file = items_file(settings, deployed=False)
         with quiet():  # the server has said how it read this file
-            return read_item_table(file, settings) if file else None
+            return ItemsFile.of(file.path, read_item_table(file, settings)) if file else None
 
-    names = context.run.member_names() if settings.client_items else []
-    own = assortment_tables(settings, names, session)[node.index] if names else None
+    own = None
+    if settings.client_items:
+        names = context.run.member_names()
+        path = by_member(settings.client_items, names, "--client-items", everyone=True)[node.index]
+        table = assortment_tables(settings, names, session)[node.index]
+        own = ItemsFile.of(path, table) if path and table else None
     return by_session.get(session, "items", common), own
 
 
+def _stated(
+    files: list[ItemsFile], catalogue: Catalogue, earlier: ClientStore | None, is_complete: bool
+) -> Stated:
+    """What the files say, and that an item is unavailable because the last of them lacks it.
+
+    One that has just left it goes as of the file's time. One that left before stays out. So does
+    one that is new to the data and not in a file that `is_complete`, until a live change adds it.
+    """
+    if not (files and earlier):
+        return Stated.of_files(catalogue, files)
+    before, (now, listed) = Stated.of(earlier, earlier.catalogue()), files[-1]
+    ids = np.array(before.catalogue.ids, object)
+    out = {item: before.time_of(item, "available") for item in ids[before.unavailable]}
+    out |= dict(before.gone) | dict.fromkeys(ids[before.marks(LISTED)], now)
+    if is_complete:
+        out = dict.fromkeys(catalogue.rows.keys() - before.catalogue.rows.keys(), 0) | out
+    out = {item: time for item, time in out.items() if item not in listed}
+    by_time: dict[int, ItemChanges] = {}
+    for item, time in out.items():
+        by_time.setdefault(time, {})[item] = {"available": False}
+    gone = {item: time for item, time in out.items() if item not in catalogue.rows}
+    return replace(Stated.of_files(catalogue, [*files, *by_time.items()]), gone=gone)
+
+
 def write_assortment(
-    context: Context, store: ClientStore, settings: Settings, items: OwnItems
-) -> None:
-    (common, own), catalogue, train = _tables(context, settings), items.catalogue, store.shard.train
+    context: Context, store: ClientStore, settings: Settings, items: OwnItems,
+    earlier: ClientStore | None,
+) -> None:  # fmt: skip
+    """`earlier` is the member's folder in the run that this one follows."""
+    (common, own), catalogue, train = _files(context, settings), items.catalogue, store.shard.train
+    files = [each for each in (None if items.have_own_ids else common, own) if each]
     sold = np.ones(len(catalogue), bool)
     if own:
-        sold = np.isin(np.arange(len(catalogue)), positions(own.ids, catalogue.ids))
+        sold = np.isin(np.arange(len(catalogue)), positions(own.fields, catalogue.ids))
     elif settings.assortment == "own" and len(train.items):  # else nothing says what it sells
         sold = train.item_sums(None, len(catalogue)) > 0
     attributes: dict[str, dict[str, Value]] = {}
-    for table in filter(None, (None if items.have_own_ids else common, own)):
-        gone = {
-            item for item, state in zip(table.ids, table.available, strict=False) if state is False
-        }
-        rows = positions(gone.difference(compress(table.ids, table.available)), catalogue.ids)
-        sold[rows[rows >= 0]] = False
-        for name, values in table.attributes.items():
-            attributes.setdefault(name, {}).update(
-                (i, v) for i, v in zip(table.ids, values, strict=True) if v != ""
-            )
+    for item, fields in (pair for file in files for pair in file.fields.items()):
+        for field in (field for field in fields if field.startswith(ATTRIBUTE)):
+            attributes.setdefault(field.removeprefix(ATTRIBUTE), {})[item] = fields[field]
+    is_common = bool(common) and not (own or settings.client_files)
+    make = partial(_stated, files, catalogue, earlier, is_common)
+    stated = by_session.get(context.request["session"], "stated", make) if is_common else make()
+    sold &= ~stated.unavailable
     if own or settings.assortment == "own" or not sold.all():
-        store.write(
-            "assortment",
-            {"sold": sold, "from_file": np.array(bool(own) or settings.assortment != "own")},
-        )
+        store.write("assortment", {"sold": sold})
+    if files:
+        store.write("stated", stated.as_arrays())
     has_own = context.node.deployed or items.have_own_ids  # else the run's summary names them
     if has_own and store.shard.scale is None and (note := fees_note(catalogue)):
         logging.getLogger("fedrec").warning(note)

@@ -76,7 +76,7 @@ class Context:
     def store(self) -> ClientStore:
         folder = self.node.folder(self.request)
         store = by_session.get(self.request["session"], folder, lambda: ClientStore(folder))
-        if store.record["run_id"] != self.request["run_id"]:
+        if store.record["run_id"] != self.request["run_id"] or "joining" in store.record:
             raise Refusal("its folder for this run holds another run")
         return store
 

@@ -19,7 +19,7 @@ from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import live_data, owners, require_same_members
 from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, forgotten_in
-from fedrec.store.live_data import LiveData
+from fedrec.store.live_data import OWNER, LiveData
 from fedrec.store.run import RunFolder
 from fedrec.store.taken import Taken, event_keys
 
@@ -64,6 +64,11 @@ class Loaded:
     products: Catalogue = field(default_factory=Catalogue.empty)  # as a node's files describe them
     misfit: tuple[int, ...] = ()  # of a masked node, as `MISFIT` sums it
 
+    def earlier_store(self, client: int) -> ClientStore | None:
+        """This member's folder in the latest run that this one follows."""
+        names = self.simulation.names if self.simulation else []
+        return earlier_store(self.earlier, names[client] if names else None)
+
     def taken(self, users: list[str]) -> Taken:
         """These users' events that training has. Held-out ones stay live, so that a user's history
         still has them."""
@@ -75,6 +80,20 @@ class Loaded:
             if event.user in own and place not in live
         )
         return Taken(event_keys(ids), np.array(self.live.moments, np.int64))
+
+
+def earlier_store(earlier: list[RunFolder], name: str | None) -> ClientStore | None:
+    """Numbered clients and a node are one owner, and have no name."""
+    for run in reversed(earlier):
+        for client, own in zip(run.clients(), owners(run), strict=True):
+            if own == (name or OWNER) and client.has("metrics"):
+                return ClientStore(client)
+    return None
+
+
+def _with_earlier_titles(products: Catalogue, earlier: ClientStore | None) -> Catalogue:
+    """A product that has left the member's files is still in its users' histories."""
+    return products.titled_from(earlier.catalogue()) if earlier else products
 
 
 def _has_begun(run: RunFolder) -> bool:
@@ -93,8 +112,9 @@ def _as_it_began(run: RunFolder) -> Live:
 
 def _update(live: Live) -> Update | None:
     def update(data: Interactions, is_training: bool) -> Interactions:
-        gone = live.forgotten.among(data.user_ids)
-        data = data.where(~data.marks_of(gone))
+        gone = live.forgotten.moments(data.user_ids)
+        cuts = np.array([gone.get(user, -np.inf) for user in data.user_ids])[data.users]
+        data = data.where(cuts < (-np.finfo(float).max if data.times is None else data.times))
         if not (is_training and live.events):
             return data
         _, users, items, values, times, _ = map(list, zip(*live.events, strict=True))
@@ -111,7 +131,9 @@ def _update(live: Live) -> Update | None:
             )
             new = replace(new, notes=[note])
         taken = f"{np.sum(~known):,} live event(s); {known.sum():,} more were in the data already"
-        log.info("Took in %s. Left out %d forgotten user(s).", taken, len(gone))
+        log.info(
+            "Took in %s. Left out what %d user(s) had before they were forgotten.", taken, len(gone)
+        )
         return joined([data, new.where(~known)])
 
     return update if live.events or live.forgotten else None
@@ -167,6 +189,17 @@ def _following(earlier: RunFolder, simulation: Simulation) -> Live:
     return Live.of(data.stores())
 
 
+def _keep_what_was_settled(simulation: Simulation, earlier: list[RunFolder]) -> None:
+    for client, name in enumerate(simulation.names if simulation.products else [None]):
+        store = earlier_store(earlier, name)
+        if simulation.products:
+            simulation.products[client] = _with_earlier_titles(simulation.products[client], store)
+        if name is None and earlier:  # its members, if it names any, have one scale
+            store = next(map(ClientStore, earlier[0].clients()), None)
+        if store and simulation.settings.live_from and store.settings.feedback == "ratings":
+            simulation.scales[client] = store.scale()
+
+
 def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
     """The clients that share a process share one copy of the data."""
 
@@ -181,6 +214,7 @@ def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
         elif earlier:
             live = _following(earlier[0], simulation)
         simulation.update = _update(live)
+        _keep_what_was_settled(simulation, earlier)
         feedback = simulation.dataset.train.feedback
         if earlier and live.events and earlier[0].settings().feedback != feedback:
             raise FedrecError(
@@ -231,4 +265,7 @@ def load_node(
         before = node.home.run(Path(settings.init_from).name)
         if before.has("run"):
             _note_missing_users(dataset, before)
-    return Loaded(dataset, live, earlier, products=products_in(own.dataset, data, own))
+    products = _with_earlier_titles(
+        products_in(own.dataset, data, own), earlier_store(earlier, None)
+    )
+    return Loaded(dataset, live, earlier, products=products)

@@ -17,6 +17,7 @@ from clients.node import Node, Refusal
 from fedrec.data.catalogue import STARS, Catalogue
 from fedrec.data.dataset import Dataset
 from fedrec.data.interactions import Interactions
+from fedrec.data.scales import clipped
 from fedrec.data.split import Window, split_kind
 from fedrec.settings import Settings
 
@@ -39,16 +40,10 @@ def described(node: Node, settings: Settings, window: Window | None) -> dict[str
 
 def fitted(loaded: Loaded, linking: Linking) -> tuple[Loaded, Linking]:
     rows, scale = loaded.dataset.train, linking.scale
-    notes = [*loaded.dataset.notes, *linking.notes]
-    values = rows.values.clip(*scale).astype(rows.values.dtype) if scale else rows.values
-    if scale and (clipped := values != rows.values).any():
-        notes.append(
-            f"{clipped.sum():,} rating(s), such as {rows.values[clipped][0]:g}, are outside the "
-            f"scale {scale.low:g} to {scale.high:g}, and were clipped. If the scale is wrong, set "
-            '"scale" in node.json.'
-        )
-    dataset = replace(loaded.dataset, train=replace(rows, values=values), notes=notes)
-    misfit = len(rows), np.sum(~linking.marks(rows)), np.sum(values != rows.values), 0
+    inside = replace(rows, notes=[*loaded.dataset.notes, *linking.notes])
+    inside = clipped(inside, scale, 'set "scale" in node.json') if scale else inside
+    dataset = replace(loaded.dataset, train=inside, notes=inside.notes)
+    misfit = len(rows), np.sum(~linking.marks(rows)), np.sum(inside.values != rows.values), 0
     return replace(loaded, dataset=dataset, misfit=misfit), linking
 
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import shutil
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -27,12 +28,13 @@ from fedrec.models.named import learner_of
 from fedrec.settings import Settings
 from fedrec.store import lineage
 from fedrec.store.client import OWNER_ONLY, ClientStore
-from fedrec.store.run import FORMAT_VERSION, MOST_COPIES, PublicFiles
+from fedrec.store.run import FORMAT_VERSION, MOST_COPIES, PublicFiles, RunFolder
 from fedrec.strategies import strategy_named
 from fedrec.training.fedavg import FedAvg
 
 log = logging.getLogger("fedrec")
 Reply = dict[str, Any]
+JOINING = "joining"  # in the record of a node's run that does not have its rows yet
 NOT_SAID = "a masked node does not say which items it holds; give --items"
 
 
@@ -50,7 +52,8 @@ def _checked_settings(context: Context) -> tuple[Settings, Window | None]:
     if not node.deployed:
         return settings, None
     Policy.of_node(node).check_run(node, settings, request)
-    if (folder := node.folder(request)).has("run"):
+    _drop_unfinished(folder := node.folder(request))
+    if folder.has("run"):
         return settings, folder.record().get("window")
     if settings.epsilon is None:
         return settings, None
@@ -173,6 +176,8 @@ def _take_in(
         prepared = _prepared(context, settings, store, catalogue, window)
         if known and node.deployed:
             _note_changed_data(context, prepared[0])
+        elif node.deployed:
+            _share_live_data(context, settings, store, prepared[0])
         store_rows(store, node.index, prepared, catalogue, scale, known)
     except Exception as error:
         # No setting of the server's makes a file unusable, so that cannot be used to probe.
@@ -181,6 +186,22 @@ def _take_in(
         prepared = fitting.without_rows(settings, error)
         store_rows(store, node.index, prepared, catalogue, scale, known)
     return prepared
+
+
+def _share_live_data(
+    context: Context, settings: Settings, store: ClientStore, loaded: Loaded
+) -> None:
+    """Before the folder holds a row, so that `forget` finds it however the run ends."""
+    if loaded.earlier:
+        store.make_folder()
+        store.write_document("run", _record(context, settings, loaded) | {JOINING: True})
+        for earlier in loaded.earlier:
+            lineage.follow(earlier, store.folder)
+
+
+def _drop_unfinished(folder: RunFolder) -> None:
+    if folder.has("run") and JOINING in folder.record():
+        shutil.rmtree(folder.path)
 
 
 def _note_changed_data(context: Context, loaded: Loaded) -> None:
@@ -213,6 +234,7 @@ def _record(context: Context, settings: Settings, loaded: Loaded) -> dict[str, A
         record["name"] = loaded.simulation.names[node.index]
     if node.deployed:
         record |= {"fingerprint": loaded.dataset.fingerprint, "notes": loaded.dataset.notes}
+        record["event_weights"] = loaded.dataset.settings.event_weights
     return record
 
 
@@ -228,12 +250,13 @@ def join(context: Context) -> Reply:
         PublicFiles(store.path, OWNER_ONLY).write_catalogue(catalogue)
     if not known:
         with hiding_failures(node, settings):
-            write_assortment(context, store, settings, store.own_items(catalogue))
+            items, earlier = store.own_items(catalogue), loaded.earlier_store(node.index)
+            write_assortment(context, store, settings, items, earlier)
             if node.deployed and linking:
                 fitting.tell_owner(loaded, linking, catalogue, window)
         store.write_document("run", record)  # last: it says that the rest is there
-    for earlier in loaded.earlier if node.deployed else ():
-        lineage.follow(earlier, store.folder)
+    if loaded.earlier and loaded.simulation:
+        lineage.live_data(store.folder).link_client(store.path)
     learner = learner_of(settings.model)
     if learner.learns_from(settings) and (node.deployed or node.index == 0):
         strategy_named(settings.strategy).warm_up(context)
@@ -243,7 +266,8 @@ def join(context: Context) -> Reply:
 
 
 def follow(context: Context) -> Reply:
-    """Once all simulated clients have joined, one gives the run the earlier run's live data."""
-    for earlier in () if context.node.deployed else _load(context, context.settings).earlier:
-        lineage.follow(earlier, context.run)
+    """One simulated client gives the run the earlier run's live data."""
+    if not context.node.deployed:
+        for earlier in _load(context, Settings.of(context.request["settings"])).earlier:
+            lineage.follow(earlier, context.run)
     return {}

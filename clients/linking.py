@@ -64,10 +64,10 @@ def _require_its_list(name: str, rows: Interactions, table: ItemTable | None) ->
         )
 
 
-def _scale(rows: Interactions, given: str | None) -> Scale | None:
+def _scale(rows: Interactions, given: str | None, settled: Scale | None) -> Scale | None:
     if rows.is_events:
         return None
-    return Scale.parse(given) if given else Scale.of_member(rows.values)
+    return Scale.parse(given) if given else settled or Scale.of_member(rows.values)
 
 
 def _corrected(links: Mapping[str, Link], corrections: Mapping[str, str]) -> dict[str, Link]:
@@ -130,7 +130,9 @@ def link_members(loaded: Loaded, session: str) -> tuple[Catalogue, list[Linking]
                 f"No member's item {what}, so there is nothing to train together. Check the item "
                 "and title columns; `fedrec match` shows what is found."
             )
-        scales = [_scale(own, settings.scale) for own in rows]
+        scales = [
+            _scale(own, settings.scale, simulation.scales.get(n)) for n, own in enumerate(rows)
+        ]
         return listed if len(listed) else shared.only(linked), [
             Linking(*each) for each in zip(lists.values(), links, scales, strict=True)
         ]

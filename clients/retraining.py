@@ -77,7 +77,8 @@ def train_at_home(
     (loaded, linking), settings = tonight, night_settings(served)
     store, before, files = ClientStore(run), ClientStore(served), served.public()
     dataset, catalogue = loaded.dataset, files.catalogue()
-    facts = {"fingerprint": dataset.fingerprint, "notes": dataset.notes}
+    facts: dict[str, Any] = {"fingerprint": dataset.fingerprint, "notes": dataset.notes}
+    facts["event_weights"] = dataset.settings.event_weights
     begin_from(served, run, settings=settings.model_dump(), **facts)
     sources = {name: name for name in FILES if files.has(name)}
     for name in sources:
@@ -95,7 +96,7 @@ def train_at_home(
     request: dict[str, Any] = {"session": secrets.token_hex(8), "sources": sources}
     request |= {"terms": terms, "blend": terms, "round": shared_run(served)["round"]}
     home = AtHome(run, Packet(request), node)
-    write_assortment(home, store, settings, store.own_items(catalogue))
+    write_assortment(home, store, settings, store.own_items(catalogue), before)
     fitting.tell_owner(loaded, linking, catalogue)
     if terms and before.has("blend"):
         rows = "unshared" if can_refit(home.store.shard) else "validation"

@@ -12,6 +12,7 @@ import numpy as np
 from clients.node import Node
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.dataset import Dataset
+from fedrec.data.scales import without_strays
 from fedrec.settings import Settings
 from fedrec.store.files import read_json, write_json
 
@@ -34,7 +35,9 @@ def node_scale(node: Node, settings: Settings, data: Dataset) -> Scale | None:
     if given := node.config.get("scale") or settings.scale:
         return Scale.parse(given)
     ratings = data.train.values, data.test.values
-    return Scale(*_settled(node, "scale", lambda: Scale.of_member(np.concatenate(ratings))))
+    return Scale(
+        *_settled(node, "scale", lambda: Scale.of_member(without_strays(np.concatenate(ratings))))
+    )
 
 
 def settled_products(node: Node, products: Catalogue) -> Catalogue:

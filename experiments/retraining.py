@@ -128,7 +128,7 @@ def _before_training(training: Training, served: RunFolder, force: bool) -> Prom
 
 
 def _night(served: RunFolder, link: Link, force: bool, on_step: OnStep) -> Promotion:
-    with candidate_for(link, served) as run:
+    with candidate_for(link, served.path.parent, served.is_a_nodes) as run:
         training: Training = (
             AtHome(served, run, link, on_step)
             if served.is_a_nodes

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedrec.federation.misfit import check_fit
 from fedrec.federation.protocol import Packet
 from fedrec.graph.tasks import DEGREES
 from fedrec.settings import Settings
+from fedrec.store.run import RunFolder
 from server.federation import Aggregator
 
 log = logging.getLogger("fedrec")
@@ -66,8 +68,9 @@ def _all_items(listed: Catalogue, replies: list[Reply], notes: list[str]) -> Cat
     assorted = replies[0].get("assorted", {})
     titles |= {item: title for item, title in assorted.items() if title}
     catalogue = listed.including([*used, *assorted], titles)
-    for each in replies:
-        catalogue = catalogue.edited(each.get("changed_items", {}), add=False)
+    for each in replies:  # a live title is served anyway, for as long as no file has a later one
+        changes = {i: c for i, c in each.get("changed_items", {}).items() if i not in listed.rows}
+        catalogue = catalogue.edited(changes, add=False)
     return catalogue
 
 
@@ -102,6 +105,12 @@ def agree_on_public(federation: Aggregator) -> Public:
         raise FedrecError("Some nodes hold ratings and some events. Give --feedback events.")
     rated = first["feedback"] == "ratings" or bool(settings.scale)
     catalogue = _all_items(listed, replies, notes)
+    if (
+        not deployed
+        and (earlier := settings.live_from or settings.init_from)
+        and not run.has("run")
+    ):
+        catalogue = catalogue.titled_from(RunFolder(Path(earlier)).public().catalogue())
     scale = _common_scale(settings, [r.get("scale") for r in replies], notes) if rated else None
     if (settings.secure or settings.epsilon is not None) and not deployed:
         notes.append("This simulation takes its catalogue and scale from the data, as public.")
@@ -113,7 +122,8 @@ def agree_on_public(federation: Aggregator) -> Public:
         # one. The data's own fingerprint shows any other change.
         stored = run.record().get("scale")
         scale = Scale(*stored) if stored else scale
-        if first.get("updated") or "catalogue" in first:
+        follows = settings.live_from or settings.init_from
+        if first.get("updated") or "catalogue" in first or follows:
             catalogue = run.server.catalogue()
     public = hashlib.sha256(repr((catalogue.ids, scale)).encode()).hexdigest()
     fingerprint = hashlib.sha256((public + first.get("fingerprint", "")).encode()).hexdigest()
@@ -147,10 +157,10 @@ def enrol(federation: Aggregator, public: Public) -> None:
     config: dict[str, Any] = {"scale": public.scale, "settings": federation.settings.model_dump()}
     if federation.deployed:
         config["catalogue"] = public.catalogue.as_json()
-    federation.tell("join", Packet(config))
     settings = federation.settings
     if not federation.deployed and (settings.live_from or settings.init_from):
-        federation.tell("follow", Packet(), [0])
+        federation.tell("follow", Packet(config), [0])  # first, so that `forget` finds every row
+    federation.tell("join", Packet(config))
     if federation.deployed and settings.secure and settings.epsilon is None:
         check_fit(federation)
     may_differ = settings.assortment == "own" and settings.clients > 1

@@ -210,9 +210,7 @@ class TrainingJob:
             metrics["model_round"] = self._publish(federation, strategy, checkpoint, earlier_round)
         self.on_trained(self.run)
         if federation.settings.lists != "off":
-            # SVD++ is only a factor on the blend. A Keras model's weight in it must be found again.
-            is_factor = not strategy or strategy.learner.sees_validation_rows
-            same = is_factor or earlier_round == metrics["model_round"]
+            same = earlier_round == metrics.get("model_round")  # else the blend's weights are stale
             metrics["graph"], seconds["lists"] = finishing.lists(same)
         blend = metrics.get("graph", {}).get("blend", [])
         init_from = federation.settings.init_from

@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import experiments
 from experiments.simulation.offline import offline_variables
+from fedrec.deployment import credentials
 from tests.support import (
     PROJECT,
     generated_events,
@@ -180,3 +181,15 @@ def said(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("fedrec"), "propagate", True)
     caplog.set_level(logging.INFO, "fedrec")
     return caplog
+
+
+@pytest.fixture
+def node_files():
+    """Three nodes that know each other."""
+    table = generated_frame()
+    for number, part in table.groupby(table.user.str[7:].astype(int) % 3):
+        part.to_csv(f"{number}.csv", index=False)
+    generated_items().to_csv("items.csv", index=False)
+    identities = [credentials.write_node_key(Path(f"node-{n}")) for n in range(3)]
+    for number in range(3):
+        credentials.write_public_keys(Path(f"node-{number}/partners"), identities)

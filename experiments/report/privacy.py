@@ -7,7 +7,7 @@ from fedrec.data.sources import NAMES
 from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
 
-QUOTING_NOTES = ("user(s) of", "Times were not used")
+QUOTING_NOTES = ("user(s) of", "Times were not used", " by user ")
 
 
 def shows_users(run: RunFolder) -> bool:

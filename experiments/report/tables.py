@@ -17,7 +17,7 @@ GUARD_ROWS = {
     "best_start": "Best starting formula",
     "random_start": "Evolved from random formulas",
     "guard": "Evolved: the winner",
-    "novel": "Most novel that keeps the hits",
+    "novel": "Most novelty x coverage that keeps the hits",
     "diverse": "Most diverse that keeps the hits",
 }
 BASELINE_NAMES = {
@@ -184,7 +184,9 @@ def against_default(results: dict[str, Any]) -> str:
 
 def guard_sentence(results: dict[str, Any]) -> str:
     if results.get("serves", True):
-        return f"Ranking by {results['formula']}{against_default(results)}"
+        is_novel = "lists" in results and results["settings"]["choose"] == "novel"
+        why = ", which has the most novelty times coverage" if is_novel else ""
+        return f"Ranking by {results['formula']}{why}{against_default(results)}"
     return (
         "No formula clearly beat the default ranker on validation data, so the default stays. "
         f"--ranker guard tries the best one: {results['formula']}"

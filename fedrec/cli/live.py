@@ -41,7 +41,7 @@ def add(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
     result = opened(run, flags).add(file, client=client)
     print(f"Stored {result['stored']:,} row(s); {result['duplicates']:,} were there already.")
     if result["unknown_items"]:
-        progress("Rows of unknown items count once the item is added, or at the next training.")
+        progress(f"{result['unknown_items']:,} unknown item(s) count once they are added.")
 
 
 @click.command()
@@ -112,11 +112,15 @@ def forget(training: Any, run: str | None, user: str) -> None:
     runs = sharing_runs(recommender.trained.run)[0]
     with_report = [each for each in runs if each.report_file.exists()]
     try:
-        recommender.forget(user)
+        was_held = recommender.forget(user)
     finally:
         for each in with_report:
             if not each.report_file.exists():
                 training.redraw_report(each)
+    if not was_held:
+        progress(printable(recommender.unknown(user)))
+        print(printable(f"Nothing was held of {user!r}. Later training will leave their rows out."))
+        return
     print(printable(f"User {user!r} is gone from {', '.join(str(each.path) for each in runs)}."))
     until = "a training from scratch; give that one --live-from with this run"
     if recommender.trained.run.is_a_nodes:
@@ -136,7 +140,9 @@ def backup(source: Path, out: Path) -> None:
     from fedrec.store.run import RunFolder
 
     back_up(source, out)
-    restore = "promote it to a new link" if source.is_symlink() else "put it in that place"
+    restore = (
+        "promote it to a link, with --force" if source.is_symlink() else "put it in that place"
+    )
     print(printable(f"Copied {source} to {out}. To restore it, {restore}."))
     if (run := RunFolder(source)).has("run") and run.record()["deployed"]:
         progress("The keys and the ledger are not in a run. For those, back up the folder above.")

@@ -14,6 +14,7 @@ from fedrec.settings import FileOptions
 log = logging.getLogger("fedrec")
 
 # A date is its ISO text. An empty text is no value.
+ATTRIBUTE = "attribute:"  # before its name, as a field of an item
 Value: TypeAlias = bool | int | float | str | list[str]
 Values: TypeAlias = Mapping[str, Mapping[str, Value]]  # by attribute, then by item
 

@@ -137,6 +137,12 @@ class Catalogue:
             both.years[row] = both.years[row] or other.years[theirs] or year_in(both.titles[row])
         return replace(both, barcodes=other.barcodes | self.barcodes)
 
+    def titled_from(self, other: Catalogue) -> Catalogue:
+        """Its items that have no title get what the other knows of them."""
+        bare = (item for item, title in zip(self.ids, self.titles, strict=True) if item == title)
+        lacking = [item for item in bare if item in other.rows]
+        return self.filled_from(other.only(lacking)) if lacking else self
+
     def edited(self, changes: Mapping[str, Mapping[str, Any]], add: bool) -> Catalogue:
         """With new titles and genres. If `add`, unknown items follow the others."""
         new = [item for item in changes if add and item not in self.rows]

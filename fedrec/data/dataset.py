@@ -20,10 +20,12 @@ from fedrec.data.member_files import member_files
 from fedrec.data.partition import assign_users, clients_by_column
 from fedrec.data.readers.interactions import read_interactions
 from fedrec.data.readers.items import read_items
-from fedrec.data.shard import Shard, check_scale
+from fedrec.data.scales import require_within, within_scale
+from fedrec.data.shard import Shard
 from fedrec.data.sources import GENERATED, locate, table_files
 from fedrec.data.split import Window, id_hashes, split, split_kind, validation_rows
 from fedrec.data.ties import with_ties_settled
+from fedrec.data.user_ids import prefixed_id
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
 from fedrec.settings.addresses import is_database
@@ -52,6 +54,7 @@ class Dataset:
     settings: Settings  # with the kind of split filled in
     notes: list[str]
     fingerprint: str
+    settled: Scale | None = None  # the scale of the run that this one follows
 
     @classmethod
     def of(
@@ -102,13 +105,15 @@ class Dataset:
             )
         dataset = cls(*parts, settings, notes, fingerprint.hexdigest())
         if settings.scale:
-            check_scale(dataset.train.values, Scale.parse(settings.scale))
+            require_within(dataset.train, Scale.parse(settings.scale))
         return dataset
 
     @property
     def scale(self) -> Scale | None:
         values = self.train.values
-        return None if self.train.is_events else Scale(plain(values.min()), plain(values.max()))
+        if self.train.is_events:
+            return None
+        return self.settled or Scale(plain(values.min()), plain(values.max()))
 
     @cached_property
     def _validation(self) -> Array:
@@ -141,6 +146,7 @@ class Simulation:
         # Until `dataset` is first read, a caller may add live data, notes, and users' clients.
         self.update: Update | None = None
         self.notes: list[str] = []
+        self.scales: dict[int, Scale] = {}  # as they were settled: by member, or 0 for all
         self.names, self.given_homes = list[str](), dict[str, int]()
         if self._rows.clients is not None:
             train = self._rows if settings.client_files else Dataset.of(self._rows, settings).train
@@ -156,9 +162,16 @@ class Simulation:
 
     @cached_property
     def dataset(self) -> Dataset:
-        dataset = Dataset.of(self._rows, self.settings, self.update)
+        rows = self._rows
         del self._rows
-        return replace(dataset, notes=dataset.notes + self.notes)
+        for member in (
+            () if rows.is_events or self.settings.scale else range(len(self.products) or 1)
+        ):
+            own = rows.clients == member if self.products else True
+            rows = within_scale(rows, self.scales.get(member), own)
+        dataset = Dataset.of(rows, self.settings, self.update)
+        settled = None if self.products or self.settings.scale else self.scales.get(0)
+        return replace(dataset, notes=dataset.notes + self.notes, settled=settled)
 
     @cached_property
     def homes(self) -> dict[str, int]:
@@ -211,7 +224,7 @@ def _read_client_files(
         part = read_dataset(path, settings)
         products.append(products_in(path, part, settings))
         if settings.prefix_users:
-            part = replace(part, user_ids=[f"{name}/{user}" for user in part.user_ids])
+            part = replace(part, user_ids=[prefixed_id(name, user) for user in part.user_ids])
         for user in part.user_ids:
             if homes.setdefault(user, client) != client:
                 raise FedrecError(

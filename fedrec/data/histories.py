@@ -77,7 +77,8 @@ class Histories:
     def of(cls, log: Events, scale: Scale | None) -> Histories:
         """From rows in which a user's repeats of an item are oldest first.
 
-        Events add up, and a pair that adds up to nothing goes. Of ratings, the latest stays.
+        Events add up, and a pair that adds up to nothing goes. A return cancels only what came
+        before it. Of ratings, the latest stays.
         """
         by_item = Events(*log[:2])
         if (np.diff(_pairs(log.rows)[log.rows.items >= 0]) < 0).any():
@@ -88,7 +89,7 @@ class Histories:
         last[rows.starts[1:][rows.lengths > 0] - 1] = True
         if scale is None:
             entries = np.cumsum(last) - last
-            rows = rows.with_values(np.bincount(entries, rows.values)[entries])
+            rows = rows.with_values(_balances(entries, rows.values, by_item.times)[entries])
             last &= rows.values > 0
         merged = Events(rows, by_item.times)
         return cls(
@@ -190,3 +191,18 @@ def _steps_back(starts: Array, times: Array) -> Array:
 
 def _pairs(rows: Rows) -> Array:
     return np.asarray((rows.owners.astype(np.int64) << 32) + rows.items)
+
+
+def _balances(entries: Array, weights: Array, times: Array | None) -> Array:
+    """The sum of each entry's weights, which never falls below zero on its way."""
+    sums = np.bincount(entries, weights)
+    if times is None or not len(returned := np.unique(entries[weights < 0])):
+        return sums
+    rows = np.flatnonzero(np.isin(entries, returned))
+    rows = rows[np.lexsort((-weights[rows], times[rows], entries[rows]))]  # a purchase comes first
+    starts = np.searchsorted(entries[rows], returned)
+    running = np.cumsum(weights[rows], dtype=np.float64)
+    lowest = np.minimum.reduceat(running, starts) - (running - weights[rows])[starts]
+    balances = sums[returned] - np.minimum(lowest, 0)
+    sums[returned] = balances.round(6)  # or rounding could leave a trace of a returned item
+    return sums

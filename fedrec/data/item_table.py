@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from itertools import compress
+from typing import Any
 
-from fedrec.data.attributes import Value
+from fedrec.data.attributes import ATTRIBUTE, Value, is_blank
 from fedrec.data.catalogue import Catalogue, year_in
 
 
@@ -35,3 +36,21 @@ class ItemTable:
         barcodes = {item: "|".join(sorted(each)) for item, each in codes.items()}
         genres = self.genres or [[] for _ in self.ids]
         return Catalogue(self.ids, titles, genres, dated, barcodes).including([])
+
+    def fields(self) -> dict[str, dict[str, Any]]:
+        """By item, as live changes have them. An empty cell says nothing."""
+        columns: dict[str, list[Any]] = {
+            "title": self.titles,
+            "genres": self.genres,
+            "available": self.available,
+        }
+        columns |= {ATTRIBUTE + name: values for name, values in self.attributes.items()}
+        fields: dict[str, dict[str, Any]] = {item: {} for item in self.ids}
+        # Of an item's variants, those in stock come last, and so count.
+        stock = self.available or [None] * len(self.ids)
+        for row in sorted(range(len(self.ids)), key=lambda row: stock[row] is True):
+            for name, values in columns.items():
+                value = values[row] if values else None
+                if value not in (None, []) and not (isinstance(value, str) and is_blank(value)):
+                    fields[self.ids[row]][name] = value
+        return fields

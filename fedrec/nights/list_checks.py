@@ -21,6 +21,7 @@ AT = 10
 FEWEST_USERS, ENOUGH_USERS, MOST_USERS = 50, 500, 2000
 BEYOND_CHANCE = 2.33  # standard errors
 MOST_LOST_UNSEEN, MOST_LOST_SEEN = 0.05, 0.25  # of NDCG
+MOST_SHORTER = 0.02  # of the users
 LEAST_OVERLAP = 0.1  # of two lists; where quality cannot be measured, less is refused
 
 
@@ -122,6 +123,21 @@ def _recent(
     return rows, _latest(rows), False
 
 
+def _fewer(
+    ours: dict[str, list[str]], theirs: dict[str, list[str]], users: int, wanted: pd.DataFrame
+) -> str | None:
+    """Shorter lists, or far fewer `users` to measure than the served run finds `wanted` rows of."""
+    shorter = sum(len(ours[user]) < len(theirs[user]) / 2 for user in theirs)
+    if shorter > max(MOST_SHORTER * len(theirs), 1):
+        return f"{shorter:,} of {len(theirs):,} users get far shorter lists, or none."
+    if (before := wanted.user.nunique()) >= FEWEST_USERS / 5 and users < before / 2:
+        return (
+            f"Only {users:,} user(s) have a recent rating that counts as liked, against "
+            f"{before:,} under the served run. The scale may have changed."
+        )
+    return None
+
+
 def _have_same_tables(new: Recommender, current: Recommender) -> bool:
     """As after a night at home. Neither has then learnt more by heart than the other."""
     runs = new.trained.run, current.trained.run
@@ -145,6 +161,8 @@ def compared(new: Recommender, current: Recommender) -> Lists:
         return np.array([_ndcg(lists[user], items) for user, items in wanted.items()])
 
     after, before = scored(ours), scored(theirs)
+    if fault := _fewer(ours, theirs, len(wanted), rows[sought & _is_wanted(rows, current, keys)]):
+        return Lists(fault, words, overlap)
     if len(wanted) < FEWEST_USERS or not before.any():
         words += (
             f" Only {len(wanted)} users have recent rows, too few to measure quality, so the data "

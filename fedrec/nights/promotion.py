@@ -1,21 +1,23 @@
 """Moving a link to a new run, if its data and its lists pass beside those of the served one."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypedDict
 
 import pandas as pd
 
 from fedrec.errors import FedrecError
-from fedrec.nights import data_checks, list_checks
+from fedrec.nights import data_checks, item_checks, list_checks
 from fedrec.nights.again import dated_run
 from fedrec.nights.rows import Keys
 from fedrec.serving.recommender import Recommender
-from fedrec.store import forgetting, lineage
+from fedrec.store import backup, forgetting, lineage
 from fedrec.store.copies import copy_run
 from fedrec.store.link import Link
 from fedrec.store.live import forgotten_in
+from fedrec.store.migration import LIVE
 from fedrec.store.node import OWN, NodeFolder
 from fedrec.store.run import DOCUMENTS, RunFolder
 
@@ -98,6 +100,7 @@ def _checked(new: Recommender, current: Recommender) -> Promotion:
             f"The new shared tables stand on about {ours / theirs:.0%} as many rows as the served "
             "ones: the members may have too few rows left in their privacy budgets."
         )
+    faults += filter(None, [item_checks.fault_in(new, current)])
     lists = list_checks.compared(new, current)
     faults += filter(None, [lists.fault])
     return Promotion(
@@ -108,9 +111,9 @@ def _checked(new: Recommender, current: Recommender) -> Promotion:
 
 
 @contextmanager
-def candidate_for(link: Link, beside: RunFolder) -> Iterator[RunFolder]:
+def candidate_for(link: Link, folder: Path, on_node: bool) -> Iterator[RunFolder]:
     """The place of a new run of this link. It is deleted again unless the link is moved to it."""
-    link.own(run := dated_run(beside.path.parent, link.path.name, OWN if beside.is_a_nodes else ""))
+    link.own(run := dated_run(folder, link.path.name, OWN if on_node else ""))
     try:
         yield run
     finally:
@@ -146,22 +149,46 @@ def _began(run: RunFolder) -> float:
     return (run.path / DOCUMENTS["run"]).stat().st_mtime
 
 
+def _is_backup(new: RunFolder, link: Link, served: RunFolder | None) -> bool:
+    """One that has no mark was behind this link, and has live data of its own now."""
+    if backup.is_backup(new.path, link.path):
+        return True
+    if not (served and link.has_led_to(new)):
+        return False
+    return lineage.live_data(new).folder.resolve() != lineage.live_data(served).folder.resolve()
+
+
+def _is_rollback(new: RunFolder, served: RunFolder | None) -> bool:
+    if new.takes_requests:
+        shared = (run for run in NodeFolder(new.path.resolve().parent).runs() if run.takes_requests)
+        return any(_began(each) > _began(new) for each in shared)
+    return bool(served and _began(new) < _began(served))
+
+
 def promote(path: Path, link_path: Path, force: bool = False) -> Promotion:
     """By its owner. After a rollback, nothing that a server sends moves the link."""
     new, link = RunFolder(path), Link(link_path)
     new.read("metrics")  # it has finished
-    with link.locked():
-        is_back = bool((served := link.run()) and _began(new) < _began(served))
+    with link.locked(), ExitStack() as copies:
+        served = link.run()
+        is_back, place = _is_rollback(new, served), (served or new).whole().path.resolve().parent
+        if _is_backup(new, link, served):
+            place = place if served else link.path.parent
+            copy = copies.enter_context(candidate_for(link, place, new.is_a_nodes))
+            backup.restore(new.path, copy.path)
+            copies.callback(_unless_served, copy, link)
+            new = copy
         if new.takes_requests:
-            shared = (
-                each for each in NodeFolder(path.resolve().parent).runs() if each.takes_requests
-            )
-            is_back = any(_began(each) > _began(new) for each in shared)
-            with candidate_for(link, RunFolder(path.resolve())) as candidate:
-                copy_run(new, candidate)
-                result = promote_locked(candidate, link, force)
-        else:
-            result = promote_locked(new, link, force)
+            copy = copies.enter_context(candidate_for(link, new.path.resolve().parent, True))
+            copy_run(new, copy)
+            new = copy
+        result = promote_locked(new, link, force)
         if result["promoted"]:
             link.note(rolled_back=is_back)
         return result
+
+
+def _unless_served(copy: RunFolder, link: Link) -> None:
+    """`Link.discard` spares a run that has live data of its own, as a refused copy does."""
+    if not (copy.path / LIVE).is_symlink() and link.path.resolve() != copy.path.resolve():
+        shutil.rmtree(copy.path)

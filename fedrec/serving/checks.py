@@ -4,42 +4,50 @@ import math
 import secrets
 import time
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fedrec import limits
-from fedrec.data.attributes import Value, in_stock, is_blank, typed
+from fedrec.data.attributes import ATTRIBUTE, Value, in_stock, typed
 from fedrec.data.catalogue import Scale
 from fedrec.data.interactions import Interactions
 from fedrec.data.moments import parse_time
 from fedrec.data.shard import check_scale
 from fedrec.data.values import Doubt
 from fedrec.errors import FedrecError
-from fedrec.serving.items import ATTRIBUTE
 from fedrec.settings import FileOptions
 from fedrec.store.live import Event, ItemChanges
 
-if TYPE_CHECKING:
-    from fedrec.data.item_table import ItemTable
-
-FIELDS = {"user", "item", "rating", "weight", "time", "id", "client", "list_id"}
+FIELDS = {"user", "item", "rating", "weight", "type", "time", "id", "client", "list_id"}
 HEAVIEST = 1e9
 
 
 def as_events(
-    given: Iterable[Mapping[str, Any]], scale: Scale | None, with_users: bool
+    given: Iterable[Mapping[str, Any]],
+    scale: Scale | None,
+    kinds: Mapping[str, float],
+    with_users: bool,
 ) -> list[Event]:
     """Checked events. The time defaults to now, and the id to a random one."""
     events, now = [], time.time()
     for number, each in enumerate(given, 1):
         try:
-            events.append(
-                _event({k: v for k, v in each.items() if v is not None}, scale, with_users, now)
-            )
+            fields = {name: value for name, value in each.items() if value is not None}
+            event = _event(fields, scale, with_users, now)
+            events.append(event._replace(value=event.value * _weight_of(fields.get("type"), kinds)))
         except FedrecError as error:
             raise FedrecError(f"Event {number}: {error}") from None
     return events
+
+
+def _weight_of(kind: object, kinds: Mapping[str, float]) -> float:
+    if kind is None:
+        return 1
+    if str(kind) not in kinds:
+        known = f"its types are {', '.join(kinds)}" if kinds else "it was trained without types"
+        raise FedrecError(f"the run has no weight for the type {str(kind)[:100]!r}; {known}.")
+    return kinds[str(kind)]
 
 
 def _event(fields: dict[str, Any], scale: Scale | None, with_user: bool, now: float) -> Event:
@@ -144,25 +152,6 @@ def with_types(changes: ItemChanges, options: FileOptions) -> ItemChanges:
             raise FedrecError(f"The attribute {name}: {doubt}") from None
         for change, value in zip(own, values, strict=True):
             change[field] = value
-    return changes
-
-
-def from_item_table(table: "ItemTable") -> ItemChanges:
-    """An empty cell changes nothing."""
-    columns: dict[str, list[Any]] = {
-        "title": table.titles,
-        "genres": table.genres,
-        "available": table.available,
-    }
-    columns |= {ATTRIBUTE + name: values for name, values in table.attributes.items()}
-    changes: ItemChanges = {item: {} for item in table.ids}
-    # Of an item's variants, those in stock come last, and so count.
-    stock = table.available or [None] * len(table.ids)
-    for row in sorted(range(len(table.ids)), key=lambda row: stock[row] is True):
-        for field, values in columns.items():
-            value = values[row] if values else None
-            if value not in (None, []) and not (isinstance(value, str) and is_blank(value)):
-                changes[table.ids[row]][field] = value
     return changes
 
 

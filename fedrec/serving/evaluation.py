@@ -149,11 +149,13 @@ def gain_rankers(rankers: Rankers) -> list[str]:
 
 def gains(members: list[Member]) -> list[Gain]:
     if not all(member.rankers.home for member in members):
-        raise FedrecError(
-            "This run has --lists off, and so no blend to compare. Train it with --lists graph."
-            if members[0].trained.settings.lists == "off"
-            else "This run is of an earlier format, and has no blend to compare. Train it again."
-        )
+        settings = members[0].trained.settings
+        cause, remedy = "is of format 1 or 2", "Train it again"
+        if settings.lists == "off":
+            cause, remedy = "has --lists off", "Train it with --lists graph"
+        elif settings.user_clients:
+            cause, remedy = "has one user on each client", "Train it with a number of --clients"
+        raise FedrecError(f"This run {cause}, and so has no blend to compare. {remedy}.")
     return [
         gain_in(
             m.name, m.rankers, lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, GAINS_AT)

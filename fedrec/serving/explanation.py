@@ -53,7 +53,7 @@ def rating_parts(
 def ranking_parts(items: Items, user: User, row: int, ranker: str, end_user: bool) -> Explanation:
     """What gives the item its place in the list, under "ranking"."""
     rankers, history, scale = user.member.rankers, user.history, user.history.scale
-    scorer, is_cold = rankers[ranker], items.counts[row] == 0
+    scorer, is_cold = rankers[ranker], row in items.added
     baseline, shares, together = _parts(scorer, items, user, row, is_cold)
     if scorer.in_stars and scale:
         baseline, shares, together = (

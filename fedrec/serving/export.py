@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from fedrec.data.attributes import ATTRIBUTE
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import Events
-from fedrec.serving.items import ATTRIBUTE, Items
+from fedrec.serving.items import Items
 from fedrec.serving.members import Member
 from fedrec.serving.results import DescribedItem, Export
 from fedrec.serving.users import User
@@ -53,7 +54,8 @@ def exported(name: str, user: User, items: Items) -> Export:
 
 def one_item(member: Member, item: str) -> DescribedItem:
     """From the store, so that the time does not grow with the number of changed items."""
-    catalogue, change = member.trained.catalogue, member.live.items(item=item).get(item, {})
+    trained, catalogue = member.trained, member.trained.catalogue
+    change = member.stock.changes(trained, item=item).get(item, {})
     row = catalogue.rows.get(item)
     given = {
         name: values[item] for name, values in member.stock.attributes.items() if item in values
@@ -63,6 +65,6 @@ def one_item(member: Member, item: str) -> DescribedItem:
         "item": item,
         "title": change.get("title", item if row is None else catalogue.titles[row]),
         "genres": change.get("genres", [] if row is None else catalogue.genres[row]),
-        "available": change.get("available", row not in member.trained.fees),
+        "available": change.get("available", row not in member.stock.unavailable(trained)),
         "attributes": {name: value for name, value in given.items() if value != ""},
     }

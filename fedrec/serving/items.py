@@ -13,7 +13,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array
 from fedrec.compute.sparse import dense_product
-from fedrec.data.attributes import Values
+from fedrec.data.attributes import ATTRIBUTE, Values
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.content import Content
 from fedrec.data.ids import near_miss
@@ -25,7 +25,6 @@ from fedrec.store.live import ItemChanges
 MOST_TERMS = 1024
 MOST_CHOICES = 200
 PENALTY = 3.0
-ATTRIBUTE = "attribute:"  # before its name, as a field of a change
 Rank = tuple[int, float]  # of an item that was found: the lower, the better
 
 

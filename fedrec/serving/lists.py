@@ -143,8 +143,9 @@ class Lister:
     def _entries(self, page: Ranked) -> list[ListedItem]:
         scale, ids, titles = self.scale, self.items.catalogue.ids, self.items.catalogue.titles
         scores = scale.from_stars(page.scores) if scale and self.scorer.in_stars else page.scores
+        of = self.items.attributes.of
         entries: list[ListedItem] = [
-            {"item": ids[row], "title": titles[row], "score": score}
+            {"item": ids[row], "title": titles[row], "attributes": of(ids[row]), "score": score}
             for row, score in zip(page.rows.tolist(), scores.tolist(), strict=True)
         ]
         for entry, stars in (

@@ -9,11 +9,13 @@ import numpy as np
 
 from fedrec.data.overlap import matched
 from fedrec.errors import Conflict
+from fedrec.serving.identity import identify
 from fedrec.serving.members import Member, Members
 from fedrec.serving.updates import columns_in, fitted
 from fedrec.serving.users import columns_of
 from fedrec.store import batches
 from fedrec.store.live import Event, ItemChanges, LiveStore, forgotten_in
+from fedrec.store.live_data import OWNER
 
 log = logging.getLogger("fedrec")
 
@@ -25,33 +27,50 @@ def _by_user(events: Sequence[Event]) -> dict[str, list[Event]]:
     return found
 
 
-def add(
-    members: Members, events: Sequence[Event], clients: Mapping[str, object], untimed: set[str]
-) -> int:
-    """`clients` holds the client that was named for some users. Returns how many were new."""
-    if len(members.stores) > 1:  # an id that one member has may come again for another's user
-        ids = [event.id for event in events]
-        stored = [event for store in members.stores for event in store.events_with(ids)]
-        events = batches.new_among(events, stored, untimed)
+def by_member(
+    members: Members, events: Sequence[Event], clients: Sequence[object]
+) -> dict[Member, list[Event]]:
+    """Each event at its member, under the id by which the run knows its user. `clients` holds the
+    member that each event names, or None."""
     absent = set(members.data.stores() if members.are_named else ()).difference(members.stores)
-    batch: dict[LiveStore, list[Event]] = {}
-    for user, own in _by_user(events).items():
-        home = members.home_of(user)
-        named = members.named(clients[user]) if user in clients else None
-        if home and named and home is not named:
+    absent.discard(members.data.store(OWNER))
+    groups: dict[tuple[str, str | None], list[int]] = {}
+    for place, (event, client) in enumerate(zip(events, clients, strict=True)):
+        groups.setdefault((event.user, None if client is None else str(client)), []).append(place)
+    homes: dict[str, Member] = {}
+    placed: dict[int, tuple[Member, Event]] = {}
+    for (given, client), places in sorted(groups.items(), key=lambda each: each[0][1] is None):
+        user, member, _ = identify(members, given, client)
+        if not member and any(store.has_user(user) for store in absent):
+            raise Conflict(f"User {user[:100]!r} belongs to a member that is not served here.")
+        if not member:
+            member = homes.get(user) or members.selling(events[n].item for n in places)
+            user = identify(members, given, member.name).user if members.prefix_users else user
+        if homes.setdefault(user, member).live != member.live:
             raise Conflict(
-                f"User {user[:100]!r} belongs to member {home.name}, not to {named.name}. "
-                "Nothing was stored."
+                f"User {user[:100]!r} is given to both {homes[user].name} and {member.name}, but a "
+                "user lives at one member. If these are two people, give them different ids."
             )
-        if not (home or named) and any(store.has_user(user) for store in absent):
-            raise Conflict(
-                f"User {user[:100]!r} belongs to a member that is not served here. "
-                "Nothing was stored."
-            )
-        member = home or named or members.selling(event.item for event in own)
+        placed |= {n: (member, events[n]._replace(user=user)) for n in places}
+    found: dict[Member, list[Event]] = {}
+    for member, event in map(placed.__getitem__, sorted(placed)):
+        found.setdefault(member, []).append(event)
+    for member, own in found.items():
         member.require_in_scale(own)
+    return found
+
+
+def add(members: Members, events: Mapping[Member, Sequence[Event]], untimed: set[str]) -> int:
+    """Returns how many were new."""
+    if len(members.stores) > 1:  # an id that one member has may come again for another's user
+        everything = [event for own in events.values() for event in own]
+        ids = [event.id for event in everything]
+        stored = [event for store in members.stores for event in store.events_with(ids)]
+        batches.new_among(everything, stored, untimed)
+    batch: dict[LiveStore, list[Event]] = {}
+    for member, own in events.items():
         batch.setdefault(member.live, []).extend(own)
-    return batches.add_events(members.data, batch, untimed) if batch else 0
+    return batches.add_events(members.data, batch, untimed) if any(batch.values()) else 0
 
 
 def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[Event]:
@@ -89,19 +108,10 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
             "they count as new events. If it is a cumulative export, give it a time column.",
             f"{again:,}",
         )
-    forgotten = forgotten_in(members.data.stores())
-    if back := forgotten.among(users):
-        cumulative = again or len(fresh) < len(events)
-        done = (
-            "their rows were left out, as this export is cumulative"
-            if cumulative
-            else "they are back"
-        )
-        log.warning("%d user(s) of the file had been forgotten: %s.", len(back), done)
-        last = max(forgotten.values()) / 1e9
-        fresh = [
-            e for e in fresh if not (cumulative and e.user in back and (not timed or e.time < last))
-        ]
+    # Rows without times happen as they arrive, unless the file is an export of all there ever were.
+    if again and (back := forgotten_in(members.data.stores()).among(users)):
+        log.warning("%d user(s) of the file had been forgotten, and were left out.", len(back))
+        return [event for event in fresh if event.user not in back]
     return fresh
 
 

@@ -8,12 +8,17 @@ from datetime import date
 from functools import reduce
 from itertools import chain, islice
 from operator import or_
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrec.data.member_files import member_files
+from fedrec.data.user_ids import prefixed_id
+from fedrec.errors import FedrecError
 from fedrec.serving import arms as experiments
 from fedrec.serving import checks, live
 from fedrec.serving import results as answers
 from fedrec.serving.export import exported, one_item
+from fedrec.serving.identity import identify
 from fedrec.serving.opened import OpenedRun
 from fedrec.serving.updates import check_file
 from fedrec.store import forgetting
@@ -28,39 +33,61 @@ class LiveMethods(OpenedRun):
 
         Args:
             events: A file, a DataFrame, or a list of dicts with `user`, `item` and any of `rating`,
-                `weight`, `time`, `id`, `client` and `list_id`.
+                `weight`, `type`, `time`, `id`, `client` and `list_id`.
             client: The member that new users join.
 
         Returns:
-            How many were `stored`, how many were `duplicates` of earlier ones, and the number of
-            `unknown_items`, whose events count from the next training on.
+            How many were `stored`; how many were `duplicates`, of earlier ones or of what a user
+            had before they were forgotten; and the number of `unknown_items`, whose events count
+            once the item is added.
         """
         members, scale = self.members, self.members.scale
         members.require_any()
-        catalogue, named = self._catalogue_of(client), dict[str, object]()
         if isinstance(events, list | tuple):
-            checked = fresh = checks.as_events(events, scale, with_users=True)
+            checked = checks.as_events(events, scale, self.tables.kinds, with_users=True)
             pairs = list(zip(checked, events, strict=True))
             untimed = {event.id for event, given in pairs if given.get("time") is None}
-            named = {
-                e.user: given["client"] for e, given in pairs if given.get("client") is not None
-            }
+            clients = [client if e.get("client") is None else e["client"] for e in events]
+            fresh = placed = live.by_member(members, checked, clients)
         else:
-            data = self.tables.interactions(events, catalogue)
+            client = self._member_with_file(events) if client is None else client
+            data = self.tables.interactions(events, self._catalogue_of(client))
             checked = checks.from_interactions(data, scale)
             untimed = {event.id for event in checked} if data.times is None else set()
-            fresh = live.unseen_rows(members, checked, data.times is not None)
-        named = ({} if client is None else dict.fromkeys((e.user for e in fresh), client)) | named
-        stored = live.add(members, fresh, named, untimed)
-        unknown = {event.item for event in checked if event.item not in catalogue.rows}
-        unknown = unknown.difference(
-            *(store.items_among(list(unknown)) for store in members.stores if unknown)
-        )
+            placed = live.by_member(members, checked, [client] * len(checked))
+            rows = [event for own in placed.values() for event in own]
+            unseen = {event.id for event in live.unseen_rows(members, rows, not untimed)}
+            fresh = {m: [e for e in own if e.id in unseen] for m, own in placed.items()}
+        stored, unknown = live.add(members, fresh, untimed), set[str]()
+        for member, own in placed.items():
+            items = {event.item for event in own}
+            unknown |= items - member.knowing(items)
         return {
             "stored": stored,
             "duplicates": len(checked) - stored,
             "unknown_items": len(unknown),
         }
+
+    def _member_with_file(self, file: object) -> str | None:
+        """The member whose own file in --client-files this is."""
+        text, names = self.trained.settings.client_files, [each.name for each in self.members]
+        if not (text and isinstance(file, str | Path)):
+            return None
+        own = {Path(path).resolve(): name for name, path in member_files(text).items()}
+        return name if (name := own.get(Path(file).resolve())) in names else None
+
+    def item(self, item: object, *, client: object = None) -> answers.DescribedItem:
+        """An item as it now is.
+
+        Args:
+            item: An item's id.
+            client: The member whose item it is. By default the one that sells it.
+
+        Returns:
+            `item`, `title`, `genres`, `available` and `attributes`.
+        """
+        items = self._member(client, items=[str(item)]).items()
+        return items.described(items.row(item))
 
     def put_item(
         self,
@@ -164,19 +191,35 @@ class LiveMethods(OpenedRun):
             `lists_served`, counted by arm; and their `vector`, if the model has one.
         """
         found, items, _ = self._known_user(user)
-        return exported(str(user), found, items)
+        return exported(identify(self.members, user).user, found, items)
 
-    def forget(self, user: object) -> None:
+    def forget(self, user: object) -> bool:
         """Remove a user from every run that shares the live data, and from later training.
 
-        Their trace in the shared weights lasts until a training from scratch.
+        Only what is dated later counts for them again. Their trace in the shared weights lasts
+        until a training from scratch.
 
         Args:
-            user: A user's id.
+            user: A user's id. It is recorded even if no run has it yet.
+
+        Returns:
+            Whether anything was held of them.
         """
-        self.members.require_any()
-        if not forgetting.forget(self.trained.run, str(user)):
-            raise self.unknown(user)
+        first = self.members.require_any()[0]
+        name, member, _ = identify(
+            self.members, checks.require_text(str(user), "A user's id", 2**16)
+        )
+        spellings = [name]
+        if self.members.prefix_users and not member:
+            raise FedrecError(
+                f"No member has a user {name[:100]!r} yet, and several may get one. Say whose it "
+                f"is, as in {prefixed_id(first.name, name)[:200]!r}."
+            )
+        if self.members.prefix_users and member:  # format 4 stored live events under the bare id
+            bare = name.removeprefix(prefixed_id(member.name, ""))
+            spellings += [bare] if bare != name and member.live.mentions(bare) else []
+        held = [forgetting.forget(self.trained.run, each) for each in spellings]
+        return any(held)
 
     def results(self, arms: str | None = None, since: date | None = None) -> experiments.Results:
         """How often each arm's lists led to an event.

@@ -18,8 +18,9 @@ from fedrec.serving.rankers import Rankers
 from fedrec.serving.trained import Trained
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import live_data, owners
-from fedrec.store.live import Event, Forgotten, LiveStore, Versions
+from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, Versions
 from fedrec.store.live_data import OWNER
+from fedrec.store.stated import Stated
 from fedrec.store.taken import Taken
 
 
@@ -51,12 +52,43 @@ class Stock:
     def __init__(self, live: LiveStore, store: ClientStore | None) -> None:
         self.live, self._store = live, store
         self._items: tuple[Versions, Items] | None = None
+        self._stated: Stated | None = None
         self._lock = threading.Lock()
 
     @cached_property
     def attributes(self) -> Values:
         """As the items files gave them."""
         return self._store.attributes() if self._store else {}
+
+    def stated(self, trained: Trained) -> Stated:
+        if self._stated is None:
+            self._stated = Stated.of(self._store, trained.catalogue)
+        return self._stated
+
+    def changes(self, trained: Trained, since: int = 0, item: str | None = None) -> ItemChanges:
+        """The live changes that hold. To add an item that no file has is to make it available."""
+        stated = self.stated(trained)
+        changes = stated.holding(self.live.timed_items(since, item))
+        for name, change in changes.items():
+            row = trained.catalogue.rows.get(name)
+            if (
+                row is not None
+                and stated.unavailable[row]
+                and not stated.time_of(name, "available")
+            ):
+                change.setdefault("available", self._last_flag(name))
+        return changes
+
+    def _last_flag(self, item: str) -> bool:
+        flags = (
+            value for _, field, value, _ in self.live.timed_items(0, item) if field == "available"
+        )
+        return bool(next(flags, True))
+
+    def unavailable(self, trained: Trained) -> list[int]:
+        """Before any live change: fees, and what the files do not offer."""
+        stated = self.stated(trained)
+        return [*trained.fees, *np.flatnonzero(stated.unavailable).tolist()]
 
     def items(self, trained: Trained) -> Items:
         """With what any process has changed so far."""
@@ -65,15 +97,15 @@ class Stock:
             return known[1]
         with self._lock:
             if known and known[0].inode == now.inode:
-                items = known[1].changed(self.live.items(known[0].items))
+                items = known[1].changed(self.changes(trained, known[0].items))
             else:
                 items = Items.first(
                     trained.catalogue,
                     trained.counts,
-                    trained.fees,
+                    self.unavailable(trained),
                     self.attributes,
                     lambda: trained.regression,
-                ).changed(self.live.items())
+                ).changed(self.changes(trained))
             self._items = now, items
         return items
 
@@ -132,6 +164,11 @@ class Member:
         known = {item for item in ids if item in rows and (sold is None or sold[rows[item]])}
         return known | self.live.items_among([item for item in ids if item not in known])
 
+    def knowing(self, ids: Collection[str]) -> set[str]:
+        """Those of the items that are in its catalogue, or were added to it."""
+        known = {item for item in ids if item in self.trained.catalogue.rows}
+        return known | self.live.items_among([item for item in ids if item not in known])
+
     @cached_property
     def kept_assortment(self) -> Array | None:
         return self.kept("assortment").get("sold")
@@ -159,6 +196,7 @@ class Members:
     def __init__(self, trained: Trained) -> None:
         run = trained.run
         self.data, self.are_named, self._path = live_data(run), run.has_named_members, run.path
+        self.prefix_users = trained.settings.prefix_users
         self.all: list[Member] = []
         stocks: dict[tuple[str, str | None], Stock] = {}
         for name, owner, folder in zip(run.member_names(), owners(run), run.clients(), strict=True):

@@ -127,7 +127,8 @@ def neighbourhood(
     """The `count` nearest users, and what the nearest make of an item. A count of 0 asks for the
     form that an end user may see. Nobody is like someone without a history."""
     found, own = search.distances(user.history)[0], search.place_of(user)
-    order = by_distance(found, own)[own is not None :]
+    order = by_distance(found)
+    order = order[order != own]  # their history may have grown since, so they need not come first
     order = order[np.isfinite(found[order]) & bool(len(user.history.rows.items))]
     neighbors: list[Neighbour] = []
     for place in order[:count].tolist():

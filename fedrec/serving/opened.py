@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import near_miss
 from fedrec.errors import FedrecError, NotFound
+from fedrec.serving.identity import Identity, OtherMember, identify
 from fedrec.serving.items import Items
 from fedrec.serving.members import Member, Members
 from fedrec.serving.tables import Tables
 from fedrec.serving.trained import Trained
 from fedrec.serving.users import User, find_user
 from fedrec.settings import FileOptions
+from fedrec.settings.files import parse_event_weights
 from fedrec.store.run import RunFolder, find_run
 
 if TYPE_CHECKING:
@@ -39,7 +41,16 @@ class OpenedRun:
         linked = self._given.path.absolute() != self._given.path.resolve()
         self.trained = Trained(RunFolder(self._given.path.resolve()) if linked else self._given)
         self.members = Members(self.trained)
-        self.tables = Tables(options, self.trained.settings, self.members.scale)
+        self.tables = Tables(
+            options, self.trained.settings, self.members.scale, self._event_kinds()
+        )
+
+    def _event_kinds(self) -> dict[str, float]:
+        """A node reads its file by its own settings, and so has its own weights."""
+        given = (
+            self.trained.run.record().get("event_weights") or self.trained.settings.event_weights
+        )
+        return parse_event_weights(given) if given else {}
 
     @property
     def path(self) -> Path:
@@ -59,11 +70,28 @@ class OpenedRun:
         return pd.DataFrame(self.metrics.get("rounds") or {"round": []})
 
     def _member(self, client: object, user: object = None, items: Iterable[str] = ()) -> Member:
-        home = None if user is None else self.members.home_of(str(user))
-        named = None if client is None else self.members.named(client)
-        if home and named and home is not named:
-            raise NotFound(f"User {str(user)[:300]!r} is not a user of member {named.name}.")
-        return (home or named or self.members.selling(items)).catch_up()
+        member = None if client is None else self.members.named(client)
+        if user is not None:
+            member = self._identify(user, client).member
+        return (member or self.members.selling(items)).catch_up()
+
+    def _identify(self, user: object, client: object) -> Identity:
+        try:
+            return identify(self.members, user, client)
+        except OtherMember as error:
+            raise NotFound(str(error)) from None
+
+    def user_id(self, user: object, client: object = None) -> str:
+        """The id by which the run knows a user: under --prefix-users, with their member's name.
+
+        Args:
+            user: A user's id, with or without that prefix.
+            client: Their member, where several have such an id.
+
+        Returns:
+            That id.
+        """
+        return self._identify(user, client).user if self.members.prefix_users else str(user)
 
     def _catalogue_of(self, client: object, user: object = None) -> Catalogue:
         """Of the member that is meant. Where none is, it holds the ids of all."""
@@ -87,9 +115,11 @@ class OpenedRun:
         """With their member's items, and the name of the ranker."""
         if (user is None) == (ratings is None):
             raise FedrecError("Give either a user (--user) or a newcomer's history (--ratings).")
+        who = as_user if user is None else user
+        name_of_user = None if who is None else self._identify(who, client).user
         if ratings is None:
             member = self._member(client, user)
-            events = member.live.events_of(str(user))
+            events = member.live.events_of(str(name_of_user))
         else:
             events = self.tables.history(ratings, self._catalogue_of(client, as_user))
             member = self._member(client, as_user, (event.item for event in events))
@@ -99,8 +129,6 @@ class OpenedRun:
             raise FedrecError(
                 f"None of the items, such as {events[0].item!r}, is in the catalogue."
             )
-        who = as_user if user is None else user
-        name_of_user = None if who is None else str(who)
         found = find_user(member, items, name_of_user, events, with_held_out, what_if=user is None)
         return found, items, name
 

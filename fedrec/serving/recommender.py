@@ -109,8 +109,9 @@ class Recommender(LiveMethods):
             as_user: The user for whose history `ratings` stands in, to ask what would change.
 
         Returns:
-            `items`, best first, each with `item`, `title`, `score`, `reason` and, on ratings,
-            `prediction`. `ranker` names what ordered them, and `formula` is GUARD's, if it has one.
+            `items`, best first, each with `item`, `title`, `attributes`, `score`, `reason` and, on
+            ratings, `prediction`. `ranker` names what ordered them, and `formula` is GUARD's, if
+            it has one.
             `fallback` is there if the user was unknown, and `unknown_items` if an id of a filter
             matched nothing. `unmet` names any condition that no item meets.
         """
@@ -249,6 +250,7 @@ class Recommender(LiveMethods):
         )
         if row is not None:
             result["item"], result["title"] = str(item), items.catalogue.titles[row]
+            result["attributes"] = items.attributes.of(str(item))
             if trained.scale:
                 result |= rating_parts(
                     member.rankers.signals.model, trained.scale, items, found, row
@@ -316,7 +318,7 @@ class Recommender(LiveMethods):
                 items, else the largest.
 
         Returns:
-            `items`, best first, each with `item`, `title`, `score` and `reason`; and
+            `items`, best first, each with `item`, `title`, `attributes`, `score` and `reason`; and
             `unknown_items`, if any id that was given matched nothing.
         """
         _require_page(n)
@@ -359,7 +361,7 @@ class Recommender(LiveMethods):
                 items, else the largest.
 
         Returns:
-            `items`, best first, each with `item`, `title`, `score` and `reason`; and
+            `items`, best first, each with `item`, `title`, `attributes`, `score` and `reason`; and
             `unknown_items`, if any id that was given matched nothing.
         """
         _require_page(n)
@@ -425,7 +427,9 @@ class Recommender(LiveMethods):
         catalogue = self._catalogue_of(None)
         user_ids, item_ids, times = self.tables.pairs(pairs, self.trained.settings.time_effects)
         asked, known = list(dict.fromkeys(user_ids)), self.users(n=2**31)
-        notes = report_join("user(s)", asked, known, "the run", refuse=False)
+        notes = report_join(
+            "user(s)", list(map(self.user_id, asked)), known, "the run", refuse=False
+        )
         for note in notes + report_join(
             "item(s)", list(set(item_ids)), catalogue.ids, "the catalogue", refuse=False
         ):

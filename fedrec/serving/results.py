@@ -5,6 +5,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+Attributes = dict[str, bool | int | float | str | list[str]]
+
 
 class Item(TypedDict):
     item: str
@@ -14,10 +16,11 @@ class Item(TypedDict):
 class DescribedItem(Item):
     genres: list[str]
     available: bool
-    attributes: dict[str, bool | int | float | str | list[str]]
+    attributes: Attributes
 
 
 class ScoredItem(Item):
+    attributes: Attributes
     score: float
     reason: NotRequired[str]
 
@@ -106,6 +109,7 @@ class Explanation(TypedDict, total=False):
     opinion: Opinion
     item: str
     title: str
+    attributes: Attributes
     score: float
     prediction: float
     baseline: float
@@ -120,7 +124,7 @@ class Explanation(TypedDict, total=False):
 class Stored(TypedDict):
     stored: int
     duplicates: int
-    unknown_items: int  # their events count from the next training on
+    unknown_items: int  # their events count once the item is added
 
 
 class Row(TypedDict, total=False):

@@ -18,7 +18,11 @@ def _listed(scores: Array, items: Items, rules: Rules, n: int) -> list[tuple[int
     best = top_items(scores[None], None, None, len(scores) if rules else n)[0]
     best = best[best >= 0]
     best = best[rules.arranged(best, n, True)] if rules else best
-    return [(row, {**items.entry(row), "score": float(scores[row])}) for row in best.tolist()]
+    ids, of = items.catalogue.ids, items.attributes.of
+    return [
+        (row, {**items.entry(row), "attributes": of(ids[row]), "score": float(scores[row])})
+        for row in best.tolist()
+    ]
 
 
 def _with_added(trained: Array, items: Items) -> Array:

@@ -30,8 +30,11 @@ log = logging.getLogger("fedrec")
 class Tables:
     """The readers are imported on first use: a service may never need them."""
 
-    def __init__(self, options: FileOptions, settings: Settings, scale: Scale | None) -> None:
+    def __init__(
+        self, options: FileOptions, settings: Settings, scale: Scale | None, kinds: dict[str, float]
+    ) -> None:
         self.options, self.settings, self.scale = options, settings, scale
+        self.kinds = kinds  # the weight of each type of event
 
     def _source(self, table: Table) -> Any:
         from fedrec.data.sources import table_files
@@ -65,7 +68,7 @@ class Tables:
     def history(self, rows: Rows, catalogue: Catalogue) -> list[Event]:
         """A newcomer's."""
         if isinstance(rows, list | tuple):
-            return checks.as_events(rows, self.scale, with_users=False)
+            return checks.as_events(rows, self.scale, self.kinds, with_users=False)
         return checks.from_interactions(self.interactions(rows, catalogue, True), self.scale)
 
     def item_ids(self, file: str | Path, catalogue: Catalogue) -> list[str]:
@@ -87,7 +90,7 @@ class Tables:
             from fedrec.data.readers.items import read_item_table
 
             source = only_file(str(rows)) if isinstance(rows, str | Path) else rows
-            return checks.from_item_table(read_item_table(source, options, updating=True))
+            return read_item_table(source, options, updating=True).fields()
         changes = ItemChanges()
         for number, each in enumerate(rows, 1):
             if unknown := each.keys() - {"item", "title", "genres", "available", "attributes"}:

@@ -5,12 +5,11 @@ import re
 import shlex
 from typing import Any
 
-from fedrec.data.attributes import MISSING, STOCK, YES_OR_NO, as_lists
+from fedrec.data.attributes import ATTRIBUTE, MISSING, STOCK, YES_OR_NO, as_lists
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import near_miss
 from fedrec.errors import FedrecError
 from fedrec.ranking.conditions import Attributes
-from fedrec.serving.items import ATTRIBUTE
 from fedrec.store.live import ItemChanges
 
 log = logging.getLogger("fedrec")

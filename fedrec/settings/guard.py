@@ -34,7 +34,9 @@ class GuardSettings(Options):
         le=limits.FORMULA_NODES,
     )
     choose: Literal["hits", "novel", "diverse"] = setting(
-        "hits", "The formula to rank by: most hits, or the most novel or diverse within --keep."
+        "hits",
+        "The formula to rank by: most hits or, within --keep, most novelty times coverage, or most "
+        "diversity.",
     )
     keep: float | None = setting(
         None,

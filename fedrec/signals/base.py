@@ -177,7 +177,8 @@ class LinearSignal(Signal):
             if name == "by date":
                 if not self.signals.has("times"):  # a member may have no training rows at all
                     return histories.strengths.values
-                return by_date(histories, self.signals["trending"].calendar.span)
+                calendar = self.signals["trending"].calendar
+                return by_date(histories, calendar.start, calendar.end)
             if name == "rare":
                 return by_rarity(histories, self.counts)
             return (TIMELESS | BY_STEPS)[name](histories)

@@ -15,6 +15,7 @@ from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.settings import Settings
 from fedrec.signals.base import FLOOR, LinearSignal, Signals
 from fedrec.signals.scorer import Contributions
+from fedrec.signals.views import ages
 
 # The half-life of a purchase in each view, as a share of the data's period.
 HALF_LIVES = {"often": np.inf, "lately": 1 / 3, "last weeks": 1 / 10, "just now": 1 / 50}
@@ -36,13 +37,18 @@ class Diagonal:
         return np.asarray((sources[:, None] == targets) * self.values[targets])
 
 
-def purchases(histories: Histories, half_life: float = np.inf) -> Array:
-    """For each entry, the number of its events, each faded by its age at its user's latest."""
+def purchases(
+    histories: Histories, half_life: float = np.inf, period: tuple[float, float] = (0, 1)
+) -> Array:
+    """For each entry, the number of its events, each faded by its age at its user's latest.
+
+    The half-life is a share of the training rows' period.
+    """
     events, entries = histories.wanted_events
     weights = None
     if events.times is not None and half_life < np.inf:
         last = events.times[events.rows.starts[1:][events.rows.owners] - 1]
-        weights = 0.5 ** ((last - events.times) / half_life)
+        weights = 0.5 ** (ages(events.times, last, *period) / (half_life * (period[1] - period[0])))
     return np.bincount(entries, weights, len(histories.rows.items)).astype(np.float32)
 
 
@@ -92,8 +98,10 @@ class Reordered(LinearSignal):
     def view(self, name: str, histories: Histories) -> Array:
         if name not in HALF_LIVES:
             return super().view(name, histories)
-        period = self.signals["trending"].calendar.span if self.signals.has("times") else 1.0
-        return purchases(histories, HALF_LIVES[name] * period)
+        if not self.signals.has("times"):
+            return purchases(histories)
+        calendar = self.signals["trending"].calendar
+        return purchases(histories, HALF_LIVES[name], (calendar.start, calendar.end))
 
     def weights(self, histories: Histories) -> Array:
         return purchases(histories)

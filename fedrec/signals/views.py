@@ -10,6 +10,7 @@ from fedrec.compute.parallel import kernel
 from fedrec.data.histories import Histories
 
 HISTORY_SHARE = 1 / 6  # the half-life of the view by date, as a share of the data's period
+LOOKAHEAD = 0.25  # of the data's period
 FAINTEST = 2e-3  # a smaller weight counts as none
 
 
@@ -34,12 +35,19 @@ def by_steps(histories: Histories, decay: float) -> Array:
     return _faded(starts, strengths, histories.steps_back, decay)
 
 
-def by_date(histories: Histories, period: float) -> Array:
+def ages(times: Array, last: Array, start: float, end: float) -> Array:
+    """How long before their user's `last` time some rows were. Time stands still soon after the
+    period of the training rows, or one event years after an old export would fade all of it."""
+    horizon = end + LOOKAHEAD * (end - start)
+    return np.asarray(np.minimum(last, horizon) - np.minimum(times, horizon))
+
+
+def by_date(histories: Histories, start: float, end: float) -> Array:
     """Each entry's strength, faded by its age at its user's latest."""
     if histories.times is None:
         return histories.strengths.values
-    ages = histories.last_times[histories.rows.owners] - histories.times
-    weights = histories.strengths.values * 0.5 ** (ages / (HISTORY_SHARE * period))
+    age = ages(histories.times, histories.last_times[histories.rows.owners], start, end)
+    weights = histories.strengths.values * 0.5 ** (age / (HISTORY_SHARE * (end - start)))
     return np.asarray(weights * (weights > FAINTEST), np.float32)
 
 

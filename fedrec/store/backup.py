@@ -10,6 +10,7 @@ from fedrec.errors import FedrecError, WriteFailed
 from fedrec.store.connections import BUSY_SECONDS
 from fedrec.store.live import FILE
 
+MARK = ".backup"
 LEFT_OUT = (f"{FILE}-wal", f"{FILE}-shm", ".lock", ".partial")
 # Copied after all else, so that they are no older than the runs: a run may have taken in an event,
 # or spent a budget, that an earlier copy would lack.
@@ -65,9 +66,23 @@ def back_up(source: Path, out: Path) -> None:
         _copy_folder(root, partial, root, later)
         for path, target in later:
             (_copy_store if path.name == FILE else shutil.copy2)(path, target)
+        (partial / MARK).touch()
         os.sync()
         partial.rename(out)
     except (OSError, sqlite3.Error) as error:
         raise WriteFailed(f"No backup was made of {source}: {error}.") from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_backup(run: Path, link: Path) -> bool:
+    """Unless the link lies in the backup too, which was then restored where it is."""
+    folder = run.resolve()
+    marked = (each for each in (folder, *folder.parents) if (each / MARK).exists())
+    return any(not link.parent.resolve().is_relative_to(each) for each in marked)
+
+
+def restore(backup: Path, run: Path) -> None:
+    """As a copy, so that the backup stays one."""
+    back_up(backup, run)
+    (run / MARK).unlink()

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedrec.errors import Conflict, WriteFailed
 from fedrec.store.files import read_json, write_json
-from fedrec.store.live import Event, ItemChanges, LiveStore, put_events, put_items
+from fedrec.store.live import Event, ItemChanges, LiveStore, forgotten_in, put_events, put_items
 from fedrec.store.live_data import LiveData
 
 PENDING = "pending.json"
@@ -74,7 +74,9 @@ def add_events(
 
     with data.locked():
         finish_pending(data)
-        for store, own in events.items():
+        forgotten = forgotten_in(data.stores())
+        for store, given in events.items():
+            own = forgotten.counting(given)
             fresh[store] = new_among(own, store.events_with([e.id for e in own]), untimed)
         _write(data, {store.place: {"events": own} for store, own in fresh.items()}, undo)
     return sum(map(len, fresh.values()))

@@ -45,12 +45,12 @@ class ClientStore:
     def user_ids(self) -> list[str]:
         return list(read_arrays(self._files.file("ratings"), only="users")["users"].tolist())
 
-    def _make_folder(self) -> None:
+    def make_folder(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(mode=0o700, exist_ok=True)
 
     def create(self, shard: Shard) -> None:
-        self._make_folder()
+        self.make_folder()
         self.write("ratings", shard.as_arrays())
 
     @property
@@ -68,12 +68,12 @@ class ClientStore:
         return items.unlinking(self.read("rare")["own"]) if self.has("rare") else items
 
     def write_own_items(self, items: OwnItems) -> None:
-        self._make_folder()
+        self.make_folder()
         self.write_document("items", items.catalogue.as_json())
         self.write("links", {"links": items.links, "own_ids": np.array(items.have_own_ids)})
 
     def write_links_table(self, text: str) -> None:
-        self._make_folder()
+        self.make_folder()
         write_text(self.path / "links.csv", text, OWNER_ONLY)
 
     def catalogue(self) -> Catalogue:
@@ -175,7 +175,7 @@ class ClientStore:
         """Take users out of every file. If this is cut short, doing it again finishes it."""
         for leftover in self.path.rglob(".*.partial"):
             leftover.unlink()
-        if not any(user in users for user in self.user_ids()):
+        if not (self.has("ratings") and any(user in users for user in self.user_ids())):
             return
         shard = Shard.from_arrays(self.read("ratings"))
         others = np.flatnonzero([user not in users for user in shard.users])

@@ -7,6 +7,7 @@ from fedrec.errors import FedrecError, WriteFailed
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import RUNS, live_data, owners, sharing_runs
 from fedrec.store.live import Forgotten, forgotten_in
+from fedrec.store.live_data import OWNER
 from fedrec.store.run import RunFolder
 from fedrec.store.taken import Taken
 
@@ -18,7 +19,10 @@ def _clients(run: RunFolder) -> list[tuple[ClientStore, str]]:
 
 
 def forget(run: RunFolder, user: str) -> bool:
-    """Says whether anything was known of the user. Raises if a run's files may still hold them."""
+    """Says whether anything was held of the user. Raises if a run's files may still hold them.
+
+    It is recorded either way, since an export that no run has read yet may have them.
+    """
     runs, unreachable = sharing_runs(run)
     failures, members = dict[RunFolder, Exception](), set[str]()
     for each in runs:
@@ -30,13 +34,17 @@ def forget(run: RunFolder, user: str) -> bool:
 
     data = live_data(run)
     stores = {data.store(name) for name in members}
-    stores |= {s for s in data.stores() if s.mentions(user) or s.forgotten().among([user])}
-    for store in stores:  # first, so that no later training brings them back if this is cut short
+    stores |= {store for store in data.stores() if store.mentions(user)}
+    was_held = bool(stores)
+    stores |= {store for store in data.stores() if store.forgotten().among([user])}
+    # First, so that no later training brings them back if this is cut short.
+    for store in stores or [data.store(OWNER)]:
         store.forget(user)
     forgotten = forgotten_in(data.stores())
-    for each in runs if stores else ():
+    for each in runs:
         try:
-            _clear_files(each, {user} | _still_held(each, forgotten))
+            if (gone := _still_held(each, forgotten)) or stores or _has_leftovers(each):
+                _clear_files(each, {user} | gone)
         except (FedrecError, OSError) as error:
             failures[each] = error
 
@@ -46,12 +54,12 @@ def forget(run: RunFolder, user: str) -> bool:
         for path in unreachable
     ]
     if problems:
-        done = "The user is served no more, but" if stores else "The user was not found, but"
+        done = "The user is served no more, but" if was_held else "The user was not found, but"
         raise WriteFailed(
             f"{done} these runs may still hold them. {'. '.join(problems)}. Put that right, and "
             "forget the user again."
         )
-    return bool(stores)
+    return was_held
 
 
 def forgotten_since_training(store: ClientStore, forgotten: Forgotten) -> set[str]:
@@ -71,11 +79,16 @@ def clear_forgotten(run: RunFolder) -> None:
             _clear_files(whole, gone)
 
 
+def _has_leftovers(run: RunFolder) -> bool:
+    """Of a write that was killed."""
+    return not run.is_busy() and any(any(each.path.glob(".*.partial")) for each in run.clients())
+
+
 def _clear_files(run: RunFolder, users: Collection[str]) -> None:
     with run.waiting_lock(".forgetting"), run.locked():
         run.remove_studies()
         for folder in dict.fromkeys([run, *run.clients()]):
             if folder.has("run"):
                 folder.remove_mentions(users)
-        for store, _ in _clients(run):
-            store.forget(users)
+        for client in run.clients():
+            ClientStore(client).forget(users)

@@ -50,6 +50,9 @@ class Link:
     def _way_to(self, path: Path) -> str:
         return os.path.relpath(path.resolve(), self.path.parent.resolve())
 
+    def has_led_to(self, run: RunFolder) -> bool:
+        return str(self.path.parent.resolve() / self.path.name) in _recorded_links(run.whole())
+
     def move_to(self, run: RunFolder) -> None:
         whole, own = run.whole(), str(self.path.parent.resolve() / self.path.name)
         if os.access(whole.path, os.W_OK):  # so that no other link's pruning deletes it

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import secrets
 import sqlite3
@@ -56,6 +57,8 @@ with open(sys.argv[1], "rb") as file:
             sys.exit(1)
 """
 ItemChanges = dict[str, dict[str, Any]]  # by item, each changed field's value
+TimedChanges = list[tuple[str, str, Any, int]]  # item, field, value, and when, in nanoseconds
+EVENT = "\0event/"  # before the id of a forgotten user's event; no user's id can hold a NUL
 
 
 class Event(NamedTuple):
@@ -70,13 +73,27 @@ class Event(NamedTuple):
 class Forgotten(dict[tuple[str, str], int]):
     """By salt and salted hash of a user's id: when they were last forgotten, in nanoseconds."""
 
+    def moments(self, users: Iterable[str]) -> dict[str, float]:
+        """Those who were forgotten, and when, in seconds. What is dated later counts again."""
+        salts, found = {salt for salt, _ in self}, dict[str, float]()
+        for user in users if self else ():
+            keys = ((salt, _digest(salt, user)) for salt in salts)
+            if times := [self[key] for key in keys if key in self]:
+                found[user] = max(times) / 1e9
+        return found
+
     def among(self, users: Iterable[str]) -> set[str]:
-        salts = {salt for salt, _ in self}
-        return (
-            {u for u in users for salt in salts if (salt, _digest(salt, u)) in self}
-            if self
-            else set()
-        )
+        return set(self.moments(users))
+
+    def counting(self, events: Sequence[Event]) -> list[Event]:
+        """Less those from before their user was forgotten: by their time, or by their id."""
+        moments = self.moments({event.user for event in events})
+        again = self.among(EVENT + event.id for event in events if event.user in moments)
+        return [
+            event
+            for event in events
+            if event.time > moments.get(event.user, -math.inf) and EVENT + event.id not in again
+        ]
 
     def later_than(self, other: Forgotten) -> Forgotten:
         return Forgotten({key: when for key, when in self.items() if when > other.get(key, -1)})
@@ -192,13 +209,17 @@ class LiveStore:
         query = "SELECT DISTINCT user FROM events WHERE user >= ? ORDER BY user LIMIT ?"
         return [user for (user,) in self.rows(query, start, most) if user.startswith(start)]
 
-    def items(self, since: int = 0, item: str | None = None) -> ItemChanges:
+    def timed_items(self, since: int = 0, item: str | None = None) -> TimedChanges:
         """What has changed after that version."""
-        query, changes = "SELECT item, field, value FROM items WHERE version > ?", ItemChanges()
+        query = "SELECT item, field, value, changed FROM items WHERE version > ?"
         rows = self.rows(f"{query} AND item = ?", since, item) if item else self.rows(query, since)
         values = json.loads(f"[{','.join(row[2] for row in rows)}]")
-        for (name, field, _), value in zip(rows, values, strict=True):
-            changes.setdefault(name, {})[field] = value
+        return [(*row[:2], value, row[3]) for row, value in zip(rows, values, strict=True)]
+
+    def items(self) -> ItemChanges:
+        changes = ItemChanges()
+        for item, field, value, _ in self.timed_items():
+            changes.setdefault(item, {})[field] = value
         return changes
 
     def items_among(self, ids: Sequence[str]) -> set[str]:
@@ -219,11 +240,13 @@ class LiveStore:
         return Forgotten({(s, d): when for s, d, when in self.rows("SELECT * FROM forgotten")})
 
     def forget(self, user: str) -> None:
-        """Delete the user's events, and remember to leave them out."""
+        """Delete the user's events, and remember to leave them and those events out."""
         with self.transaction() as connection:
             [(salt, last)] = connection.execute("SELECT min(salt), max(forgotten) FROM forgotten")
             salt, now = salt or secrets.token_hex(16), max(time.time_ns(), (last or 0) + 1)
-            put_forgotten(connection, Forgotten({(salt, _digest(salt, user)): now}))
+            events = connection.execute("SELECT id FROM events WHERE user = ?", [user])
+            names = [user, *(EVENT + name for (name,) in events)]
+            put_forgotten(connection, Forgotten({(salt, _digest(salt, n)): now for n in names}))
             _delete(connection, [user])
         self._scrub([user])
 

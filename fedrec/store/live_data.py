@@ -85,12 +85,16 @@ class LiveData:
             if is_missing(self.folder):
                 raise missing(self.folder)
 
-    def link_clients(self) -> None:
-        for link, name in self.links.items():
-            (target := self.store(name).folder).mkdir(0o700, True, exist_ok=True)
-            if link.parent.exists() and not os.path.lexists(link):
+    def link_client(self, folder: Path) -> None:
+        for link in (link for link in self.links if link.parent == folder):
+            (target := self.store(self.links[link]).folder).mkdir(0o700, True, exist_ok=True)
+            if folder.exists() and not os.path.lexists(link):
                 with suppress(FileExistsError):
-                    link.symlink_to(os.path.relpath(target, link.parent))
+                    link.symlink_to(os.path.relpath(target, folder))
+
+    def link_clients(self) -> None:
+        for link in self.links:
+            self.link_client(link.parent)
         self._is_linked = True
 
     @contextmanager

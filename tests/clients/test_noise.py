@@ -161,7 +161,7 @@ def test_a_scale_is_settled_once_and_a_rating_outside_it_is_clipped(said):
     noised("run", test_size=0)
     shard = ClientStore(RunFolder(Path("node-0/current"))).shard
     assert shard.scale.high == shard.train.values.max() == 5
-    assert "such as 50, are outside the scale" in said.text
+    assert "such as 50 by user 'person-" in said.text
 
 
 def test_a_fifth_run_uses_no_row_of_the_first(monkeypatch, said):

@@ -10,7 +10,6 @@ from flwr.serverapp import strategy as flower
 import experiments
 from fedrec import FedrecError, plugins
 from fedrec.store.files import read_arrays
-from tests.clients.conftest import node_files  # noqa: F401
 from tests.clients.deployed import deployed
 from tests.support import generated_frame, generated_tastes, metrics, train
 

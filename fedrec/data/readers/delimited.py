@@ -20,6 +20,7 @@ from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 
 HEAD_ROWS = 50
+COPIED_BYTES = 2**26
 # Both parsers want one character, so `::` is replaced by the ASCII unit separator.
 DOUBLE_COLON = "\x1f"
 DELIMITERS = {DOUBLE_COLON: "::", "\t": "tab", ";": ";", ",": ",", "|": "|", " ": "space"}
@@ -39,6 +40,16 @@ def decode(file: File, encoding: str | None) -> tuple[str, str]:
     if "\0" in text or not encoding:
         raise FedrecError(f"{file} is not text in {encoding}. If it is text, give --encoding.")
     return text.removeprefix("\ufeff"), encoding
+
+
+def _for_arrow(data: bytes) -> pa.Buffer:
+    """Arrow's threads may free their input after they have returned. To free Python's bytes they
+    need the interpreter, and abort if that has just ended. No command ends so soon on much data."""
+    if len(data) > COPIED_BYTES:
+        return pa.py_buffer(data)
+    copy = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(copy).write(data)
+    return copy
 
 
 class Delimited:
@@ -138,7 +149,7 @@ class Delimited:
         names = [str(place) for place in range(width)]
         try:
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(self.data),
+                _for_arrow(self.data),
                 pyarrow.csv.ReadOptions(
                     column_names=names, skip_rows=first_line - 1, block_size=8 * limits.LINE_BYTES
                 ),

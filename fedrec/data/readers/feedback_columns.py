@@ -34,7 +34,9 @@ def find_feedback(search: Search) -> None:
     if "rating" in roles:
         search.unname("weight")
     elif options.feedback == "ratings":
-        raise search.refusal("it has no rating column", "Give --rating-column")
+        raise search.refusal(
+            "it has no rating column", "Leave --feedback out, or give --rating-column"
+        )
     elif "weight" in roles and not search[roles["weight"]].is_numeric:
         search.unname("weight")
     if kinds is not None and "rating" not in roles:

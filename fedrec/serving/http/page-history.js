@@ -29,9 +29,10 @@ export function whatIf() {
 // One for each item, the latest first.
 function entries() {
   const byItem = new Map();
-  for (const row of rows()) {
+  const inOrder = (a, b) => (a.time ?? 0) - (b.time ?? 0) || (b.weight ?? 1) - (a.weight ?? 1);
+  for (const row of state.run.scale ? rows() : rows().sort(inOrder)) {  // a return cancels only what came before it
     const { times = 0, amount = 0, time = 0 } = byItem.get(row.item) ?? {}, weight = row.weight ?? 1;
-    byItem.set(row.item, { ...row, times: times + (weight > 0), amount: amount + weight, time: Math.max(time, row.time ?? 0) });
+    byItem.set(row.item, { ...row, times: times + (weight > 0), amount: Math.max(amount + weight, 0), time: Math.max(time, row.time ?? 0) });
   }
   return [...byItem.values()].sort((a, b) => b.time - a.time);
 }

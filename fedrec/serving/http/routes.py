@@ -80,6 +80,7 @@ def routes(service: Service, figures: Figures) -> APIRouter:
         """A list that asks for its ranker is in no arm, and is not counted."""
         if options.get("ranker") is not None:
             return _list(service.current.recommend(user, **options))
+        user = service.current.user_id(user, options.get("client"))
         options["ranker"] = service.arm_of(user)
         result = service.current.recommend(user, **options)
         service.counts.add(user, options.get("client"), result["ranker"])
@@ -118,6 +119,11 @@ def routes(service: Service, figures: Figures) -> APIRouter:
     def similar(item: str, query: Annotated[schemas.PageQuery, Query()]) -> Response:
         return _list(service.current.similar(_id(item), **query.given()))
 
+    @router.get("/items/{item}", response_model=results.DescribedItem)
+    def item(item: str, client: Client = None) -> Response:
+        """The item as it now is."""
+        return as_json(service.current.item(_id(item), client=client))
+
     @router.put("/items/{item}", response_model=results.DescribedItem)
     def put_item(item: str, body: schemas.ItemChange, query: ItemQuery) -> Response:
         """Add an item, or change the fields that are given."""
@@ -150,7 +156,7 @@ def routes(service: Service, figures: Figures) -> APIRouter:
         distance: schemas.Distance | None = None,
     ) -> Response:
         """Why an item scores as it does, in a form that names no other user."""
-        ranker = ranker or service.arm_of(_id(user))
+        ranker = ranker or service.arm_of(service.current.user_id(_id(user)))
         return explained(distance, user=_id(user), item=_id(item), ranker=ranker)
 
     @router.post("/explanations", response_model=results.Explanation)
@@ -161,7 +167,7 @@ def routes(service: Service, figures: Figures) -> APIRouter:
     @router.get("/users/{user}/arm")
     def arm(user: str) -> Response:
         """The ranker that the experiment gives a user; null without one. Nothing is counted."""
-        return as_json({"arm": service.arm_of(_id(user))})
+        return as_json({"arm": service.arm_of(service.current.user_id(_id(user)))})
 
     @router.post("/events", response_model=results.Stored)
     def add_events(
@@ -182,9 +188,10 @@ def routes(service: Service, figures: Figures) -> APIRouter:
 
     @router.delete("/users/{user}")
     def forget_user(user: str) -> Response:
-        service.current.forget(_id(user))
+        """It is recorded for later training even if nothing is held of the user yet."""
         return as_json(
             {
+                "held": service.current.forget(_id(user)),
                 "forgotten": True,
                 "note": "Their trace in the shared weights lasts until a training from scratch.",
             }

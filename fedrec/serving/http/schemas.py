@@ -30,6 +30,7 @@ class VisitorEvent(Body):
     item: Id
     rating: Number | None = None
     weight: Number | None = None
+    type: Text | None = Field(None, description="Such as view: one that the run has a weight for.")
     time: Number | StrictStr | None = Field(None, description="Epoch seconds, or an ISO date.")
 
 

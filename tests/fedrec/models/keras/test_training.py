@@ -17,10 +17,10 @@ from fedrec.models.keras.named import keras_model_named
 from fedrec.models.keras.update import engine_for
 from fedrec.store.files import read_arrays
 from fedrec.strategies import resolve
-from tests.clients.conftest import node_files  # noqa: F401
 from tests.clients.deployed import deployed
 from tests.support import (
     generated_events,
+    generated_tastes,
     metrics,
     shell,
     snapshot,
@@ -294,3 +294,18 @@ def test_a_layer_in_a_profile_is_refused():
 def test_what_only_svdpp_has_is_refused(flag):
     with pytest.raises(FedrecError, match="--model multvae"):
         resolve({"model": "multvae"} | flag)
+
+
+def test_a_model_never_learns_from_the_validation_rows(monkeypatch):
+    from fedrec.models.keras import update
+
+    learnt, examples_of = {}, update.examples_of
+
+    def noting(kind, histories, *more):
+        learnt[len(histories)] = len(histories.rows.items)
+        return examples_of(kind, histories, *more)
+
+    monkeypatch.setattr(update, "examples_of", noting)
+    run = train("run", generated_tastes(), model="mf", clients=1, rounds=1, lists="off")
+    shard = Recommender(run).members.all[0].users.shard
+    assert shard.validation.any() and learnt == {len(shard.users): np.sum(~shard.validation)}
