@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from time import time_ns
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ class ItemsFile(NamedTuple):
     @classmethod
     def of(cls, path: str | Path, table: ItemTable) -> "ItemsFile":
         fields = {item: own | {LISTED: True} for item, own in table.fields().items()}
-        return cls(Path(path).stat().st_mtime_ns, fields)
+        # A time in the future would overrule every live change until then.
+        return cls(min(Path(path).stat().st_mtime_ns, time_ns()), fields)
 
 
 def _files(context: Context, settings: Settings) -> tuple[ItemsFile | None, ItemsFile | None]:
@@ -78,11 +80,15 @@ def _stated(
     if is_complete:
         out = dict.fromkeys(catalogue.rows.keys() - before.catalogue.rows.keys(), 0) | out
     out = {item: time for item, time in out.items() if item not in listed}
+    if any("available" in fields for fields in listed.values()):  # a blank restocks nothing
+        blank = (item for item, fields in listed.items() if "available" not in fields)
+        sold_out = set(ids[before.unavailable & before.marks(LISTED)]).intersection(blank)
+        out |= {item: before.time_of(item, "available") for item in sold_out}
     by_time: dict[int, ItemChanges] = {}
     for item, time in out.items():
         by_time.setdefault(time, {})[item] = {"available": False}
     gone = {item: time for item, time in out.items() if item not in catalogue.rows}
-    return replace(Stated.of_files(catalogue, [*files, *by_time.items()]), gone=gone)
+    return replace(Stated.of_files(catalogue, [*files, *by_time.items()]).after(before), gone=gone)
 
 
 def write_assortment(
@@ -101,8 +107,9 @@ def write_assortment(
     for item, fields in (pair for file in files for pair in file.fields.items()):
         for field in (field for field in fields if field.startswith(ATTRIBUTE)):
             attributes.setdefault(field.removeprefix(ATTRIBUTE), {})[item] = fields[field]
-    is_common = bool(common) and not (own or settings.client_files)
-    make = partial(_stated, files, catalogue, earlier, is_common)
+    is_complete = bool(files) and not own
+    is_common = is_complete and not settings.client_files
+    make = partial(_stated, files, catalogue, earlier, is_complete)
     stated = by_session.get(context.request["session"], "stated", make) if is_common else make()
     sold &= ~stated.unavailable
     if own or settings.assortment == "own" or not sold.all():

@@ -114,7 +114,12 @@ def _update(live: Live) -> Update | None:
     def update(data: Interactions, is_training: bool) -> Interactions:
         gone = live.forgotten.moments(data.user_ids)
         cuts = np.array([gone.get(user, -np.inf) for user in data.user_ids])[data.users]
-        data = data.where(cuts < (-np.finfo(float).max if data.times is None else data.times))
+        keep = cuts == -np.inf
+        if data.times is not None:
+            later = np.flatnonzero(~keep & (cuts < data.times))
+            theirs = ((data.user_ids[data.users[n]], data.times[n]) for n in later)
+            keep[later] = np.logical_not(live.forgotten.were_ahead(theirs))
+        data = data.where(keep)
         if not (is_training and live.events):
             return data
         _, users, items, values, times, _ = map(list, zip(*live.events, strict=True))
@@ -171,7 +176,7 @@ def _live_of_members(data: LiveData, simulation: Simulation) -> Live:
 
 def _following(earlier: RunFolder, simulation: Simulation) -> Live:
     """The live data that a new run takes in. Its users stay with their client."""
-    require_same_members(earlier, simulation.names)
+    require_same_members(earlier, simulation.names, simulation.settings.prefix_users)
     data, before, settings = live_data(earlier), earlier.settings(), simulation.settings
     if earlier.has_named_members != bool(simulation.names):
         simulation.notes.append(

@@ -234,7 +234,7 @@ def _record(context: Context, settings: Settings, loaded: Loaded) -> dict[str, A
         record["name"] = loaded.simulation.names[node.index]
     if node.deployed:
         record |= {"fingerprint": loaded.dataset.fingerprint, "notes": loaded.dataset.notes}
-        record["event_weights"] = loaded.dataset.settings.event_weights
+        record["reading"] = loaded.dataset.settings.meanings()
     return record
 
 

@@ -128,7 +128,7 @@ def link_members(loaded: Loaded, session: str) -> tuple[Catalogue, list[Linking]
             what = "is in the items file" if len(listed) else "is one that another member has"
             raise FedrecError(
                 f"No member's item {what}, so there is nothing to train together. Check the item "
-                "and title columns; `fedrec match` shows what is found."
+                "and title columns, and --match; `fedrec match` shows what is found."
             )
         scales = [
             _scale(own, settings.scale, simulation.scales.get(n)) for n, own in enumerate(rows)

@@ -78,7 +78,7 @@ def train_at_home(
     store, before, files = ClientStore(run), ClientStore(served), served.public()
     dataset, catalogue = loaded.dataset, files.catalogue()
     facts: dict[str, Any] = {"fingerprint": dataset.fingerprint, "notes": dataset.notes}
-    facts["event_weights"] = dataset.settings.event_weights
+    facts["reading"] = dataset.settings.meanings()
     begin_from(served, run, settings=settings.model_dump(), **facts)
     sources = {name: name for name in FILES if files.has(name)}
     for name in sources:

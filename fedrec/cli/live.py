@@ -38,8 +38,11 @@ def serve(run: str | None, **flags: Any) -> None:
 def add(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
     """Store new ratings or events. Lists change at once; --init-from trains on them."""
     run, file = run_and_file(paths)
-    result = opened(run, flags).add(file, client=client)
+    recommender = opened(run, flags)
+    result = recommender.add(file, client=client)
     print(f"Stored {result['stored']:,} row(s); {result['duplicates']:,} were there already.")
+    if result["duplicates"] and recommender.members.forgotten():
+        progress("That count includes any rows from before their user was forgotten.")
     if result["unknown_items"]:
         progress(f"{result['unknown_items']:,} unknown item(s) count once they are added.")
 
@@ -95,24 +98,27 @@ def items(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
 @click.command()
 @run_argument
 @user_option
-def export(run: str | None, user: str) -> None:
+@client_option
+def export(run: str | None, user: str, client: str | None) -> None:
     """Print all that is held about a user, as JSON."""
-    print(json.dumps(opened(run, {}).export(user), indent=2))
+    print(json.dumps(opened(run, {}).export(user, client=client), indent=2))
 
 
 @click.command()
 @run_argument
 @user_option
+@client_option
 @click.pass_obj
-def forget(training: Any, run: str | None, user: str) -> None:
+def forget(training: Any, run: str | None, user: str, client: str | None) -> None:
     """Remove a user from every run that shares this one's live data, and from later training."""
     from fedrec.store.lineage import sharing_runs
 
     recommender = opened(run, {})
     runs = sharing_runs(recommender.trained.run)[0]
     with_report = [each for each in runs if each.report_file.exists()]
+    user = recommender.user_id(user, client)
     try:
-        was_held = recommender.forget(user)
+        was_held = recommender.forget(user, client=client)
     finally:
         for each in with_report:
             if not each.report_file.exists():

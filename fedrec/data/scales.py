@@ -67,9 +67,12 @@ def within_scale(rows: Interactions, settled: Scale | None, among: Array | bool)
         return rows
     usual = without_strays(own)
     scale = settled or Scale(plain(usual.min()), plain(usual.max()))
-    if (outside := _outside(rows, scale) & among).sum() > max(MOST_OUTSIDE * len(own), 1):
+    outside = _outside(rows, scale) & among
+    # Half a star beyond is no new scale: the earlier run may have held such ratings out.
+    far = _outside(rows, Scale(scale.low - scale.star / 2, scale.high + scale.star / 2)) & among
+    if far.sum() > max(MOST_OUTSIDE * len(own), 1):
         raise FedrecError(
-            f"{outside.sum():,} ratings, such as {named_row(rows, outside)}, are outside the "
+            f"{far.sum():,} ratings, such as {named_row(rows, far)}, are outside the "
             f"earlier run's scale, {scale.low:g} to {scale.high:g}. If it has changed, train a run "
             "with --scale and --live-from."
         )

@@ -9,7 +9,7 @@ from typing import TypedDict
 import pandas as pd
 
 from fedrec.errors import FedrecError
-from fedrec.nights import data_checks, item_checks, list_checks
+from fedrec.nights import data_checks, item_checks, list_checks, rollback
 from fedrec.nights.again import dated_run
 from fedrec.nights.rows import Keys
 from fedrec.serving.recommender import Recommender
@@ -136,6 +136,7 @@ def promote_locked(
             lineage.follow(served, RunFolder(new.path.resolve()))
             for each in (served, new):
                 forgetting.clear_forgotten(RunFolder(each.path.resolve()))
+            rollback.keep_later_values(Recommender(new.path), Recommender(served.path))
         link.move_to(new)
         forced = ", as its owner asks" * bool(result["faults"])
         result["verdict"] += f" {link.path} now leads to {new.path}{forced}."

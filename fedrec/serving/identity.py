@@ -19,7 +19,7 @@ class OtherMember(Conflict):
 
 def identify(members: Members, user: object, client: object = None) -> Identity:
     """Under --prefix-users an id may come with its member's prefix, or as its own file has it."""
-    given, named = str(user), None if client is None else members.named(client)
+    given, named = members.spelt(user), None if client is None else members.named(client)
     if members.prefix_users:
         return _among_prefixed(members, given, named)
     home = members.home_of(given)
@@ -35,10 +35,14 @@ def _among_prefixed(members: Members, given: str, named: Member | None) -> Ident
     spellings = [(prefixed_id(each.name, given), each) for each in among]
     spellings += [(given, each) for each in among]
     known = [(text, each) for text, each in spellings if members.home_of(text) is each]
-    if len(names := dict.fromkeys(each.name for _, each in known)) > 1:
+    names = dict.fromkeys(each.name for _, each in known)
+    if known and not named and known[0][0] != given:  # else a forgetting would hand their id on
+        gone = members.forgotten().among(text for text, _ in spellings if text != given)
+        names |= dict.fromkeys(each.name for text, each in spellings if text in gone)
+    if len(names) > 1:
         raise Conflict(
-            f"The members {' and '.join(names)} each have a user {given[:100]!r}. Name the member, "
-            f"or write the id as {known[0][0][:200]!r}."
+            f"The members {' and '.join(names)} each have or had a user {given[:100]!r}. Name the "
+            f"member as --client, or write the id as {known[0][0][:200]!r}."
         )
     if known:
         return Identity(*known[0], is_known=True)
@@ -48,5 +52,7 @@ def _among_prefixed(members: Members, given: str, named: Member | None) -> Ident
             f"User {given[:100]!r} belongs to member {by_prefix.name}, not to {named.name}."
         )
     if by_prefix:
-        return Identity(given, by_prefix, is_known=False)
+        bare = members.spelt(given.removeprefix(prefixed_id(by_prefix.name, "")))
+        user = prefixed_id(by_prefix.name, bare)
+        return Identity(user, by_prefix, is_known=members.home_of(user) is by_prefix)
     return Identity(prefixed_id(named.name, given) if named else given, named, is_known=False)

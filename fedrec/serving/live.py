@@ -14,7 +14,7 @@ from fedrec.serving.members import Member, Members
 from fedrec.serving.updates import columns_in, fitted
 from fedrec.serving.users import columns_of
 from fedrec.store import batches
-from fedrec.store.live import Event, ItemChanges, LiveStore, forgotten_in
+from fedrec.store.live import Event, ItemChanges, LiveStore
 from fedrec.store.live_data import OWNER
 
 log = logging.getLogger("fedrec")
@@ -51,7 +51,8 @@ def by_member(
                 f"User {user[:100]!r} is given to both {homes[user].name} and {member.name}, but a "
                 "user lives at one member. If these are two people, give them different ids."
             )
-        placed |= {n: (member, events[n]._replace(user=user)) for n in places}
+        for n in places:
+            placed[n] = member, events[n]._replace(user=user, item=members.spelt(events[n].item))
     found: dict[Member, list[Event]] = {}
     for member, event in map(placed.__getitem__, sorted(placed)):
         found.setdefault(member, []).append(event)
@@ -108,9 +109,12 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
             "they count as new events. If it is a cumulative export, give it a time column.",
             f"{again:,}",
         )
-    # Rows without times happen as they arrive, unless the file is an export of all there ever were.
-    if again and (back := forgotten_in(members.data.stores()).among(users)):
-        log.warning("%d user(s) of the file had been forgotten, and were left out.", len(back))
+    if not timed and (back := members.forgotten().among(users)):
+        log.warning(
+            "%d user(s) of the file had been forgotten, and were left out: without times, their "
+            "rows may be from before.",
+            len(back),
+        )
         return [event for event in fresh if event.user not in back]
     return fresh
 

@@ -54,7 +54,10 @@ class LiveMethods(OpenedRun):
             data = self.tables.interactions(events, self._catalogue_of(client))
             checked = checks.from_interactions(data, scale)
             untimed = {event.id for event in checked} if data.times is None else set()
-            placed = live.by_member(members, checked, [client] * len(checked))
+            clients = [client] * len(checked)
+            if client is None and data.clients is not None:
+                clients = [data.client_names[n] for n in data.clients[data.file_order.argsort()]]
+            placed = live.by_member(members, checked, clients)
             rows = [event for own in placed.values() for event in own]
             unseen = {event.id for event in live.unseen_rows(members, rows, not untimed)}
             fresh = {m: [e for e in own if e.id in unseen] for m, own in placed.items()}
@@ -86,8 +89,11 @@ class LiveMethods(OpenedRun):
         Returns:
             `item`, `title`, `genres`, `available` and `attributes`.
         """
-        items = self._member(client, items=[str(item)]).items()
-        return items.described(items.row(item))
+        member = self._member(client, items=[str(item)])
+        items = member.items()
+        described = items.described(row := items.row(item))
+        described["available"] &= bool(items.sold(member.kept_assortment)[row])
+        return described
 
     def put_item(
         self,
@@ -179,21 +185,22 @@ class LiveMethods(OpenedRun):
             )
         )[:n]
 
-    def export(self, user: object) -> answers.Export:
+    def export(self, user: object, *, client: object = None) -> answers.Export:
         """All that is held about a user.
 
         Args:
             user: A user's id.
+            client: Their member, where several have such an id.
 
         Returns:
             `user` and their `client`; their rows in `history`, `held_out` and `live_events`;
             `rows`, which is the history row by row, as a what-if takes it;
             `lists_served`, counted by arm; and their `vector`, if the model has one.
         """
-        found, items, _ = self._known_user(user)
-        return exported(identify(self.members, user).user, found, items)
+        found, items, _ = self._known_user(user, client=client)
+        return exported(self.user_id(user, client), found, items)
 
-    def forget(self, user: object) -> bool:
+    def forget(self, user: object, *, client: object = None) -> bool:
         """Remove a user from every run that shares the live data, and from later training.
 
         Only what is dated later counts for them again. Their trace in the shared weights lasts
@@ -201,19 +208,19 @@ class LiveMethods(OpenedRun):
 
         Args:
             user: A user's id. It is recorded even if no run has it yet.
+            client: Their member, where several have such an id.
 
         Returns:
             Whether anything was held of them.
         """
-        first = self.members.require_any()[0]
-        name, member, _ = identify(
-            self.members, checks.require_text(str(user), "A user's id", 2**16)
-        )
+        names = [each.name for each in self.members.require_any()]
+        given = checks.require_text(str(user), "A user's id", 2**16)
+        name, member, _ = identify(self.members, given, client)
         spellings = [name]
         if self.members.prefix_users and not member:
             raise FedrecError(
                 f"No member has a user {name[:100]!r} yet, and several may get one. Say whose it "
-                f"is, as in {prefixed_id(first.name, name)[:200]!r}."
+                f"is, with --client and the id as that member has it: {', '.join(names[:40])}."
             )
         if self.members.prefix_users and member:  # format 4 stored live events under the bare id
             bare = name.removeprefix(prefixed_id(member.name, ""))

@@ -11,6 +11,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.attributes import Values
 from fedrec.data.catalogue import Scale
+from fedrec.data.ids import whole_number
 from fedrec.data.shard import Shard, check_scale
 from fedrec.errors import FedrecError, NotFound
 from fedrec.serving.items import Items
@@ -18,7 +19,7 @@ from fedrec.serving.rankers import Rankers
 from fedrec.serving.trained import Trained
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import live_data, owners
-from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, Versions
+from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, Versions, forgotten_in
 from fedrec.store.live_data import OWNER
 from fedrec.store.stated import Stated
 from fedrec.store.taken import Taken
@@ -197,6 +198,10 @@ class Members:
         run = trained.run
         self.data, self.are_named, self._path = live_data(run), run.has_named_members, run.path
         self.prefix_users = trained.settings.prefix_users
+        # A node reads its file by its own settings.
+        self.reading: dict[str, Any] = run.record().get("reading") or trained.settings.meanings()
+        self.numeric_ids = bool(self.reading.get("numeric_ids"))
+        self._forgotten: tuple[list[Versions], Forgotten] = [], Forgotten()
         self.all: list[Member] = []
         stocks: dict[tuple[str, str | None], Stock] = {}
         for name, owner, folder in zip(run.member_names(), owners(run), run.clients(), strict=True):
@@ -217,6 +222,17 @@ class Members:
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self.all)
+
+    def spelt(self, given: object) -> str:
+        """An id as training would have read it."""
+        return whole_number(str(given)) if self.numeric_ids else str(given)
+
+    def forgotten(self) -> Forgotten:
+        stores = self.data.stores()
+        versions = [store.versions()._replace(items=0) for store in stores]
+        if versions != self._forgotten[0]:
+            self._forgotten = versions, forgotten_in(stores)
+        return self._forgotten[1]
 
     def require_any(self) -> list[Member]:
         if not self.all:
@@ -247,7 +263,7 @@ class Members:
         most = [member for member in self.all if sold[member] == max(sold.values())]
         if self.have_own_ids and len(most) > 1 and sold[most[0]]:
             raise self.ambiguous(min(most[0].selling(wanted)))
-        return max(most, key=lambda member: len(member.users.rows))
+        return max(most, key=lambda each: (len(each.knowing(wanted)), len(each.users.rows)))
 
     def ambiguous(self, item: str) -> FedrecError:
         names = ", ".join(member.name for member in self.all[:40])

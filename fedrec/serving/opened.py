@@ -17,7 +17,6 @@ from fedrec.serving.tables import Tables
 from fedrec.serving.trained import Trained
 from fedrec.serving.users import User, find_user
 from fedrec.settings import FileOptions
-from fedrec.settings.files import parse_event_weights
 from fedrec.store.run import RunFolder, find_run
 
 if TYPE_CHECKING:
@@ -41,16 +40,7 @@ class OpenedRun:
         linked = self._given.path.absolute() != self._given.path.resolve()
         self.trained = Trained(RunFolder(self._given.path.resolve()) if linked else self._given)
         self.members = Members(self.trained)
-        self.tables = Tables(
-            options, self.trained.settings, self.members.scale, self._event_kinds()
-        )
-
-    def _event_kinds(self) -> dict[str, float]:
-        """A node reads its file by its own settings, and so has its own weights."""
-        given = (
-            self.trained.run.record().get("event_weights") or self.trained.settings.event_weights
-        )
-        return parse_event_weights(given) if given else {}
+        self.tables = Tables(options, self.trained.settings, self.members)
 
     @property
     def path(self) -> Path:
@@ -91,7 +81,8 @@ class OpenedRun:
         Returns:
             That id.
         """
-        return self._identify(user, client).user if self.members.prefix_users else str(user)
+        members = self.members
+        return self._identify(user, client).user if members.prefix_users else members.spelt(user)
 
     def _catalogue_of(self, client: object, user: object = None) -> Catalogue:
         """Of the member that is meant. Where none is, it holds the ids of all."""
@@ -132,8 +123,10 @@ class OpenedRun:
         found = find_user(member, items, name_of_user, events, with_held_out, what_if=user is None)
         return found, items, name
 
-    def _known_user(self, user: object, ranker: str | None = None) -> tuple[User, Items, str]:
-        if not (found := self._user(user, ranker=ranker))[0].is_known:
+    def _known_user(
+        self, user: object, ranker: str | None = None, client: object = None
+    ) -> tuple[User, Items, str]:
+        if not (found := self._user(user, client=client, ranker=ranker))[0].is_known:
             raise self.unknown(user)
         return found
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fedrec import limits
 from fedrec.compute.arrays import Array
-from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import report_join
 from fedrec.errors import FedrecError
 from fedrec.serving import checks
+from fedrec.serving.members import Members
 from fedrec.settings import FileOptions, Settings
+from fedrec.settings.files import parse_event_weights
 from fedrec.store.live import Event, ItemChanges
 
 if TYPE_CHECKING:
@@ -30,11 +32,11 @@ log = logging.getLogger("fedrec")
 class Tables:
     """The readers are imported on first use: a service may never need them."""
 
-    def __init__(
-        self, options: FileOptions, settings: Settings, scale: Scale | None, kinds: dict[str, float]
-    ) -> None:
-        self.options, self.settings, self.scale = options, settings, scale
-        self.kinds = kinds  # the weight of each type of event
+    def __init__(self, options: FileOptions, settings: Settings, members: Members) -> None:
+        self.settings, self.scale, self.reading = settings, members.scale, members.reading
+        self.options = options.changed(numeric_ids=True) if members.numeric_ids else options
+        weights = self.reading.get("event_weights")
+        self.kinds = parse_event_weights(weights) if weights else {}  # by type of event
 
     def _source(self, table: Table) -> Any:
         from fedrec.data.sources import table_files
@@ -57,7 +59,7 @@ class Tables:
         data = (
             read_newcomer(source, options, catalogue)
             if newcomer
-            else read_interactions(source, options)
+            else read_interactions(source, options, self.reading)
         )
         for note in data.notes:
             log.warning(note)

@@ -1,7 +1,7 @@
 """How to read a table where the file itself leaves doubt."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, field_validator
 
@@ -61,6 +61,14 @@ class FileOptions(Options):
     items_quoting: Literal["doubled", "backslash", "none"] = setting(
         "doubled", "How the items file writes a quote mark inside a field."
     )
+
+    def meanings(self) -> dict[str, Any]:
+        """What these options say a row means, which holds for later files too."""
+        return {
+            name: value
+            for name, value in self.model_dump().items()
+            if value and (name.endswith("_column") or name in ("event_weights", "numeric_ids"))
+        }
 
     @field_validator("event_weights")
     @classmethod

@@ -3,6 +3,9 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+import numpy as np
+
+from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError, WriteFailed
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import RUNS, live_data, owners, sharing_runs
@@ -18,17 +21,27 @@ def _clients(run: RunFolder) -> list[tuple[ClientStore, str]]:
     return [(store, name) for store, name in stores if store.has("ratings")]
 
 
+def _times_of(client: ClientStore, user: str) -> set[float]:
+    shard = Shard.from_arrays(client.read("ratings"))
+    own = shard.take(np.array([shard.users.index(user)]))
+    parts = (part.times for part in (own.events, own.later) if part)
+    return {moment for times in parts if times is not None for moment in times.tolist()}
+
+
 def forget(run: RunFolder, user: str) -> bool:
     """Says whether anything was held of the user. Raises if a run's files may still hold them.
 
     It is recorded either way, since an export that no run has read yet may have them.
     """
     runs, unreachable = sharing_runs(run)
-    failures, members = dict[RunFolder, Exception](), set[str]()
+    failures, members, times = dict[RunFolder, Exception](), set[str](), set[float]()
     for each in runs:
         try:
             live_data(each)  # a run of an earlier format may bring further stores
-            members |= {name for store, name in _clients(each) if user in store.user_ids()}
+            for client, name in _clients(each):
+                if user in client.user_ids():
+                    members.add(name)
+                    times |= _times_of(client, user)
         except (FedrecError, OSError) as error:
             failures[each] = error
 
@@ -39,7 +52,7 @@ def forget(run: RunFolder, user: str) -> bool:
     stores |= {store for store in data.stores() if store.forgotten().among([user])}
     # First, so that no later training brings them back if this is cut short.
     for store in stores or [data.store(OWNER)]:
-        store.forget(user)
+        store.forget(user, times)
     forgotten = forgotten_in(data.stores())
     for each in runs:
         try:

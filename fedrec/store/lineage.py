@@ -39,9 +39,17 @@ def live_data(run: RunFolder) -> LiveData:
     return data
 
 
-def require_same_members(earlier: RunFolder, names: list[str]) -> None:
+def require_same_members(earlier: RunFolder, names: list[str], prefix_users: bool) -> None:
     """`names` are those of a run that is to follow; none for numbered clients or a node."""
     data, before = live_data(earlier), earlier.whole().record().get("client_names") or []
+    is_respelt = earlier.settings().prefix_users != prefix_users
+    if is_respelt and any(store.users(most=1) or store.forgotten() for store in data.stores()):
+        raise FedrecError(
+            f"The live events and forgettings of {earlier.path} name their users "
+            f"{'without' if prefix_users else 'with'} --prefix-users, and would miss them. Keep "
+            "that setting. Or train without following that run, promote it to a new link, and "
+            "repeat each `fedrec forget` there."
+        )
     if bool(before) != bool(names):
         if data.stores():
             raise FedrecError(
@@ -56,7 +64,7 @@ def require_same_members(earlier: RunFolder, names: list[str]) -> None:
             f"{earlier.path} has {_spelt(before)}, and the run after it {_spelt(names)}. fedrec "
             f"does not guess whether {new[0]} is {gone[0]} under another name. If so, give its "
             f"file that name, as in --client-files {gone[0]}=FILE. If not, let the one leave in "
-            "one run, and the other join in the next."
+            "one run, and the other join in the next; or leave out --init-from and --live-from."
         )
 
 
@@ -70,7 +78,8 @@ def follow(earlier: RunFolder, later: RunFolder) -> None:
     if one and other and one != other:  # two members' own folders
         raise FedrecError(f"{earlier.path} is the folder of {one}, and {later.path} of {other}.")
     earlier, later = earlier.whole(), later.whole()
-    require_same_members(earlier, later.record().get("client_names") or [])
+    names = later.record().get("client_names") or []
+    require_same_members(earlier, names, later.settings().prefix_users)
     if earlier.has_named_members != later.has_named_members:
         return
     theirs, ours = live_data(earlier), live_data(later)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import os
 import secrets
 import sqlite3
@@ -85,15 +84,24 @@ class Forgotten(dict[tuple[str, str], int]):
     def among(self, users: Iterable[str]) -> set[str]:
         return set(self.moments(users))
 
+    def were_ahead(self, rows: Iterable[tuple[str, float]]) -> list[bool]:
+        """For each user and time: whether a forgetting erased such a row, dated after itself."""
+        names = [_ahead(*row) for row in rows]
+        erased = self.among(names)
+        return [name in erased for name in names]
+
     def counting(self, events: Sequence[Event]) -> list[Event]:
         """Less those from before their user was forgotten: by their time, or by their id."""
         moments = self.moments({event.user for event in events})
-        again = self.among(EVENT + event.id for event in events if event.user in moments)
-        return [
+        theirs = [event for event in events if event.user in moments]
+        again = self.among(EVENT + event.id for event in theirs)
+        ahead = self.were_ahead((event.user, event.time) for event in theirs)
+        old = {
             event
-            for event in events
-            if event.time > moments.get(event.user, -math.inf) and EVENT + event.id not in again
-        ]
+            for event, was_ahead in zip(theirs, ahead, strict=True)
+            if was_ahead or event.time <= moments[event.user] or EVENT + event.id in again
+        }
+        return [event for event in events if event not in old]
 
     def later_than(self, other: Forgotten) -> Forgotten:
         return Forgotten({key: when for key, when in self.items() if when > other.get(key, -1)})
@@ -101,6 +109,11 @@ class Forgotten(dict[tuple[str, str], int]):
     def unless_in(self, known: Iterable[int]) -> Forgotten:
         moments = set(known)
         return Forgotten({key: when for key, when in self.items() if when not in moments})
+
+
+def _ahead(user: str, moment: float) -> str:
+    """Names a row that is dated in the future, as local time read as UTC can be."""
+    return f"\0ahead/{user}/{int(moment)}"
 
 
 def _digest(salt: str, user: str) -> str:
@@ -216,6 +229,11 @@ class LiveStore:
         values = json.loads(f"[{','.join(row[2] for row in rows)}]")
         return [(*row[:2], value, row[3]) for row, value in zip(rows, values, strict=True)]
 
+    def put_timed_items(self, changes: TimedChanges) -> None:
+        """Each counts only if it is later than what is stored."""
+        with self.transaction() as connection:
+            _put_fields(connection, ((i, f, json.dumps(v), when) for i, f, v, when in changes))
+
     def items(self) -> ItemChanges:
         changes = ItemChanges()
         for item, field, value, _ in self.timed_items():
@@ -239,13 +257,16 @@ class LiveStore:
     def forgotten(self) -> Forgotten:
         return Forgotten({(s, d): when for s, d, when in self.rows("SELECT * FROM forgotten")})
 
-    def forget(self, user: str) -> None:
+    def forget(self, user: str, trained_times: Iterable[float] = ()) -> None:
         """Delete the user's events, and remember to leave them and those events out."""
         with self.transaction() as connection:
             [(salt, last)] = connection.execute("SELECT min(salt), max(forgotten) FROM forgotten")
             salt, now = salt or secrets.token_hex(16), max(time.time_ns(), (last or 0) + 1)
-            events = connection.execute("SELECT id FROM events WHERE user = ?", [user])
-            names = [user, *(EVENT + name for (name,) in events)]
+            query = "SELECT id, time FROM events WHERE user = ?"
+            events = connection.execute(query, [user]).fetchall()
+            names = [user, *(EVENT + name for name, _ in events)]
+            times = [*trained_times, *(moment for _, moment in events)]
+            names += [_ahead(user, moment) for moment in times if moment > now / 1e9]
             put_forgotten(connection, Forgotten({(salt, _digest(salt, n)): now for n in names}))
             _delete(connection, [user])
         self._scrub([user])

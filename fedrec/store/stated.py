@@ -1,7 +1,7 @@
 """What a member's items files said of each item, and when. Of two values, the later holds."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from fedrec.store.client import ClientStore
 from fedrec.store.live import ItemChanges, TimedChanges
 
 LISTED = "listed"  # the field that every item of a file has
+ARRAYS = "times", "sources", "filled", "unavailable"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Stated:
     catalogue: Catalogue
     fields: list[str]
     times: Array  # of the files, in nanoseconds; the first is 0, and stands for none
-    sources: Array  # [fields, items]: the place in `times` of the file that gave the value
+    sources: Array  # [fields, items]: the place in `times` of the last file that gave the value
+    filled: Array  # [fields, items]: whether the files of this run gave it
     unavailable: Array  # marks the items that a file calls sold out, or no longer has
     gone: Mapping[str, int]  # when items left a file that are not in the catalogue any more
 
@@ -39,7 +41,21 @@ class Stated:
                 if row >= 0 and "available" in own:
                     unavailable[row] = not own["available"]
         sources = np.array(list(by_field.values()), np.uint16).reshape(-1, len(catalogue))
-        return cls(catalogue, list(by_field), np.array(times, np.int64), sources, unavailable, {})
+        moments = np.array(times, np.int64)
+        return cls(catalogue, list(by_field), moments, sources, sources > 0, unavailable, {})
+
+    def after(self, before: "Stated") -> "Stated":
+        """A value that a file once overruled does not come back when its cell is left blank."""
+        fields = list(dict.fromkeys(self.fields + before.fields))
+        more = (0, len(fields) - len(self.fields)), (0, 0)
+        when, filled = np.pad(self.times[self.sources], more), np.pad(self.filled, more)
+        rows = positions(before.catalogue.ids, self.catalogue.ids)
+        cells = np.ix_(positions(before.fields, fields), rows[rows >= 0])
+        earlier = before.times[before.sources][:, rows >= 0]
+        when[cells] = np.where(filled[cells], when[cells], earlier)
+        times = np.union1d(when, [0])
+        sources = np.searchsorted(times, when).astype(np.uint16)
+        return replace(self, fields=fields, times=times, sources=sources, filled=filled)
 
     @classmethod
     def of(cls, store: ClientStore | None, catalogue: Catalogue) -> "Stated":
@@ -47,12 +63,12 @@ class Stated:
         if not (store and store.has("stated")):
             return cls.of_files(catalogue, [])
         arrays = store.read("stated")
-        times, sources, unavailable = (arrays[n] for n in ("times", "sources", "unavailable"))
+        times, sources, filled, unavailable = (arrays[name] for name in ARRAYS)
         gone = dict(zip(arrays["gone"].tolist(), arrays["gone_times"].tolist(), strict=True))
-        return cls(catalogue, arrays["fields"].tolist(), times, sources, unavailable, gone)
+        return cls(catalogue, arrays["fields"].tolist(), times, sources, filled, unavailable, gone)
 
     def as_arrays(self) -> Arrays:
-        arrays = {"times": self.times, "sources": self.sources, "unavailable": self.unavailable}
+        arrays = {name: getattr(self, name) for name in ARRAYS}
         arrays["gone_times"] = np.array(list(self.gone.values()), np.int64)
         return arrays | {"fields": np.array(self.fields, str), "gone": np.array([*self.gone], str)}
 
@@ -63,7 +79,7 @@ class Stated:
     def marks(self, field: str) -> Array:
         """The items of which a file gave this field."""
         place = self._places.get(field)
-        return np.zeros(len(self.catalogue), bool) if place is None else self.sources[place] > 0
+        return np.zeros(len(self.catalogue), bool) if place is None else self.filled[place]
 
     def time_of(self, item: str, field: str) -> int:
         """When a file gave this value. 0 if none did."""

@@ -16,7 +16,8 @@ from fedrec.training.settings import FedAvgSettings
 
 SINGLE_UPDATES = (
     "Flower's strategies and mods need each client's own update, so they run only in a "
-    "simulation, without masks and with a number of clients. Use --strategy fedavg."
+    "simulation, without --secure, --epsilon or --clients users. Leave those out, or else leave "
+    "out --mods and --strategy."
 )
 AS_OBJECT = "..."  # in a name, the sign that it cannot be made again from that name
 FLOWERS_PART = (

@@ -157,10 +157,13 @@ def check_resume(run, given):
         )
 
 
-def check_forgetting(run, user):
+def check_forgetting(run, user, given):
     promote(run, Path("current"))
     assert Recommender("current").forget(user)
-    assert retrain(Path("current"), force=True)["promoted"]
+    try:
+        assert retrain(Path("current"), force=True)["promoted"]
+    except FedrecError as error:  # on other rows, a rate that was drawn too high may diverge
+        assert "lower --learning-rate" in str(error) and "learning_rate" in given
     assert "fallback" in Recommender("current").recommend(user)
     assert not holds(run, user) and not holds("current/", user)
 
@@ -177,4 +180,4 @@ def test_any_settings_are_refused_in_words_or_give_a_sound_run(seed):
     print(given)
     users = check_lists(run)
     check_resume(run, given)
-    check_forgetting(run, users[-1])
+    check_forgetting(run, users[-1], given)

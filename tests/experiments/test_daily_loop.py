@@ -102,7 +102,7 @@ def test_under_prefixes_each_members_user_is_their_own():
     with web("run") as service:
         assert service.get("/v1/users/q/recommendations").status_code == 409
         assert "fallback" not in service.get("/v1/users/q/recommendations?client=south").json()
-    with pytest.raises(FedrecError, match="'north/stranger'"):
+    with pytest.raises(FedrecError, match="with --client .* north, south"):
         served.forget("stranger")
 
 
@@ -110,11 +110,88 @@ def test_under_prefixes_a_members_own_file_adds_nothing_and_no_twin():
     served, rows = two_members(), len(pd.read_csv("south.csv"))
     assert served.add("south.csv") == {"stored": 0, "duplicates": rows, "unknown_items": 0}
     shutil.copy("south.csv", "today.csv")
-    assert "each have a user" in cli("fedrec", "add", "run", "today.csv").err
+    assert "each have or had a user" in cli("fedrec", "add", "run", "today.csv").err
     assert served.add("today.csv", client="south")["stored"] == 0
     served.add([{"user": "person-1", "item": "1", "client": "south"}])
     assert served.forget("south/person-1") and not served.users("person")
     assert "fallback" in served.recommend("person-1", client="south")
+
+
+def test_forgetting_never_reaches_another_members_user_of_that_id():
+    served = two_members()
+    served.add([{"user": "q", "item": 1, "client": "south"}])
+    with web("run") as service:
+        assert service.get("/v1/users/q?client=north").status_code == 404
+        assert not service.delete("/v1/users/q?client=north").json()["held"]
+        assert service.delete("/v1/users/q").status_code == 409
+        assert service.get("/v1/users/q/explanations/2?client=south").status_code == 200
+    assert "'south/q' is gone" in cli("fedrec", "forget", "run", "--user=q", "--client=south").out
+
+
+def test_live_data_does_not_pass_to_a_run_that_spells_its_users_otherwise():
+    two_members().forget("north/person-1")
+    save(pd.read_csv("south.csv").assign(user=lambda rows: "s-" + rows.user), "south.csv")
+    with pytest.raises(FedrecError, match="name their users with --prefix-users"):
+        experiments.train(out="next", client_files="north.csv,south.csv", live_from="run")
+
+
+def test_a_later_file_is_read_as_the_runs_own_was():
+    number = ORDERS.user.str.removeprefix("person-").astype(int)
+    rows = ORDERS.assign(user=number.astype(float), shop=np.where(number % 2, "north", "south"))
+    save(rows := rows.assign(kind="view"), "orders.csv")
+    reading = {"numeric_ids": True, "event_column": "kind", "event_weights": "view=0.25"}
+    served = experiments.train("orders.csv", out="run", client_column="shop", **reading)
+    assert served.add("orders.csv")["stored"] == 0
+    save(rows[:2].assign(user=[900.0, 901.0], shop=["south", "north"], item=1), "today.csv")
+    served.add("today.csv")
+    assert [served.export(user)["client"] for user in (900, "901.0")] == ["south", "north"]
+    assert served.export(900)["live_events"][0]["weight"] == 0.25 * rows.get("weight", [1])[0]
+    assert served.forget("900.0") and not served.users("900")
+
+
+def test_a_row_that_is_dated_ahead_or_not_at_all_does_not_undo_a_forgetting():
+    soon = ORDERS[:2].assign(user="early", time=[int(time.time()) + n for n in (3600, 7200)])
+    served = shop(pd.concat([ORDERS, soon[:1]]))
+    served.add(soon)
+    served.forget("early")
+    assert served.add(soon)["stored"] == served.add(soon.drop(columns="time"))["stored"] == 0
+    assert not night(pd.concat([ORDERS, soon]), None, "--force").failed
+    assert not Recommender(LINK).users("early")
+
+
+def test_a_blank_cell_brings_back_no_earlier_value():
+    shop().put_item("1", attributes={"price": 2})
+    items = ITEMS.assign(price=55, available=["no"] + ["yes"] * 60).astype(str)
+    assert not night(None, items).failed
+    items.loc[items.index[0], ["price", "available"]] = ""
+    for _ in range(2):
+        assert not night(None, items, "--force").failed
+        now = Recommender(LINK).item("1")
+        assert not now["available"] and not now["attributes"]
+
+
+def test_a_file_from_the_future_does_not_block_live_changes():
+    shop()
+    ITEMS.assign(price=6).to_csv("items.csv", index=False)
+    os.utime("items.csv", (time.time() + 3600,) * 2)
+    assert not night().failed
+    assert not Recommender(LINK).put_item("1", available=False)["available"]
+
+
+def test_a_rollback_keeps_the_later_prices_and_stock():
+    shop().put_item("1", attributes={"price": 99})
+    assert not night(None, ITEMS[ITEMS.item != 7].assign(price=55)).failed
+    promote(Path("first"), LINK, force=True)
+    assert Recommender(LINK).item("1")["attributes"] == {"price": 55} and not offered("7")
+    assert not night(None, ITEMS).failed and offered("7", where="price=5")
+
+
+def test_a_mistyped_sku_is_not_listed_where_members_have_a_file_each():
+    save(ITEMS, "items.csv")
+    two_members(items="items.csv").add([{"user": "north/person-1", "item": "typo"}])
+    promote(Path("run"), LINK)
+    assert not night(None, None, "--force").failed
+    assert not offered("typo", client="north") and offered("1", client="north")
 
 
 def test_another_members_private_item_is_unknown():
@@ -236,7 +313,13 @@ def test_a_mistyped_sku_is_not_listed_until_it_is_added():
 
 
 @pytest.mark.parametrize(
-    ("items", "words"), [(ITEMS[:12], "still in it"), (ITEMS.drop(columns="title"), "a title")]
+    ("items", "words"),
+    [
+        (ITEMS[:12], "still in it"),
+        (ITEMS.drop(columns="title"), "a title"),
+        (ITEMS.drop(columns="price"), "column 'price'"),
+        (ITEMS.drop(columns="available"), "column 'available'"),
+    ],
 )
 def test_an_items_file_that_is_cut_off_or_loses_its_titles_refuses_the_night(items, words):
     shop()

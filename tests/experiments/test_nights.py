@@ -214,7 +214,9 @@ def test_a_model_that_never_hits_is_refused_though_its_data_is_sound(monkeypatch
 
     def useless(run, histories, ranker=None):
         is_broken = run.path.name == "broken" and not ranker
-        return dict.fromkeys(histories, ["none"]) if is_broken else lists(run, histories, ranker)
+        return (
+            dict.fromkeys(histories, ["none"] * 10) if is_broken else lists(run, histories, ranker)
+        )
 
     monkeypatch.setattr(list_checks, "_lists", useless)
     assert "worse beyond chance" in promote(Path("broken"), Path("current"))["faults"][0]

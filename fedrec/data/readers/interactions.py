@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from fedrec.data.readers import names as forms
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
-from fedrec.data.readers.names import Form, named_columns
+from fedrec.data.readers.names import Form, named_columns, plain_name
 from fedrec.data.readers.table import read_parts, read_table
 from fedrec.data.readers.times import read_times
 from fedrec.errors import FedrecError
@@ -36,11 +36,32 @@ if TYPE_CHECKING:
 log = logging.getLogger("fedrec")
 
 
+def _with_columns_of(
+    reading: Mapping[str, Any], options: FileOptions, header: list[str]
+) -> FileOptions:
+    """A column that a run was trained by has the same meaning in a later table that has it."""
+    present = set(map(plain_name, header))
+    columns = {
+        name: value
+        for name, value in reading.items()
+        if name.endswith("_column") and present.issuperset(map(plain_name, value.split(",")))
+    }
+    merged = columns | options.model_dump(exclude_none=True)
+    if "event_column" in merged:
+        merged.setdefault("event_weights", reading.get("event_weights"))
+    return Settings.model_construct(**merged)  # only these can name a column of members
+
+
 def _cells(
-    source: Source, form: Form, options: FileOptions, catalogue: Catalogue | None = None
+    source: Source,
+    form: Form,
+    options: FileOptions,
+    catalogue: Catalogue | None = None,
+    reading: Mapping[str, Any] | None = None,
 ) -> Cells:
     read = read_parts if isinstance(source, Sequence) else read_table
     table = read(source, form, options)  # type: ignore[arg-type]
+    options = _with_columns_of(reading, options, table.names) if reading else options
     named = named_columns(table.names, Form(("item", "title", "year")), FileOptions())
     if catalogue and not options.item_column and "title" in named and "item" not in named:
         titles = table.columns[named["title"]].to_pylist()
@@ -55,8 +76,11 @@ def _cells(
     return cells
 
 
-def read_interactions(source: Source, options: FileOptions) -> Interactions:
-    raw = _interactions(_cells(source, forms.INTERACTIONS, options))
+def read_interactions(
+    source: Source, options: FileOptions, reading: Mapping[str, Any] | None = None
+) -> Interactions:
+    """`reading` holds the `meanings()` of the run that the rows are for."""
+    raw = _interactions(_cells(source, forms.INTERACTIONS, options, reading=reading))
     pa.default_memory_pool().release_unused()  # the text is larger than all that is made of it
     return in_order(raw, not isinstance(options, Settings) or options.ties == "file")
 

@@ -154,10 +154,11 @@ def routes(service: Service, figures: Figures) -> APIRouter:
         item: str,
         ranker: schemas.Ranker | None = None,
         distance: schemas.Distance | None = None,
+        client: Client = None,
     ) -> Response:
         """Why an item scores as it does, in a form that names no other user."""
-        ranker = ranker or service.arm_of(service.current.user_id(_id(user)))
-        return explained(distance, user=_id(user), item=_id(item), ranker=ranker)
+        ranker = ranker or service.arm_of(service.current.user_id(_id(user), client))
+        return explained(distance, user=_id(user), item=_id(item), ranker=ranker, client=client)
 
     @router.post("/explanations", response_model=results.Explanation)
     def explain_to_a_visitor(body: schemas.VisitorExplanation) -> Response:
@@ -165,9 +166,9 @@ def routes(service: Service, figures: Figures) -> APIRouter:
         return explained(ratings=given.pop("events"), **given)
 
     @router.get("/users/{user}/arm")
-    def arm(user: str) -> Response:
+    def arm(user: str, client: Client = None) -> Response:
         """The ranker that the experiment gives a user; null without one. Nothing is counted."""
-        return as_json({"arm": service.arm_of(service.current.user_id(_id(user)))})
+        return as_json({"arm": service.arm_of(service.current.user_id(_id(user), client))})
 
     @router.post("/events", response_model=results.Stored)
     def add_events(
@@ -182,16 +183,16 @@ def routes(service: Service, figures: Figures) -> APIRouter:
         return as_json({"users": service.current.users(q, n)})
 
     @router.get("/users/{user}")
-    def export_user(user: str) -> Response:
+    def export_user(user: str, client: Client = None) -> Response:
         """All that is held about a user."""
-        return as_json(service.current.export(_id(user)))
+        return as_json(service.current.export(_id(user), client=client))
 
     @router.delete("/users/{user}")
-    def forget_user(user: str) -> Response:
+    def forget_user(user: str, client: Client = None) -> Response:
         """It is recorded for later training even if nothing is held of the user yet."""
         return as_json(
             {
-                "held": service.current.forget(_id(user)),
+                "held": service.current.forget(_id(user), client=client),
                 "forgotten": True,
                 "note": "Their trace in the shared weights lasts until a training from scratch.",
             }

@@ -129,7 +129,7 @@ def test_a_forgotten_user_is_in_no_byte_and_stays_gone():
     for each in (second, third):
         kept = Recommender(each).export("kept")
         assert len(kept["history"]) == 4 and kept["vector"] and not kept["live_events"]
-    assert cli("fedrec", "forget", run, "--user", "nobody").failed
+    assert "Nothing was held" in cli("fedrec", "forget", run, "--user", "nobody").out
 
 
 def test_training_on_todays_rows_alone_says_so(own_run):
