@@ -12,7 +12,7 @@ from fedrec.compute.arrays import Arrays
 from fedrec.errors import FedrecError
 from fedrec.federation.local import Local
 from fedrec.guard.stored import AT_HOME, served_arrays, terminal_signals
-from fedrec.nights.promotion import candidate_for, promote_locked
+from fedrec.retraining.promotion import candidate_for, promote_locked
 from fedrec.store.client import ClientStore
 from fedrec.store.copies import copy_run, shared_run
 from fedrec.store.link import Link

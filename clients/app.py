@@ -1,7 +1,6 @@
 """The ClientApp: unpack a request, answer it, pack the reply."""
 
 import json
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +12,9 @@ from flwr.common.constant import ErrorCode
 from clients.context import Context
 from clients.dispatch import answer
 from clients.flower_messages import Mod, is_plain, train_plainly
-from clients.node import Node, Refusal
-from fedrec.errors import FedrecError
+from clients.node import Node, Refusal, node_with
 from fedrec.federation.masking import ProtocolError
 from fedrec.federation.protocol import INLINE_BYTES, BadRequest, BadUpload, serialise, unpack
-
-log = logging.getLogger("fedrec")
 
 
 def make_app(mods: Sequence[Mod] = ()) -> ClientApp:
@@ -32,14 +28,14 @@ def make_app(mods: Sequence[Mod] = ()) -> ClientApp:
                 return train_plainly(message, context, mods)
             return _handle(message, context)
         except Exception as error:
-            reason = _reason(error, Node(context.node_config))
+            reason = _reason(error, node_with(context.node_config))
             return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
 
     return client_app
 
 
 def _handle(message: Message, context: FlowerContext) -> Message:
-    node = Node(context.node_config)
+    node = node_with(context.node_config)
     # Masking keys stay in the node's memory. After a restart, the server asks for new ones.
     kept = context.state.config_records.setdefault("masks", ConfigRecord({"json": "{}"}))
     by_run = json.loads(str(kept["json"]))
@@ -59,19 +55,11 @@ def _handle(message: Message, context: FlowerContext) -> Message:
 
 
 def _reason(error: Exception, node: Node) -> str:
-    """An error may quote a rating or an id, so a deployed node keeps its text to itself."""
     if isinstance(error, Refusal | BadUpload | ProtocolError):
-        if node.deployed:
-            log.warning("Refused a request: %s.", error)
-        return str(error)
+        return node.refusal(error)
     if isinstance(error, BadRequest):
         return f"it refuses the request: {error}"
-    expected = isinstance(error, FedrecError | OSError | MemoryError)
-    if node.deployed or not expected:
-        log.error("%s", error, exc_info=None if expected else error)
-    if node.deployed:
-        return "it could not read or use its data; the node's own log says why"
-    return str(error) if isinstance(error, FedrecError) else f"{type(error).__name__}: {error}"
+    return node.failure(error)
 
 
 app = make_app()

@@ -50,7 +50,7 @@ def _files(context: Context, settings: Settings) -> tuple[ItemsFile | None, Item
         return None, ItemsFile.of(node.config["assortment-path"], table) if table else None
 
     def common() -> ItemsFile | None:
-        file = items_file(settings, deployed=False)
+        file = items_file(settings)
         with quiet():  # the server has said how it read this file
             return ItemsFile.of(file.path, read_item_table(file, settings)) if file else None
 

@@ -139,8 +139,7 @@ class Context:
         return digest_of([run, self._items[1], config], self.request.arrays)
 
     def _public_files(self) -> PublicFiles:
-        """Simulated clients share the server's files, and so one copy in memory."""
-        return self.store.folder.public() if self.node.deployed else self.run.server
+        return self.node.public_files(self.request)
 
     def kept(self, name: str) -> Arrays:
         return self.store.read(name) if self.store.has(name) else {}
@@ -162,9 +161,7 @@ class Context:
         def load() -> Arrays:
             if self.store.has(name):
                 return self.store.read(name)
-            arrays = make()
-            if self.node.deployed:
-                self.store.write(name, arrays)
+            self.node.keep_work(self.store, name, arrays := make())
             return arrays
 
         return self.cached(key, load)
@@ -181,7 +178,7 @@ class Context:
 
     def _require_named(self, name: str, arrays: Arrays) -> None:
         named = self.request.config.get("files", {}).get(name)
-        if self.node.deployed and self.settings.secure and named != digest_of(None, arrays):
+        if self.node.is_protected(self.settings) and named != digest_of(None, arrays):
             raise Refusal(f"its file {name!r} is not the one that the request names")
 
     def state_before(self, round_number: int, keep: int = 0) -> Arrays:
@@ -212,6 +209,9 @@ class AtHome(Context):
     @property
     def _window(self) -> None:
         return None
+
+    def _public_files(self) -> PublicFiles:
+        return self._run.public()
 
     def _require_named(self, name: str, arrays: Arrays) -> None:
         pass

@@ -21,7 +21,7 @@ from fedrec.store.lineage import live_data, owners, require_same_members
 from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, forgotten_in
 from fedrec.store.live_data import OWNER, LiveData
 from fedrec.store.run import RunFolder
-from fedrec.store.taken import Taken, event_keys
+from fedrec.store.trained_events import TrainedEvents, event_keys
 
 log = logging.getLogger("fedrec")
 
@@ -69,7 +69,7 @@ class Loaded:
         names = self.simulation.names if self.simulation else []
         return earlier_store(self.earlier, names[client] if names else None)
 
-    def taken(self, users: list[str]) -> Taken:
+    def trained_events(self, users: list[str]) -> TrainedEvents:
         """These users' events that training has. Held-out ones stay live, so that a user's history
         still has them."""
         own, held = set(users), self.dataset.test.live
@@ -79,7 +79,7 @@ class Loaded:
             for place, event in enumerate(self.live.events)
             if event.user in own and place not in live
         )
-        return Taken(event_keys(ids), np.array(self.live.moments, np.int64))
+        return TrainedEvents(event_keys(ids), np.array(self.live.moments, np.int64))
 
 
 def earlier_store(earlier: list[RunFolder], name: str | None) -> ClientStore | None:
@@ -106,7 +106,9 @@ def _as_it_began(run: RunFolder) -> Live:
     live = Live()
     live.hear(data.stores())
     live.events = [event for store in data.stores() for event in store.events()]
-    marks = sum(Taken.of(ClientStore(client)).marks(live.events) for client in run.clients())
+    marks = sum(
+        TrainedEvents.of(ClientStore(client)).marks(live.events) for client in run.clients()
+    )
     return replace(live, events=[live.events[n] for n in np.flatnonzero(marks)])
 
 

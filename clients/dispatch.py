@@ -17,6 +17,7 @@ from clients.policy import Policy, hiding_failures
 from fedrec.compute.arrays import Arrays
 from fedrec.evaluation.task import EVALUATE
 from fedrec.federation import masking
+from fedrec.federation.calls import Call
 from fedrec.federation.checks import check_request, checked_shapes
 from fedrec.federation.packing import FixedPoint, Packing
 from fedrec.federation.protocol import Packet, check_upload, with_empty_rows, without_empty_rows
@@ -25,51 +26,62 @@ from fedrec.models.svdpp import private
 from fedrec.registry import FROM_HOME, tasks_of
 from fedrec.store.run import NOISE_FORMAT
 
-HANDLERS: dict[str, Callable[[Context], dict[str, Any]]] = {
-    "describe": joining.describe,
-    "join": joining.join,
-    "receive": membership.receive,
-    "follow": joining.follow,
-    "clear": membership.clear_work,
-}
+Functions = dict[str, Callable[[Context], Any]]
 CLIENT_FIGURES = ("rmse", "mae", "test_ratings", "users", "train_ratings", "baseline_rmse")
 
 
-def _finish(context: Context) -> None:
+def _finish_and_offer(context: Context) -> None:
     finishing.finish(context)
-    if context.node.deployed:
-        adoption.offer_run(context.node, context.store.folder)
+    adoption.offer_run(context.node, context.store.folder)
 
 
-# Their replies are empty, whatever happens.
-AT_HOME: dict[str, Callable[[Context], None]] = {
-    "match": membership.match,
-    "weigh": finishing.weigh,
-    "finish": _finish,
+# Each call's function on a node, and in a simulation. Neither kind answers the other's.
+EVERYWHERE: Functions = {
+    Call.DESCRIBE: joining.describe,
+    Call.JOIN: joining.join,
+    Call.MATCH: membership.match,
+    Call.WEIGH: finishing.weigh,
+    Call.CLEAR: membership.clear_work,
 }
+ON_A_NODE: Functions = EVERYWHERE | {
+    Call.HELLO: membership.hello_with_terms,
+    Call.RECEIVE: membership.receive,
+    Call.FINISH: _finish_and_offer,
+}
+IN_A_SIMULATION: Functions = EVERYWHERE | {
+    Call.HELLO: membership.hello,
+    Call.FOLLOW: joining.follow,
+    Call.COPY: membership.copy,
+    Call.FINISH: finishing.finish,
+}
+AT_HOME = (Call.MATCH, Call.WEIGH, Call.FINISH)  # their replies are empty, whatever happens
 
 
 def answer(context: Context, memory: masking.Memory) -> Packet:
     """`memory` holds the node's masking key for this run."""
-    name, node = context.request["task"], context.node
+    name, node, calls = context.request["task"], context.node, IN_A_SIMULATION
     if node.deployed:
         check_config(node.config, "The node config")
-    if name == "hello":  # by `start`, the server can tell that a request was lost in a restart
+        calls = ON_A_NODE
+    if name == Call.HELLO:  # by `start`, the server can tell that a request was lost in a restart
         start = memory.setdefault("start", secrets.token_hex(8))
-        return Packet(membership.hello(context) | {"start": start})
-    if name in HANDLERS:
-        return Packet(HANDLERS[name](context))
+        return Packet(calls[name](context) | {"start": start})
+    if name in calls and name not in AT_HOME:
+        return Packet(calls[name](context))
     release_simulation()
     if name in AT_HOME:
         with hiding_failures(node, context.settings):
-            AT_HOME[name](context)
+            calls[name](context)
         return Packet()
-    if name == "secure.key":
-        members = membership.members_of_run(context)
-        return Packet({"announcement": masking.announce(memory, context.index, members)})
+    if name == Call.MASK_KEY:
+        return Packet({"announcement": masking.announce(memory, context.index, _members(context))})
     if task := tasks_of(context.settings.strategy).get(name):
         return _upload(task, context, memory)
     raise Refusal(f"it does not know the request {name!r}")
+
+
+def _members(context: Context) -> masking.Members | None:
+    return membership.members_of_run(context) if context.node.deployed else None
 
 
 def _masked(
@@ -103,7 +115,7 @@ def _upload(task: SumTask, context: Context, memory: masking.Memory) -> Packet:
         raise Refusal("a masked run uploads nothing unmasked")
     if not masked:
         policy.check_unmasked(node)
-    members = membership.members_of_run(context) if masked else None
+    members = _members(context) if masked else None
     summed_with = len(members.identities) if members else 1
     if task in private.RELEASES:
         _require_planned(task, context, masked)

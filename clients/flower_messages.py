@@ -13,7 +13,7 @@ from flwr.clientapp import mod as stock_mods
 
 from clients.context import Context
 from clients.dispatch import answer
-from clients.node import Node, Refusal
+from clients.node import Node, Refusal, SimulatedNode, node_with
 from fedrec.errors import FedrecError
 from fedrec.federation.protocol import ENVELOPE, Packet, deserialise, with_empty_rows
 from fedrec.training.flower import SINGLE_UPDATES, is_mod, parts_named
@@ -52,8 +52,8 @@ def _train(node: Node, request: Packet, message: Message, _: FlowerContext) -> M
 
 def train_plainly(message: Message, context: FlowerContext, mods: Sequence[Mod]) -> Message:
     """Through `mods`, or else through those that the run names. The first is the outermost."""
-    node = Node(context.node_config)
-    if node.deployed:
+    node = node_with(context.node_config)
+    if not isinstance(node, SimulatedNode):
         raise Refusal(SINGLE_UPDATES)
     config, layout, payload = _envelope(message)
     request = Packet(json.loads(config), deserialise(layout, payload))

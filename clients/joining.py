@@ -16,7 +16,7 @@ from clients.context import Context
 from clients.data import Loaded, UnusableFile, load_node, load_simulation
 from clients.linking import Linking, assortment_tables, link_members, link_node
 from clients.node import Refusal
-from clients.policy import Policy, hiding_failures, is_protected
+from clients.policy import Policy, hiding_failures
 from clients.settled import node_scale
 from fedrec.cli.display import write_csv
 from fedrec.data.catalogue import Catalogue, Scale
@@ -66,7 +66,7 @@ def describe(context: Context) -> Reply:
     A simulation describes all its data.
     """
     (settings, window), wanted = _checked_settings(context), context.request["wanted"]
-    if is_protected(context.node, settings):
+    if context.node.is_protected(settings):
         if wanted["items"]:
             raise Refusal(NOT_SAID)
         return dict(fitting.described(context.node, settings, window))
@@ -112,7 +112,7 @@ def _prepared(
 ) -> tuple[Loaded, Linking | None]:
     """Its data; and its links, unless it is a part of one dataset."""
     node, request = context.node, context.request
-    if is_protected(node, settings):
+    if node.is_protected(settings):
         own = store.settings if store.folder.has("run") else settings
         loaded = load_node(node, own.changed(scale=""), store.folder, window)
         return fitting.fitted(loaded, link_node(node, own, loaded, catalogue))
@@ -159,7 +159,7 @@ def store_rows(
     if loaded.misfit:
         store.write("misfit", {"misfit": np.array(loaded.misfit, np.float64)})
     if loaded.live:
-        loaded.taken(shard.users).write(store)
+        loaded.trained_events(shard.users).write(store)
 
 
 def _take_in(
@@ -181,7 +181,7 @@ def _take_in(
         store_rows(store, node.index, prepared, catalogue, scale, known)
     except Exception as error:
         # No setting of the server's makes a file unusable, so that cannot be used to probe.
-        if isinstance(error, UnusableFile) or not is_protected(node, settings):
+        if isinstance(error, UnusableFile) or not node.is_protected(settings):
             raise
         prepared = fitting.without_rows(settings, error)
         store_rows(store, node.index, prepared, catalogue, scale, known)
@@ -207,7 +207,7 @@ def _drop_unfinished(folder: RunFolder) -> None:
 def _note_changed_data(context: Context, loaded: Loaded) -> None:
     if context.store.record.get("fingerprint") == loaded.dataset.fingerprint:
         return
-    if not is_protected(context.node, context.settings):
+    if not context.node.is_protected(context.settings):
         raise Refusal("its data has changed since this run began")
     log.error("The data has changed since this run began. It goes on with the earlier rows.")
 
@@ -267,7 +267,6 @@ def join(context: Context) -> Reply:
 
 def follow(context: Context) -> Reply:
     """One simulated client gives the run the earlier run's live data."""
-    if not context.node.deployed:
-        for earlier in _load(context, Settings.of(context.request["settings"])).earlier:
-            lineage.follow(earlier, context.run)
+    for earlier in _load(context, Settings.of(context.request["settings"])).earlier:
+        lineage.follow(earlier, context.run)
     return {}

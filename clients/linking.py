@@ -114,7 +114,7 @@ def link_members(loaded: Loaded, session: str) -> tuple[Catalogue, list[Linking]
             _require_its_list(*member)
         lists = dict(zip(names, map(_products, rows, simulation.products, tables), strict=True))
         with quiet():  # the server has said how it read this file
-            listed = listed_items(settings, deployed=False)
+            listed = listed_items(settings)
         shared, links = _first_links(lists, listed, settings.match)
         for n, file in enumerate(by_member(settings.client_links, names, "--client-links")):
             if file:

@@ -20,19 +20,22 @@ PUBLIC_FILES = ("model", "graph", "signals", "ranker")
 
 def hello(context: Context) -> Reply:
     node = context.node
-    reply: Reply = {"client": node.index, "clients": node.clients, "deployed": node.deployed}
-    if node.deployed:
-        reply["protocol"] = PROTOCOL
-        reply["needs"] = Policy.of_node(node).fewest_members(node)
-        reply["identity"] = node.partners.own_identity if node.key_file.exists() else None
-    return reply
+    return {"client": node.index, "clients": node.clients, "deployed": node.deployed}
 
 
-def members_of_run(context: Context) -> Members | None:
+def hello_with_terms(context: Context) -> Reply:
+    """A real node also says what it speaks, who it is, and how many members it needs."""
+    node = context.node
+    return hello(context) | {
+        "protocol": PROTOCOL,
+        "needs": Policy.of_node(node).fewest_members(node),
+        "identity": node.partners.own_identity if node.key_file.exists() else None,
+    }
+
+
+def members_of_run(context: Context) -> Members:
     """A node masks among one set of members for a whole run: the first that it accepted."""
     node, store, named = context.node, context.store, context.request.config.get("members", [])
-    if not node.deployed:
-        return None
     begun = store.folder.has("members")
     if begun and named != store.folder.read("members")["identities"]:
         raise Refusal("the run's members are not those that it began with")
@@ -70,7 +73,7 @@ def match(context: Context) -> None:
 
 
 def receive(context: Context) -> Reply:
-    """A piece of a public file. A simulated client copies the whole from the server's folder."""
+    """A piece of a public file."""
     request, store = context.request, context.store
     if (
         request["name"].lower().endswith(PRIVATE)
@@ -80,9 +83,6 @@ def receive(context: Context) -> Reply:
         raise Refusal("it keeps no file of that name")
     if request["name"] == "ranker" and context.settings.epsilon is not None:
         raise Refusal("in a run with noise it takes no formula from the server")
-    if not context.node.deployed:
-        store.folder.public().copy(request["name"], context.run.server)
-        return {}
     number("offset", 0, 8 * limits.MESSAGE_BYTES, int)(request, context.known)
     piece = request.arrays["piece"].tobytes()
     arrays = store.receive(request["name"], request["offset"], piece, request["last"])
@@ -94,6 +94,11 @@ def receive(context: Context) -> Reply:
             adoption.offer_formula(context.node, store.folder, arrays)
     else:
         store.write(request["name"], arrays)
+    return {}
+
+
+def copy(context: Context) -> Reply:
+    context.store.folder.public().copy(context.request["name"], context.run.server)
     return {}
 
 

@@ -13,7 +13,7 @@ from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import SumTask
 from fedrec.limits import FEWEST_MEMBERS
 from fedrec.models.svdpp import private
-from fedrec.settings import Options, Settings, setting
+from fedrec.settings import Options, Settings, flag, setting
 
 log = logging.getLogger("fedrec")
 CONSENT = 'its owner sets "allow-unmasked": true in node.json'
@@ -42,11 +42,6 @@ def _too_few(members: int, fewest: int) -> str:
     )
 
 
-def is_protected(node: Node, settings: Settings) -> bool:
-    """If so, nothing but a masked upload may depend on the node's rows."""
-    return node.deployed and (settings.secure or settings.epsilon is not None)
-
-
 @contextmanager
 def hiding_failures(node: Node, settings: Settings) -> Iterator[None]:
     """A server could craft a request that fails only for a node that holds a certain item.
@@ -56,7 +51,7 @@ def hiding_failures(node: Node, settings: Settings) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not is_protected(node, settings):
+        if not node.is_protected(settings):
             raise
         log.error("%s (The server is not told which node failed.)", error)
 
@@ -135,10 +130,8 @@ class Policy(Options):
 
     def check_run(self, node: Node, settings: Settings, request: Packet) -> None:
         """Refuse at the start what would be refused later. This is a courtesy, not the guard."""
-        if max(settings.min_user_rows, settings.min_item_rows) > 1:
-            raise Refusal("--min-user-rows and --min-item-rows exist in a simulation only")
-        if settings.attack != "none" or settings.user_clients:
-            raise Refusal("those settings exist in a simulation only")
+        for name in settings.simulation_only:
+            raise Refusal(f"{flag(name)} exists in a simulation only")
         if settings.secure:
             self.check_members(node, request, node.folder(request).has("members"))
         else:

@@ -18,11 +18,11 @@ from fedrec.compute.arrays import Array
 from fedrec.data.ids import positions
 from fedrec.data.shard import Shard
 from fedrec.federation.protocol import Packet
-from fedrec.nights.again import on_everything
-from fedrec.nights.rows import Keys
 from fedrec.ranking.blend import blend_terms
 from fedrec.ranking.home import weights_in
 from fedrec.ranking.renewal import can_refit, renewed_weights
+from fedrec.retraining.again import on_everything
+from fedrec.retraining.rows import Keys
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
 from fedrec.store.copies import begin_from, shared_run

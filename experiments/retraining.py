@@ -17,16 +17,16 @@ from fedrec.data.member_files import name_and_path
 from fedrec.data.sources import items_file
 from fedrec.errors import FedrecError
 from fedrec.limits import KEEP
-from fedrec.nights import data_checks
-from fedrec.nights.again import on_everything, same_settings, with_moved_files
-from fedrec.nights.promotion import (
+from fedrec.retraining import data_checks
+from fedrec.retraining.again import on_everything, same_settings, with_moved_files
+from fedrec.retraining.promotion import (
     DataCheck,
     Promotion,
     candidate_for,
     promote_locked,
     unmeasured,
 )
-from fedrec.nights.rows import Keys
+from fedrec.retraining.rows import Keys
 from fedrec.serving.recommender import Recommender
 from fedrec.store.link import Link
 from fedrec.store.run import RunFolder
@@ -77,7 +77,7 @@ class Simulated:
         settings = self.job.settings()
         lists = filter(None, (settings.client_items, settings.client_links))
         files = [Path(name_and_path(entry)[1]) for text in lists for entry in text.split(",")]
-        return files + ([file.path] if (file := items_file(settings, deployed=False)) else [])
+        return files + ([file.path] if (file := items_file(settings)) else [])
 
     def train(self) -> None:
         if (epsilon := self.job.settings().epsilon) is not None:

@@ -6,6 +6,8 @@ The names below are the public API; the modules behind them may change.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fedrec.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fedrec.data.inspection import inspect
     from fedrec.errors import FedrecError

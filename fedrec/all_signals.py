@@ -87,9 +87,12 @@ def build_signals(
     for name, kind in signals.kinds.items():
         if name not in wanted or name in signals.tables:
             continue
-        if not (kind.is_wanted(federation.settings) and kind.can_build(signals, pairs)):
+        # Without a table of item pairs, the graph is low-rank.
+        allowed = pairs or kind is Graph or not any(task.item_pairs for task in kind.tasks)
+        needs_met = all(map(signals.has, kind.needs))
+        if not (allowed and needs_met and kind.is_wanted(federation.settings)):
             continue
-        if tables := (kind.tune if tuning else kind.build)(federation, signals):
+        if tables := (Graph.tune if tuning and kind is Graph else kind.build)(federation, signals):
             signals.tables[name] = built[name] = tables
     return built
 

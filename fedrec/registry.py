@@ -8,6 +8,7 @@ from fedrec import strategies
 from fedrec.errors import FedrecError
 from fedrec.evaluation.exposure import EXPOSURE
 from fedrec.evaluation.task import EVALUATE
+from fedrec.federation.calls import Call
 from fedrec.federation.misfit import MISFIT
 from fedrec.federation.tasks import SumTask
 from fedrec.guard import terminals
@@ -24,7 +25,7 @@ from fedrec.ranking.home import Home
 from fedrec.settings import Settings, flag
 from fedrec.signals.base import Signal, name_of
 from fedrec.signals.scorer import Scorer
-from fedrec.training.strategy import Strategy
+from fedrec.training.strategy import BaseStrategy
 
 # The rankers that combine signals, with their titles. They go before the signals themselves.
 COMBINED = {
@@ -33,36 +34,31 @@ COMBINED = {
     "alone": "the member alone",
     "best_sellers": "its own best sellers",
 }
+# The built-in signals that make a list on their own.
+SIGNAL_RANKERS = {
+    "graph": "the item graph",
+    "rating": "predicted rating",
+    "model": "the trained model",
+    "popularity": "popularity",
+    "frequency": "the customer's own frequency",
+}
 FROM_HOME: dict[str, Callable[[Home], Scorer]] = {
     "blend": lambda home: home.blend,
     "alone": lambda home: home.alone,
     "best_sellers": lambda home: home.own["popularity"],
 }
 # Requests that are no sums, and the words that a signal's `needs` may hold.
-RESERVED = (
-    "hello",
-    "describe",
-    "join",
-    "receive",
-    "weigh",
-    "finish",
-    "match",
-    "follow",
-    "clear",
-    "times",
-    "ratings",
-    "titles",
-)
+RESERVED = (*Call, "times", "ratings", "titles")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def ranker_titles() -> dict[str, str]:
     """By the names that `--ranker` takes. The first that a run has is its default."""
-    kinds = signals.all_signals().values()
-    return COMBINED | {each.name: each.title or each.name for each in kinds if each.ranks}
+    load_plugins()
+    return COMBINED | SIGNAL_RANKERS | {name: name for name in signals.added}
 
 
-def _tasks(chosen: Iterable[type[Strategy]]) -> list[SumTask]:
+def _tasks(chosen: Iterable[type[BaseStrategy]]) -> list[SumTask]:
     owners: tuple[Any, ...] = (*(signals.BUILT_IN | signals.added).values(), *LEARNERS, *chosen)
     general = (*private.RELEASES, *weighing.TASKS, EVALUATE, EXPOSURE)
     guard = (CENSUS, *served_tasks.TASKS, *paper_tasks.TASKS)
@@ -80,7 +76,7 @@ def _require_free(kind: str, name: str, taken: Collection[str]) -> None:
         raise FedrecError(f"The {kind} name {name!r} is taken. Choose another.")
 
 
-def _require_free_tasks(tasks: Iterable[SumTask], beside: Iterable[type[Strategy]]) -> None:
+def _require_free_tasks(tasks: Iterable[SumTask], beside: Iterable[type[BaseStrategy]]) -> None:
     """A task that is in use already may be used again."""
     known = _tasks(beside)
     for task in tasks:
@@ -93,7 +89,7 @@ def _require_free_terminal(kind: str, name: str) -> None:
     if not (name.isidentifier() and name.isascii()):
         raise FedrecError(f"A {kind} cannot be named {name!r}. Use letters, digits and _.")
     kinds = signals.BUILT_IN | signals.added
-    taken = {*kinds, *(each.terminal for each in kinds.values()), *COMBINED, *RESERVED}
+    taken = {*kinds, *terminals.RENAMED.values(), *COMBINED, *RESERVED}
     _require_free(kind, name, taken | {*ARITY, *paper_terminals.BUILT_IN, *terminals.added})
 
 
@@ -117,7 +113,7 @@ def register_terminal(function: Function) -> Function:
     return function
 
 
-def register_strategy(strategy: type[Strategy]) -> type[Strategy]:
+def register_strategy(strategy: type[BaseStrategy]) -> type[BaseStrategy]:
     """A decorator. Makes a strategy available as `--strategy NAME`, and its settings as flags."""
     _require_free("strategy", strategy.name, strategies.BUILT_IN | strategies.added)
     if taken := set(strategy.Settings.model_fields) & set(Settings.model_fields):

@@ -13,18 +13,20 @@ from fedrec.plugins import VARIABLE, load_plugins
 from fedrec.settings import Settings, flag
 from fedrec.training.fedavg import FedAvg
 from fedrec.training.flower import SINGLE_UPDATES, Flower
-from fedrec.training.strategy import Strategy
+from fedrec.training.strategy import BaseStrategy
 
-BUILT_IN: dict[str, type[Strategy]] = {each.name: each for each in (FedAvg, Bayes, Private, Flower)}
-added: dict[str, type[Strategy]] = {}
+BUILT_IN: dict[str, type[BaseStrategy]] = {
+    each.name: each for each in (FedAvg, Bayes, Private, Flower)
+}
+added: dict[str, type[BaseStrategy]] = {}
 
 
-def all_strategies() -> dict[str, type[Strategy]]:
+def all_strategies() -> dict[str, type[BaseStrategy]]:
     load_plugins()
     return BUILT_IN | added
 
 
-def strategy_named(name: str) -> type[Strategy]:
+def strategy_named(name: str) -> type[BaseStrategy]:
     if name.startswith(f"{Flower.name}:"):
         return Flower
     if name not in (known := all_strategies()):
@@ -35,7 +37,7 @@ def strategy_named(name: str) -> type[Strategy]:
     return known[name]
 
 
-def _foreign(strategy: type[Strategy], key: str) -> list[type[Strategy]]:
+def _foreign(strategy: type[BaseStrategy], key: str) -> list[type[BaseStrategy]]:
     """The other strategies that have a setting which this one lacks."""
     owners = [each for each in all_strategies().values() if key in each.Settings.model_fields]
     return [] if strategy in owners else owners
@@ -65,7 +67,7 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     if private and strategy is Flower:
         raise FedrecError(SINGLE_UPDATES)
     if private and strategy is not Private:
-        raise FedrecError("--epsilon is a strategy of its own: leave --strategy out.")
+        raise FedrecError("--epsilon cannot be combined with --strategy. Leave one of them out.")
     if private:
         given.setdefault("secure", True)
     learner = learner_of(given.get("model") or Settings().model)
@@ -94,7 +96,7 @@ def resolve(values: Mapping[str, Any]) -> Settings:
 
 def strategy_for(
     federation: Federation, catalogue: Catalogue, scale: Scale | None
-) -> Strategy | None:
+) -> BaseStrategy | None:
     """None if the run makes no round: by default, events train no model."""
     settings = federation.settings
     learner = learner_of(settings.model)

@@ -16,6 +16,7 @@ from fedrec.cli.deployment import (
 )
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, GuardSettings
+from fedrec.settings.run import SIMULATION_ONLY
 
 TRUST = "refuse the changed set once; each owner then accepts it with `fedrec federation trust`."
 NODES_OWN = (
@@ -29,11 +30,8 @@ NODES_OWN = (
     "clients",
     "partition",
     "live_from",
-    "user_clients",
     "concentration",
-    "attack",
-    "attackers",
-    "target_item",
+    *SIMULATION_ONLY,
 )
 
 
@@ -153,7 +151,7 @@ def _is_given(option: str) -> bool:
 
 def _again(folder: Path, name: str | None, keep: int, resume: bool, flags: dict[str, Any]) -> None:
     from fedrec.data.sources import with_absolute_paths
-    from fedrec.nights.again import dated_run
+    from fedrec.retraining.again import dated_run
     from fedrec.store.link import Link
     from fedrec.store.node import NodeFolder
     from server.deployment.control import public_keys
@@ -199,8 +197,7 @@ def train(folder: Path, name: str, resume: bool, again: bool, keep: int, **flags
     from fedrec.store.files import read_json
     from fedrec.strategies import resolve
     from server.deployment.control import public_keys
-    from server.enrolment import require_public
-    from server.run_settings import as_deployed
+    from server.run_settings import as_deployed, require_public
 
     if (earlier := flags.get("init_from")) and (
         named := folder / "server" / "runs" / earlier

@@ -3,34 +3,22 @@
 import hashlib
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedrec.data.catalogue import STARS, Catalogue, Scale
 from fedrec.data.ids import report_join
-from fedrec.data.sources import listed_items
 from fedrec.errors import FedrecError
-from fedrec.federation.misfit import check_fit
+from fedrec.federation.calls import Call
 from fedrec.federation.protocol import Packet
 from fedrec.graph.tasks import DEGREES
 from fedrec.settings import Settings
-from fedrec.store.run import RunFolder
-from server.federation import Aggregator
+from server.modes import Mode
 
 log = logging.getLogger("fedrec")
 
 Reply = dict[str, Any]
-
-
-def require_public(settings: Settings) -> None:
-    """Protected nodes do not say which items they hold, so the run must."""
-    if settings.secure and not settings.items:
-        raise FedrecError(
-            "A masked run needs the catalogue, since its nodes do not say which items they hold. "
-            "Give --items, or put the file at server/items.csv in the federation's folder."
-        )
 
 
 @dataclass(frozen=True)
@@ -87,37 +75,21 @@ def _common_scale(settings: Settings, scales: list[Any], notes: list[str]) -> Sc
     return STARS
 
 
-def agree_on_public(federation: Aggregator) -> Public:
-    settings, deployed, run = federation.settings, federation.deployed, federation.run
-    if deployed:
-        require_public(settings)
+def agree_on_public(federation: Mode) -> Public:
+    settings, run = federation.settings, federation.run
     if settings.scale and settings.feedback == "events":
         raise FedrecError("--scale needs ratings, and this run reads events. Leave it out.")
-    listed = listed_items(settings, deployed)
-    wanted = {"items": not (deployed and len(listed)), "scale": settings.scale is None}
-    request = Packet({"settings": settings.model_dump(), "wanted": wanted})
-    # In a simulation any client can describe the whole dataset.
-    replies = [
-        r.config for r in federation.tell("describe", request, None if deployed else [0]).values()
-    ]
+    listed, replies = federation.describe()
     first, notes = replies[0], list(replies[0].get("notes", []))
     if len({each["feedback"] for each in replies}) > 1:
         raise FedrecError("Some nodes hold ratings and some events. Give --feedback events.")
     rated = first["feedback"] == "ratings" or bool(settings.scale)
-    catalogue = _all_items(listed, replies, notes)
-    if (
-        not deployed
-        and (earlier := settings.live_from or settings.init_from)
-        and not run.has("run")
-    ):
-        catalogue = catalogue.titled_from(RunFolder(Path(earlier)).public().catalogue())
+    catalogue = federation.titled(_all_items(listed, replies, notes))
     scale = _common_scale(settings, [r.get("scale") for r in replies], notes) if rated else None
-    if (settings.secure or settings.epsilon is not None) and not deployed:
-        notes.append("This simulation takes its catalogue and scale from the data, as public.")
     if "catalogue" in first:  # members with files of their own have made it from their items
         catalogue = Catalogue.from_json(first["catalogue"])
         scale = _common_scale(settings, first["scales"], notes) if rated else None
-    if run.has("run") and (deployed or run.client(0).has("run")):
+    if federation.has_begun():
         # It keeps what it began with: a user who was forgotten since may have been an item's only
         # one. The data's own fingerprint shows any other change.
         stored = run.record().get("scale")
@@ -137,7 +109,7 @@ def agree_on_public(federation: Aggregator) -> Public:
     return Public(catalogue, scale, split, fingerprint, notes, names, users)
 
 
-def _tell_of_counts(federation: Aggregator, public: Public) -> None:
+def _tell_of_counts(federation: Mode, public: Public) -> None:
     """Members hear how many users have each item, but nothing of one that too few have."""
     fewest = federation.settings.min_users or 1
     counts = federation.sum(DEGREES, everyone=fewest > 1, items=len(public.catalogue))["counts"]
@@ -148,21 +120,14 @@ def _tell_of_counts(federation: Aggregator, public: Public) -> None:
             "new run with more rows, or with a lower --min-users."
         )
     (federation.tell if fewest > 1 else federation.offer)(
-        "match", Packet(arrays={"counts": counts})
+        Call.MATCH, Packet(arrays={"counts": counts})
     )
     federation.retire()
 
 
-def enrol(federation: Aggregator, public: Public) -> None:
-    config: dict[str, Any] = {"scale": public.scale, "settings": federation.settings.model_dump()}
-    if federation.deployed:
-        config["catalogue"] = public.catalogue.as_json()
+def enrol(federation: Mode, public: Public) -> None:
     settings = federation.settings
-    if not federation.deployed and (settings.live_from or settings.init_from):
-        federation.tell("follow", Packet(config), [0])  # first, so that `forget` finds every row
-    federation.tell("join", Packet(config))
-    if federation.deployed and settings.secure and settings.epsilon is None:
-        check_fit(federation)
+    federation.join({"scale": public.scale, "settings": settings.model_dump()}, public.catalogue)
     may_differ = settings.assortment == "own" and settings.clients > 1
     if settings.hides_rare or (may_differ and settings.epsilon is None):
         _tell_of_counts(federation, public)

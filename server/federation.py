@@ -4,13 +4,12 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
+from typing import Any, ClassVar, Self
 
 from fedrec import limits
 from fedrec.compute.arrays import Arrays
-from fedrec.errors import FedrecError, RoundRefused
+from fedrec.errors import RoundRefused
+from fedrec.federation.calls import Call
 from fedrec.federation.packing import Packing
 from fedrec.federation.protocol import (
     BadUpload,
@@ -18,36 +17,38 @@ from fedrec.federation.protocol import (
     Shapes,
     add_upload,
     check_upload,
-    digest_of,
     with_empty_rows,
 )
 from fedrec.federation.tasks import SumTask, Total
 from fedrec.settings import Settings
-from fedrec.store.run import MOST_COPIES, RunFolder
+from fedrec.store.run import RunFolder
 from server.secure import MaskedSums
 from server.transport import Channel, Failure
 
 log = logging.getLogger("fedrec")
 ATTEMPTS = 3
-PIECE_BYTES = 2**26
 LARGE_UPLOAD = 2**26  # simulated clients make uploads of this size one at a time
 
 
 @dataclass
 class Aggregator:
-    """The `Federation` that strategies, the item graph and GUARD see."""
+    """The `Federation` that strategies, the item graph and GUARD see.
+
+    `server/modes.py` has its two kinds, `Simulation` and `Deployment`.
+    """
+
+    sees_all: ClassVar[bool] = True  # each client's errors in every round, and its blend's figures
 
     channel: Channel
     nodes: list[int]
     settings: Settings
-    deployed: bool
     run: RunFolder
     held_out: str = "test"
     # Each sum that went on without some clients, as its task and why each was missing.
     incomplete: list[tuple[str, dict[int, str]]] = field(default_factory=list)
     masked: MaskedSums = field(default_factory=MaskedSums)
 
-    def holding_out(self, rows: str) -> "Aggregator":
+    def holding_out(self, rows: str) -> Self:
         return replace(self, held_out=rows)
 
     @property
@@ -64,15 +65,15 @@ class Aggregator:
             reply = next(replies)
             if not isinstance(reply, Failure):
                 yield client, reply
-            elif reply.its_own and not self.deployed:
-                # One disk holds every simulated client, and the run is not whole without each.
-                raise FedrecError(f"Client {client} failed in the step {task!r}: {reply.reason}")
             else:
-                dropped[client] = reply.reason
+                dropped[client] = self._excuse(client, task, reply)
             del reply  # the next client's upload may be as large
 
+    def _excuse(self, client: int, task: str, failure: Failure) -> str:
+        return failure.reason
+
     def tell(
-        self, task: str, packet: Packet, clients: list[int] | None = None
+        self, task: Call, packet: Packet, clients: list[int] | None = None
     ) -> dict[int, Packet]:
         """A request that each of the clients must carry out."""
         replies: dict[int, Packet] = {}
@@ -85,33 +86,28 @@ class Aggregator:
             if not (missing := list(dropped)):
                 return dict(sorted(replies.items()))
         raise RoundRefused(
-            f"Every client must complete the step {task!r}, but {self._reasons(dropped)}"
+            f"Every client must complete the step '{task}', but {self._reasons(dropped)}"
         )
 
     def _wait_for(self, task: str, clients: list[int]) -> None:
         if away := self.channel.wait_for({self.nodes[client] for client in clients}):
             numbers = ", ".join(str(self.channel.numbers[node]) for node in sorted(away))
             raise RoundRefused(
-                f"The step {task!r} needs node {numbers}, which did not come back within "
+                f"The step '{task}' needs node {numbers}, which did not come back within "
                 f"{self.channel.timeout:g} s (--timeout). All finished rounds are saved. Start it "
                 "and repeat the command with --resume, or begin a new run without it if "
                 'the others\' "min-clients" allow.'
             )
 
-    def offer(self, task: str, packet: Packet) -> None:
+    def offer(self, task: Call, packet: Packet) -> None:
         """Like `tell`, but an unmasked deployment goes on without a node that is away."""
-        if self.settings.secure or not self.deployed:
-            self.tell(task, packet)
-            return
-        dropped: dict[int, str] = {}
-        list(self.ask(task, dict.fromkeys(self.everyone, packet), dropped))
-        self._note(task, dropped)
+        self.tell(task, packet)
 
     def _note(self, task: str, dropped: dict[int, str]) -> None:
         if dropped:
             self.incomplete.append((task, dropped))
             log.warning(
-                "The step %r went on without some clients: %s", task, self._reasons(dropped)
+                "The step '%s' went on without some clients: %s", task, self._reasons(dropped)
             )
 
     def publish(self, name: str, arrays: Arrays) -> None:
@@ -124,30 +120,21 @@ class Aggregator:
 
     def clear_work(self, job: str) -> None:
         self.run.server.clear_work(job)
-        self.tell("clear", Packet({"job": job}))
+        self.tell(Call.CLEAR, Packet({"job": job}))
 
     def retire(self) -> None:
         """From the next request on, clients drop what they have read or derived so far."""
         self.channel.header["publications"] += 1
 
     def name_files(self, *names: str) -> None:
-        """Requests name the files that they stand on, so that masks bind those too."""
-        if self.deployed and self.settings.secure:
-            digests = {name: digest_of(None, self.run.server.read(name)) for name in names}
-            self.channel.header["files"] = self.channel.header.get("files", {}) | digests
+        """Hear which files the next requests stand on."""
 
     def hand_out(self, name: str) -> None:
         """Give the clients a file that the server's folder holds."""
         self.retire()
-        self.name_files(name)
-        if not self.deployed:
-            if "." not in name and len(self.nodes) <= MOST_COPIES:
-                self.tell("receive", Packet({"name": name}))
-            return
-        content = np.memmap(self.run.server.file(name), np.uint8, "r")
-        for offset in range(0, len(content), PIECE_BYTES):
-            config = {"name": name, "offset": offset, "last": offset + PIECE_BYTES >= len(content)}
-            self.offer("receive", Packet(config, {"piece": content[offset : offset + PIECE_BYTES]}))
+
+    def spare_memory(self, is_large: bool) -> None:
+        """Hear whether the next request needs much memory on each client."""
 
     def sum(
         self, task: SumTask, arrays: Arrays | None = None, *, everyone: bool = False,
@@ -162,7 +149,7 @@ class Aggregator:
             "The size of a message in bytes",
             "Use fewer factors or items.",
         )
-        self.channel.one_at_a_time = size > LARGE_UPLOAD and not self.deployed
+        self.spare_memory(size > LARGE_UPLOAD)
         share = 1 if everyone or self.settings.secure else self.settings.quorum
         for attempt in range(ATTEMPTS):
             clients = sample(attempt) if sample else self.everyone

@@ -9,6 +9,7 @@ from fedrec.all_signals import FILES, signals_from
 from fedrec.compute.parallel import stopwatch
 from fedrec.evaluation import exposure, results
 from fedrec.evaluation.task import EVALUATE
+from fedrec.federation.calls import Call
 from fedrec.federation.protocol import Packet
 from fedrec.graph.build import description
 from fedrec.models.svdpp import private
@@ -16,16 +17,16 @@ from fedrec.ranking.blend import blend_terms
 from fedrec.registry import FROM_HOME, ranker_titles
 from fedrec.store.run import RunFolder
 from server.enrolment import Public
-from server.federation import Aggregator
 from server.guard.job import carry_over
 from server.lists import build_lists, have_members_weigh
+from server.modes import Mode
 
 Metrics = dict[str, Any]
 
 
 @dataclass
 class Finishing:
-    federation: Aggregator
+    federation: Mode
     public: Public
     on_step: Callable[[str], None]
 
@@ -64,6 +65,8 @@ class Finishing:
         }, seconds
 
     def formula(self, earlier: RunFolder | None, blended: bool) -> None:
+        if self.federation.settings.epsilon is not None:  # its tables would need exact sums
+            return
         if earlier and not self._run.has("metrics"):
             carry_over(self.federation, earlier, blended, self.on_step)
         elif self._run.server.has("ranker"):
@@ -73,13 +76,12 @@ class Finishing:
         """The figures of metrics.json, and the final model's "progress" if the clients gave one."""
         federation, settings = self.federation, self.federation.settings
         self.on_step("Measuring on the held-out rows")
-        large = len(self.public.catalogue) > limits.LARGE_CATALOGUE
-        federation.channel.one_at_a_time = large and not federation.deployed
+        federation.spare_memory(len(self.public.catalogue) > limits.LARGE_CATALOGUE)
         request = Packet({"round": rounds, "sources": self._sources(), "blend": blend})
-        federation.offer("finish", request)
+        federation.offer(Call.FINISH, request)
         figures: Metrics = {"rmse": None, "mae": None, "clients": []}
         progress = None
-        if settings.epsilon is None or not federation.deployed:
+        if settings.epsilon is None or federation.sees_all:
             figures, progress = self._evaluate(rounds, bool(blend))
         if settings.epsilon is not None:
             figures["privacy"] = private.spent(settings, rounds) | {"covers_test_errors": False}
@@ -90,7 +92,7 @@ class Finishing:
     def _evaluate(self, rounds: int, blended: bool) -> tuple[Metrics, Any]:
         federation, public = self.federation, self.public
         offered = set(signals_from(public.catalogue, self._run.server.read_all(FILES)).names)
-        if blended and not federation.deployed:  # a node's own blend's figures stay at home
+        if blended and federation.sees_all:  # a node's own blend's figures stay at home
             offered |= FROM_HOME.keys()
         rankers = [name for name in ranker_titles() if name in offered]
         total = federation.sum(

@@ -75,7 +75,7 @@ class FlowerRounds(Flower):
             )
 
     @property
-    def _is_partial(self) -> bool:
+    def _leaves_clients_out(self) -> bool:
         return self._left_some_out
 
     @contextmanager

@@ -17,15 +17,16 @@ from fedrec.settings import Settings
 from fedrec.store.keras_file import export_keras
 from fedrec.store.run import FORMAT_VERSION, RunFolder, library_versions
 from fedrec.strategies import strategy_for, strategy_named, with_user_clients
-from fedrec.training.flower import SINGLE_UPDATES, Flower
-from fedrec.training.strategy import Strategy
+from fedrec.training.flower import Flower
+from fedrec.training.strategy import BaseStrategy
+from server.completion import completed
 from server.enrolment import Public, agree_on_public, enrol
-from server.federation import Aggregator
 from server.finishing import Finishing
 from server.flower_strategy import FlowerRounds
 from server.memory import require_memory
+from server.modes import Deployment, Mode
 from server.roll_call import find_members, find_nodes
-from server.run_settings import as_deployed, completed, new_settings, resumed_settings
+from server.run_settings import new_settings, resumed_settings
 from server.training import Checkpoint, OnRound, earlier_model, is_measured, train
 from server.transport import Channel
 
@@ -75,7 +76,7 @@ class TrainingJob:
         server = self.run.server
         if server.has("checkpoint"):
             done = len(json.loads(server.read("checkpoint")["history"].item())["rounds"])
-            if settings.epsilon is None and settings.rounds < done:
+            if strategy_named(settings.strategy).follows_rounds and settings.rounds < done:
                 raise FedrecError(
                     f"{self.run.path} has done {done} rounds, and cannot go back to "
                     f"{settings.rounds}. Leave --rounds out, or train into another --out."
@@ -89,35 +90,26 @@ class TrainingJob:
         elif learner_of(settings.model).learns_from(settings):
             log.warning("%s has no finished round, so training starts at round 1.", self.run.path)
 
-    def _connect(self, grid: Grid) -> Aggregator:
+    def _connect(self, grid: Grid) -> Mode:
         known = self.run.settings().timeout if self.resuming else Settings().timeout
         run_id = self.run.record()["run_id"] if self.resuming else secrets.token_hex(8)
         channel = Channel(
             grid, self.run, run_id, float(self.given.get("timeout") or known), self.session
         )
         asked = int(with_user_clients(self.given).get("clients") or 0)
-        nodes, deployed = (
+        nodes, mode = (
             find_members(channel, self.run) if self.resuming else find_nodes(channel, asked)
         )
-        if asked not in (0, len(nodes)) and not deployed:
-            raise FedrecError(
-                f"The run asks for {self.given['clients']} clients, but there are {len(nodes)} "
-                "nodes. In a simulation, set num-supernodes in --federation-config."
-            )
-        if deployed:
-            self.given = as_deployed(self.given, self.run.settings() if self.resuming else None)
-            channel.header["admitted"] = self.admitted
-        settings = self.settings(clients=len(nodes))
-        if deployed and strategy_named(settings.strategy) is Flower:
-            raise FedrecError(SINGLE_UPDATES)
-        return Aggregator(channel, nodes, settings, deployed, self.run)
+        stored = self.run.settings() if self.resuming else None
+        self.given = mode.asked(self.given, stored, len(nodes))
+        channel.header["admitted"] = self.admitted
+        return mode(channel, nodes, self.settings(clients=len(nodes)), self.run)
 
     def __call__(self, grid: Grid) -> None:
         federation = self._connect(grid)
+        defaults = federation.defaults(self.resuming)
         public = agree_on_public(federation)
-        federation.settings = completed(
-            federation.settings, public, federation.deployed, self.resuming
-        )
+        federation.settings = completed(federation.settings, public, defaults)
         require_memory(federation.settings, public)
         strategy = strategy_for(federation, public.catalogue, public.scale)
         earlier = None
@@ -125,12 +117,12 @@ class TrainingJob:
             strategy = FlowerRounds(strategy.learner, self.flower)
         if strategy and not (strategy.resumes and self.run.server.has("checkpoint")):
             earlier = earlier_model(strategy.learner)
-        if federation.settings.epsilon is not None and self.given.get("rounds"):
+        if strategy and not strategy.follows_rounds and self.given.get("rounds"):
             log.warning("--rounds had no effect: a run with noise makes a fixed set of releases.")
         if not strategy and self.given.get("rounds"):
             log.warning(NO_ROUNDS)
-        if federation.settings.feedback == "events" and strategy and "feedback" not in self.given:
-            public.notes.extend(strategy.learner.notes())
+        if strategy:
+            public.notes.extend(strategy.learner.notes(self.given))
         with self.run.locked():
             self.settings(clients=len(federation.nodes))  # another process may have come first
             if self.resuming:
@@ -148,7 +140,7 @@ class TrainingJob:
             if self.run.server.has("model"):
                 self.export(self.run)
 
-    def _open(self, federation: Aggregator, public: Public) -> None:
+    def _open(self, federation: Mode, public: Public) -> None:
         if self.resuming and self.run.record()["fingerprint"] != public.fingerprint:
             raise FedrecError(
                 "Cannot resume: the data (its rows, test rows or items) is not what "
@@ -168,7 +160,7 @@ class TrainingJob:
             "run_id": federation.channel.header["run_id"],
             "settings": federation.settings.model_dump(),
             "fingerprint": public.fingerprint,
-            "deployed": federation.deployed,
+            "deployed": isinstance(federation, Deployment),
             "members": [federation.channel.numbers[node] for node in federation.nodes],
             "absent": self.run.record().get("absent")
             if self.resuming
@@ -182,7 +174,7 @@ class TrainingJob:
         self.run.server.write_catalogue(public.catalogue)
 
     def _publish(
-        self, federation: Aggregator, strategy: Strategy, checkpoint: Checkpoint, before: int | None
+        self, federation: Mode, strategy: BaseStrategy, checkpoint: Checkpoint, before: int | None
     ) -> int:
         """The files that the rounds have made. Returns the round whose weights they hold."""
         files, figures = strategy.final(len(checkpoint.rounds), checkpoint.state)
@@ -198,7 +190,7 @@ class TrainingJob:
     def _finish(
         self,
         finishing: Finishing,
-        strategy: Strategy | None,
+        strategy: BaseStrategy | None,
         checkpoint: Checkpoint,
         seconds: dict[str, float],
     ) -> None:
@@ -215,8 +207,7 @@ class TrainingJob:
         blend = metrics.get("graph", {}).get("blend", [])
         init_from = federation.settings.init_from
         earlier = self.formula_from or (RunFolder(Path(init_from)) if init_from else None)
-        if federation.settings.epsilon is None:  # a formula's tables would need exact sums
-            finishing.formula(earlier, bool(blend))
+        finishing.formula(earlier, bool(blend))
         figures, progress = finishing.measures(len(rounds), blend)
         if strategy and progress is not None:
             checkpoint.note(strategy.learner.figures(progress))

@@ -13,11 +13,13 @@ from fedrec.all_signals import (
 )
 from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue
+from fedrec.federation.calls import Call
 from fedrec.federation.protocol import Packet
 from fedrec.ranking.blend import blend_terms
 from fedrec.ranking.weighing import common_weights
 from fedrec.signals.base import Signals
 from fedrec.signals.basket import Basket
+from fedrec.signals.graph import Graph
 from server.federation import Aggregator
 
 
@@ -35,7 +37,7 @@ def publish_signals(federation: Aggregator, signals: Signals, job: str = "") -> 
 def have_members_weigh(federation: Aggregator, sources: dict[str, str], common: Arrays) -> None:
     terms = list(map(str, blend_terms(federation.settings)))
     federation.offer(
-        "weigh", Packet({"held_out": "validation", "terms": terms, "sources": sources}, common)
+        Call.WEIGH, Packet({"held_out": "validation", "terms": terms, "sources": sources}, common)
     )
 
 
@@ -44,9 +46,8 @@ def _tune(federation: Aggregator, signals: Signals, blended: set[str]) -> Arrays
     Returns what the second build takes over."""
     validating = federation.holding_out("validation")
     sources = {"model": "model"} if signals.model else {}
-    built, carried = build_signals(validating, signals, blended, tuning=True), {}
-    for name, tables in built.items():
-        carried[name] = {key: tables.pop(key) for key in signals.kinds[name].carried}
+    graph = build_signals(validating, signals, blended, tuning=True)[Graph.name]
+    carried = {Graph.name: {key: graph.pop(key) for key in Graph.carried}}
     if not blend_terms(federation.settings):
         return in_one_file(carried)
     sources |= publish_signals(federation, signals, "lists.")

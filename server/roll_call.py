@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedrec.errors import FedrecError
+from fedrec.federation.calls import Call
 from fedrec.federation.protocol import PROTOCOL, Packet
 from fedrec.store.run import RunFolder
+from server.modes import Deployment, Mode, Simulation
 from server.transport import LONGEST_PAUSE, Channel
 
 log = logging.getLogger("fedrec")
@@ -22,7 +24,7 @@ def _greetings(channel: Channel) -> Iterator[tuple[Greetings, float]]:
     while True:
         waited = time.monotonic() - started
         new = sorted(channel.connected() - set(greetings))
-        replies = channel.ask("hello", ((node, Packet()) for node in new))
+        replies = channel.ask(Call.HELLO, ((node, Packet()) for node in new))
         for node, reply in zip(new, replies, strict=True):
             if isinstance(reply, Packet):
                 greetings[node] = reply.config
@@ -52,8 +54,8 @@ def _willing(greetings: Greetings, expected: int) -> Greetings:
     return staying if len(staying) == len(greetings) else _willing(staying, expected)
 
 
-def find_nodes(channel: Channel, admitted: int) -> tuple[list[int], bool]:
-    """For a new run: node ids in client order, and whether the nodes hold their own data.
+def find_nodes(channel: Channel, admitted: int) -> tuple[list[int], type[Mode]]:
+    """For a new run: node ids in client order, and the mode, which the nodes' configs decide.
 
     A deployment expects as many as are `admitted`, if that is given. Otherwise the nodes say how
     many they are. It goes on without some, if the policies of the others allow that.
@@ -89,7 +91,7 @@ def find_nodes(channel: Channel, admitted: int) -> tuple[list[int], bool]:
     )
 
 
-def find_members(channel: Channel, run: RunFolder) -> tuple[list[int], bool]:
+def find_members(channel: Channel, run: RunFolder) -> tuple[list[int], type[Mode]]:
     """For a run that has begun: its own members, and no other node."""
     count, members = run.settings().clients, run.record().get("members")
     for greetings, _ in _greetings(channel):
@@ -108,7 +110,7 @@ def find_members(channel: Channel, run: RunFolder) -> tuple[list[int], bool]:
     )
 
 
-def _seated(channel: Channel, greetings: Greetings) -> tuple[list[int], bool]:
+def _seated(channel: Channel, greetings: Greetings) -> tuple[list[int], type[Mode]]:
     nodes = sorted(greetings, key=lambda node: greetings[node]["client"])
     if len({each["client"] for each in greetings.values()}) < len(nodes):
         raise FedrecError("Two nodes have the same partition-id. Give each its own.")
@@ -120,7 +122,8 @@ def _seated(channel: Channel, greetings: Greetings) -> tuple[list[int], bool]:
     # A node that is away or revoked leaves a gap, so a run numbers its clients itself.
     channel.places = {node: {"client": place} for place, node in enumerate(nodes)}
     channel.numbers = {node: greetings[node]["client"] for node in nodes}
-    if deployed := kinds.pop():
-        channel.starts = {node: greetings[node]["start"] for node in nodes}
-        channel.header["members"] = [greetings[node].get("identity") for node in nodes]
-    return nodes, deployed
+    if not kinds.pop():
+        return nodes, Simulation
+    channel.starts = {node: greetings[node]["start"] for node in nodes}
+    channel.header["members"] = [greetings[node].get("identity") for node in nodes]
+    return nodes, Deployment

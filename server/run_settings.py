@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedrec.errors import FedrecError
-from fedrec.limits import FEWEST_MEMBERS
-from fedrec.models.named import learner_of
-from fedrec.nights.again import same_settings
-from fedrec.settings import FileOptions, Settings, flag
+from fedrec.retraining.again import same_settings
+from fedrec.settings import FileOptions, Settings
 from fedrec.settings.run import DataSettings, FederationSettings, SplitSettings
 from fedrec.store.run import NOISE_FORMAT, RunFolder
-from fedrec.strategies import departures, resolve, without_foreign
-from server.enrolment import Public
+from fedrec.strategies import resolve, without_foreign
 
 # The fingerprint covers what the first line says about the data, wherever its files now are.
 FREE_ON_RESUME = frozenset(
@@ -19,15 +16,6 @@ FREE_ON_RESUME = frozenset(
 )
 EPSILON = 10.0  # a deployment's default
 FEWEST_USERS = 5  # of an item that a deployment shares
-SIMULATED = (
-    "user_clients",
-    "attack",
-    "target_item",
-    "dropout",
-    "aggregate",
-    "min_user_rows",
-    "min_item_rows",
-)
 
 
 def as_deployed(given: Mapping[str, Any], stored: Settings | None = None) -> dict[str, Any]:
@@ -50,6 +38,15 @@ def as_deployed(given: Mapping[str, Any], stored: Settings | None = None) -> dic
             "needs the consent of every node's owner."
         ) from None
     return noised
+
+
+def require_public(settings: Settings) -> None:
+    """Protected nodes do not say which items they hold, so the run must."""
+    if settings.secure and not settings.items:
+        raise FedrecError(
+            "A masked run needs the catalogue, since its nodes do not say which items they hold. "
+            "Give --items, or put the file at server/items.csv in the federation's folder."
+        )
 
 
 def same_protection(last: Settings, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,61 +82,4 @@ def resumed_settings(run: RunFolder, given: Mapping[str, Any]) -> Settings:
     settings = resolve(stored | {key: value for key, value in given.items() if value is not None})
     if changes := settings.differences(earlier, FREE_ON_RESUME):
         raise FedrecError(f"Cannot resume with other settings: {'; '.join(changes)}.")
-    return settings
-
-
-def _refuse_what_needs_rounds(settings: Settings) -> None:
-    general = Settings.model_fields.keys() - {"strategy", "model", "factors", "time_effects"}
-    for name in sorted(departures(settings).keys() - general):
-        if (name, settings.strategy) != ("strategy", "private"):
-            raise FedrecError(
-                f"{flag(name)} needs ratings, or a --model that learns from events, and this data "
-                "holds events."
-            )
-    if settings.attack == "noise":
-        raise FedrecError("--attack noise needs ratings, and this data holds events.")
-    if settings.lists == "off":
-        raise FedrecError("Without a --model, events train only the lists. Drop --lists off.")
-
-
-def completed(settings: Settings, public: Public, deployed: bool, resuming: bool) -> Settings:
-    """With the defaults that depend on the data or on where the run is."""
-    if public.names and len(public.names) != settings.clients:
-        raise FedrecError(
-            f"--client-column gives {len(public.names)} clients, not {settings.clients}. Leave "
-            "--clients out; under `flwr run`, set num-supernodes to that number."
-        )
-    simulated = [
-        n for n in SIMULATED if n in departures(settings) and getattr(settings, n) != "clipped"
-    ]
-    if deployed and simulated:
-        raise FedrecError(f"{flag(simulated[0])} exists in a simulation only. Leave it out.")
-    if deployed and settings.secure and "fraction" in departures(settings):
-        raise FedrecError("A masked sum needs every node, so there is no --fraction. Leave it out.")
-    if settings.secure and settings.clients < FEWEST_MEMBERS and not (deployed or settings.epsilon):
-        raise FedrecError("--secure needs at least three clients: raise --clients.")
-    if settings.target_item and settings.target_item not in public.catalogue.rows:
-        raise FedrecError(f"--target-item {settings.target_item} is not in the catalogue.")
-    feedback = "ratings" if public.scale else "events"
-    if public.scale and settings.repeats == "yes":
-        raise FedrecError("--repeats yes needs events, and this data holds ratings.")
-    own = deployed or settings.client_files or settings.client_items
-    assortment = settings.assortment or ("own" if own else "shared")
-    if settings.client_items and len(settings.client_items.split(",")) != settings.clients:
-        raise FedrecError(
-            f"--client-items needs one file for each of {', '.join(public.names)}, in that order."
-        )
-    lists = settings.lists or ("low-rank" if deployed and settings.epsilon is None else "graph")
-    if settings.match != "auto" and not (deployed or settings.client_files or resuming):
-        raise FedrecError("--match links the items of --client-files. Leave it out.")
-    usual = FEWEST_USERS if deployed and settings.epsilon is None else 1
-    settings = settings.changed(
-        min_users=settings.min_users or usual,
-        assortment=assortment,
-        lists=lists,
-        feedback=feedback,
-        split=public.split,
-    )
-    if not learner_of(settings.model).learns_from(settings):
-        _refuse_what_needs_rounds(settings)
     return settings

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedrec.errors import RoundRefused
+from fedrec.federation.calls import Call
 from fedrec.federation.packing import FixedPoint, Packing
 from fedrec.federation.protocol import BadUpload, Packet, Shapes
 from fedrec.federation.tasks import Total
@@ -28,7 +29,7 @@ class MaskedSums:
         """Of all these clients. If one is missing, the total is empty, and says why."""
         dropped: dict[int, str] = {}
         unheard = {client: Packet() for client in clients if client not in self.announced}
-        for client, reply in ask("secure.key", unheard, dropped):
+        for client, reply in ask(Call.MASK_KEY, unheard, dropped):
             self.announced[client] = reply.config.get("announcement")
         if dropped:
             return Total(dropped=dropped)

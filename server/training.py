@@ -17,7 +17,7 @@ from fedrec.errors import FedrecError
 from fedrec.store.run import RunFolder
 from fedrec.training.learner import Figures, Learner
 from fedrec.training.state import NamedArrays, State
-from fedrec.training.strategy import Strategy
+from fedrec.training.strategy import BaseStrategy
 from server.federation import Aggregator
 
 log = logging.getLogger("fedrec")
@@ -67,7 +67,7 @@ def earlier_model(learner: Learner) -> Earlier | None:
 
 
 def train(
-    strategy: Strategy, federation: Aggregator, name: str, on_round: OnRound,
+    strategy: BaseStrategy, federation: Aggregator, name: str, on_round: OnRound,
     earlier: Earlier | None = None,
 ) -> Checkpoint:  # fmt: skip
     """Go on from the checkpoint of this name, if there is one."""
@@ -81,7 +81,7 @@ def train(
     if checkpoint is None:
         checkpoint = Checkpoint(strategy.start())
         if earlier:
-            strategy.take_over(checkpoint.state, *earlier)
+            strategy.warm_start(checkpoint.state, *earlier)
     started -= checkpoint.seconds
     # A checkpoint is written while the next round runs, and is on disk before the one after.
     with ThreadPoolExecutor(1) as writer:
@@ -97,10 +97,10 @@ def train(
     return checkpoint
 
 
-def _run_round(strategy: Strategy, federation: Aggregator, checkpoint: Checkpoint) -> None:
+def _run_round(strategy: BaseStrategy, federation: Aggregator, checkpoint: Checkpoint) -> None:
     number, channel = len(checkpoint.rounds) + 1, federation.channel
     # A deployment samples so that the other nodes may rest, and does not wake them to measure.
-    errors = None if federation.deployed else strategy.errors(number, checkpoint.state)
+    errors = strategy.errors(number, checkpoint.state) if federation.sees_all else None
     up, down = channel.bytes_up, channel.bytes_down
     total = strategy.round(number, checkpoint.state)
     _require_sane(strategy.learner, checkpoint.state, number)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
+from fedrec.federation.calls import Call
 from fedrec.federation.protocol import INLINE_BYTES, Packet, serialise, unpack
 from fedrec.store.run import RunFolder
 
@@ -101,7 +102,7 @@ class Channel:
         return False
 
     def _greet(self, node: int) -> list[str]:
-        messages = list(filter(None, self._messages("hello", [(node, Packet())])))
+        messages = list(filter(None, self._messages(Call.HELLO, [(node, Packet())])))
         return list(self.grid.push_messages(messages))
 
     def _await(self, message_id: str, node: int, deadline: float) -> Packet | Failure:

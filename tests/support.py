@@ -18,11 +18,12 @@ import pandas as pd
 
 from clients.app import app
 from experiments.api import as_files
+from experiments.benchmarks.generated import generate_events
 from experiments.benchmarks.harness import frame
 from experiments.simulation.driver import simulate, train_quietly
 from fedrec.compute.arrays import Rows
 from fedrec.data.catalogue import Scale
-from fedrec.data.generate import generate, generate_events
+from fedrec.data.generate import generate
 from fedrec.deployment.processes import PROGRAMS, Processes, free_port
 from fedrec.federation.protocol import serialise, unpack
 from fedrec.models.svdpp.variants import model_named

@@ -1,12 +1,19 @@
 """The pip that Python 3.11 brings cannot resolve a range of ours that is wider than Flower's."""
 
+import re
+import subprocess
+import sys
 import tomllib
 from importlib.metadata import requires
+from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from tests.support import PROJECT
+import fedrec
+from fedrec.store.run import RunFolder
+from tests.support import PROJECT, cli
 
 
 def bounds(requirement):
@@ -31,6 +38,19 @@ def test_the_serving_install_is_a_part_of_the_whole():
         for folder in (".", "serving")
     )
     assert set(light["dependencies"]) < set(whole["dependencies"])
-    assert all(
-        light[key] == whole[key] for key in ("name", "version", "scripts", "requires-python")
-    )
+    assert light["requires-python"] == whole["requires-python"] and light["name"] != whole["name"]
+
+
+def test_the_release_has_one_version(sample_run):
+    version = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["version"]
+    assert fedrec.__version__ == RunFolder(sample_run).record()["versions"]["fedrec"] == version
+    assert cli("fedrec", "--version").out.split()[-1] == version
+    assert re.search("^## (.*)", (PROJECT / "CHANGELOG.md").read_text(), re.M)[1] == version
+
+
+@pytest.mark.parametrize("name", ["server", "clients"])
+def test_a_users_file_that_hides_a_package_is_named(name):
+    Path(f"{name}.py").write_text("")
+    Path("mine.py").write_text("import experiments")
+    done = subprocess.run([sys.executable, "mine.py"], capture_output=True, text=True)
+    assert f"{name}.py hides" in done.stderr.splitlines()[-1]

@@ -30,7 +30,7 @@ def _falls(member: Member, random: np.random.Generator) -> Table:
         favourites = shuffled[np.argsort(-history.rows.values[shuffled], kind="stable")]
         removals = {
             "the three with the largest shares": np.argsort(
-                -scorer.split(history, top[0]).shares[:, 0]
+                -scorer.contributions(history, top[0]).shares[:, 0]
             ),
             "the user's three favourites": favourites,
             "three at random": shuffled,

@@ -28,7 +28,7 @@ from fedrec.guard.paper.evaluator import LIST_LENGTH, Cases, ListMeasures, list_
 from fedrec.guard.paper.terminals import paper_terminals, terminal_names
 from fedrec.guard.pool import pool_of
 from fedrec.guard.served.candidates import Candidates, gather
-from fedrec.guard.served.search import Search
+from fedrec.guard.served.search import FormulaSearch
 from fedrec.guard.terminals import formula_blocks, terminal_values
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import GuardSettings
@@ -99,7 +99,7 @@ def evolution(given: Given, scratch: Path) -> Table:
     user's NDCG averaged over the seeds."""
     require_peer("lightgbm")
     trained(scratch, **given)
-    run, pooled, searches = RunFolder(scratch), pooled_data(**given), list[Search]()
+    run, pooled, searches = RunFolder(scratch), pooled_data(**given), list[FormulaSearch]()
     sources: dict[str, Any] = {}
 
     def job(grid: Grid) -> None:
@@ -107,7 +107,7 @@ def evolution(given: Given, scratch: Path) -> Table:
         evaluator.begin(resume=False)
         evaluator.prepare()
         for seed in SEEDS:
-            searches.append(search := Search(GuardSettings(seed=seed), evaluator.terminals))
+            searches.append(search := FormulaSearch(GuardSettings(seed=seed), evaluator.terminals))
             while not search.finished:
                 search.step(evaluator.fitness)
         evaluator.publish_final_tables()

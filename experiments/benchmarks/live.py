@@ -8,13 +8,13 @@ import httpx
 import numpy as np
 import pandas as pd
 
+from experiments.benchmarks.generated import generate_events
 from experiments.benchmarks.harness import Given, fastest, frame, trained
 from fedrec.cli.tables import Table
-from fedrec.data.generate import generate_events
 from fedrec.data.readers.files import only_file
 from fedrec.data.readers.items import read_item_table
 from fedrec.deployment.processes import PROGRAMS, Processes, free_port
-from fedrec.nights.promotion import promote
+from fedrec.retraining.promotion import promote
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import FileOptions
 from fedrec.store.live import Event, put_events

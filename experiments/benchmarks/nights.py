@@ -11,7 +11,7 @@ from experiments.benchmarks.harness import Given, trained
 from experiments.retraining import retrain
 from fedrec.cli.tables import Table
 from fedrec.errors import quiet
-from fedrec.nights.promotion import promote
+from fedrec.retraining.promotion import promote
 from fedrec.serving.recommender import Recommender
 
 NIGHTS, YEAR = 60, pd.Timedelta(days=365)

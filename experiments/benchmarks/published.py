@@ -62,9 +62,9 @@ def leaking(settings: Given) -> Iterator[None]:
         def batches(self, chosen: Array, random: np.random.Generator) -> examples.Batch:
             return self._avoiding(super().batches(chosen, random), self.owners[chosen])
 
-        def at_home(self, steps: int, seed: int) -> examples.Batch:
+        def fine_tuning_batches(self, steps: int, seed: int) -> examples.Batch:
             users = np.arange(len(self.histories))[:, None, None]
-            return self._avoiding(super().at_home(steps, seed), users)
+            return self._avoiding(super().fine_tuning_batches(steps, seed), users)
 
     examples.KINDS["pairs"] = Leaking
     try:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from experiments.benchmarks.generated import generate_events
 from experiments.benchmarks.harness import (
     Given,
     Process,
@@ -19,7 +20,7 @@ from experiments.benchmarks.harness import (
 from fedrec.cli.tables import Table
 from fedrec.compute.arrays import Rows, blocks
 from fedrec.data.catalogue import Scale
-from fedrec.data.generate import generate, generate_events
+from fedrec.data.generate import generate
 from fedrec.models.svdpp.distances import distances
 from fedrec.models.svdpp.score import UserVectors
 from fedrec.models.svdpp.weights import Weights

@@ -148,7 +148,7 @@ def http(given: Given, scratch: Path) -> Table:
 def new_items(given: Given, scratch: Path) -> Table:
     """A tenth of the items are withheld, and added by title and genres. Each user's list is of
     those alone, and should hold the ones that they rated 4 or 5."""
-    table, catalogue = frame(whole_dataset(given)), listed_items(resolve(given), False)
+    table, catalogue = frame(whole_dataset(given)), listed_items(resolve(given))
     random = np.random.default_rng(0)
     withheld = sorted(
         random.choice(sorted(set(table.item)), table.item.nunique() // 10, replace=False).tolist()

@@ -41,9 +41,10 @@ def experiment(
     user_data: bool | None,
     **flags: Any,
 ) -> None:
-    """Train across simulated clients: a model, and the lists. On events, no model by default.
+    """Train SVD++ by FedAvg across simulated clients, and build the item graph for the lists.
 
-    With no flags: 30 rounds on 100,004 real ratings.
+    With no flags: 30 rounds on 100,004 real ratings. On implicit feedback it builds only the lists,
+    unless you give --model.
     """
     from experiments.simulation.export import BackgroundExport
 

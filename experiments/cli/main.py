@@ -27,7 +27,7 @@ class Training:
 
     @staticmethod
     def redraw_report(run: RunFolder) -> None:
-        with suppress(FedrecError, ModuleNotFoundError):  # `fedrec report` can draw it later
+        with suppress(FedrecError):  # `fedrec report` can draw it later
             from experiments.report.page import write_report
 
             with run.locked():

@@ -1,5 +1,6 @@
 """Saving model.keras in a second process, which loads TensorFlow while the data is being read."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from fedrec.plugins import VARIABLE
 from fedrec.store.keras_file import export_keras
 from fedrec.store.run import RunFolder
 
+log = logging.getLogger("fedrec")
+
 
 class BackgroundExport:
     """A process that has Keras already needs no second one."""
@@ -21,7 +24,9 @@ class BackgroundExport:
         self._process: subprocess.Popen[bytes] | None = None
         if "keras" not in sys.modules:
             command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stderr=pipe, bufsize=0)
+            self._process = subprocess.Popen(
+                command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe
+            )
 
     def end_if_spare(self) -> None:
         """Once this process has Keras, the second one only holds memory."""
@@ -46,8 +51,10 @@ class BackgroundExport:
     def wait(self) -> None:
         if self._run and not self._process:
             export_keras(self._run)
-        elif self._run and self._process and self._process.stderr:
+        elif self._run and self._process and self._process.stderr and self._process.stdout:
             said = self._process.stderr.read().decode(errors="replace")
+            for line in self._process.stdout.read().decode(errors="replace").splitlines():
+                log.warning(line)
             if code := self._process.wait():
                 last_line = said.strip().rpartition("\n")[2]
                 cause = f"signal {-code} ended its process" if code < 0 else last_line
@@ -69,6 +76,7 @@ class BackgroundExport:
 if __name__ == "__main__":
     import gc
 
+    log.addHandler(logging.StreamHandler(sys.stdout))  # stderr has TensorFlow's chatter
     os.nice(5)  # it has until the end of the run, and fills the gaps that training leaves
     gc.disable()  # importing TensorFlow makes millions of objects and no garbage
     # Keras imports these if it finds them, and saving needs none.

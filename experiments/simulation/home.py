@@ -23,7 +23,7 @@ class HomeAggregator(Aggregator):
     @classmethod
     def of(cls, run: RunFolder) -> "HomeAggregator":
         channel = Channel(cast(Any, None), run, run.record()["run_id"], 0, secrets.token_hex(8))
-        return cls(channel, [0], run.settings().changed(lists="graph"), False, run)
+        return cls(channel, [0], run.settings().changed(lists="graph"), run)
 
     def fixed_files(self) -> dict[str, Arrays]:
         return self.run.public().read_all(FILES)

@@ -48,7 +48,7 @@ def pooled_data(**given: Any) -> Local:
         dataset, listed, scale = _in_common_terms(simulation)
     else:
         dataset = simulation.dataset
-        listed, scale = listed_items(dataset.settings, False), dataset.scale
+        listed, scale = listed_items(dataset.settings), dataset.scale
     catalogue = listed.including(dataset.train.item_ids, dataset.train.titles)
     settings = dataset.settings.changed(feedback=dataset.train.feedback)
     return Local(settings, dataset.shard(catalogue, scale), catalogue)

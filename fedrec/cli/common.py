@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -14,15 +15,20 @@ import click
 from fedrec.errors import FedrecError
 from fedrec.settings import TOPICS, FileOptions, GuardSettings, Options, flag
 from fedrec.settings.addresses import is_database, without_password
+from fedrec.version import __version__
 
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
+COMMON = (  # the flags that the help of a command that trains puts first
+    *("dataset", "items", "client_files", "clients", "test_size", "out", "resume"),
+    *("rounds", "model", "strategy", "engine", "epsilon"),
+)
 run_argument = click.argument("run", required=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 user_data_option = click.option(
     "--user-data/--no-user-data", default=None,
     help="Whether report.html shows real users. Default: only those of a built-in public set.",
 )  # fmt: skip
-version_option = click.version_option(package_name="fedrec", prog_name="fedrec")
+version_option = click.version_option(__version__, prog_name="fedrec")
 
 
 class TopicOption(click.Option):
@@ -79,11 +85,13 @@ class SettingsCommand(click.Command):
         return super().get_params(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        by_topic: dict[str, list[tuple[str, str]]] = {"Options": []}
+        by_topic: dict[str, list[tuple[str, str]]] = {"Common": [], "Options": []}
         for each in self.get_params(ctx):
             if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
-                by_topic.setdefault(getattr(each, "topic", "Options"), []).append(record)
-        for topic, records in by_topic.items():
+                is_common = self._strategies_wanted and each.name in COMMON
+                topic = "Common" if is_common else getattr(each, "topic", "Options")
+                by_topic.setdefault(topic, []).append(record)
+        for topic, records in filter(itemgetter(1), by_topic.items()):
             with formatter.section(topic):
                 formatter.write_dl(records)
 
@@ -140,8 +148,8 @@ def run_command(command: click.Command) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ModuleNotFoundError as error:
         sys.exit(
-            f"Error: this command needs {error.name}, which the serving install leaves out. "
-            "Install all of fedrec: `pip install .` in its folder."
+            f"Error: this command needs {error.name}, which fedrec-serving leaves out. "
+            "Install all of fedrec in its place: `pip install .` in its folder."
         )
     except MemoryError:
         sys.exit("Error: out of memory. Use less data, fewer factors or a larger machine.")

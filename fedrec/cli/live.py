@@ -150,7 +150,7 @@ def backup(source: Path, out: Path) -> None:
         "promote it to a link, with --force" if source.is_symlink() else "put it in that place"
     )
     print(printable(f"Copied {source} to {out}. To restore it, {restore}."))
-    if (run := RunFolder(source)).has("run") and run.record()["deployed"]:
+    if (run := RunFolder(source)).has("run") and run.is_deployed:
         progress("The keys and the ledger are not in a run. For those, back up the folder above.")
 
 

@@ -138,7 +138,7 @@ def results(run: str | None, arms: str | None, since: datetime | None, as_json: 
 def promote(new: Path, link: Path, force: bool, as_json: bool) -> None:
     """Move LINK to the run NEW. If its data or its lists fail their checks, exit with 1."""
     from fedrec.cli.display import say
-    from fedrec.nights.promotion import promote
+    from fedrec.retraining.promotion import promote
 
     result = promote(new, link, force)
     print(json.dumps(result, indent=2)) if as_json else say(result["verdict"])

@@ -83,19 +83,18 @@ def source_of(settings: Settings) -> Source | None:
     return locate(settings.dataset)
 
 
-def items_file(settings: Settings, deployed: bool) -> File | None:
+def items_file(settings: Settings) -> File | None:
     if settings.items:
         return only_file(settings.items)
-    # Nodes bring their own data, so the default dataset says nothing about their items.
-    source = None if deployed and settings.dataset == "sample" else source_of(settings)
+    source = source_of(settings)
     return source.items if source else None
 
 
-def listed_items(settings: Settings, deployed: bool) -> Catalogue:
+def listed_items(settings: Settings) -> Catalogue:
     """The items that a file lists. No file of ratings or events is opened."""
     from fedrec.data.readers.items import read_items
 
-    file = items_file(settings, deployed)
+    file = items_file(settings)
     return read_items(file, settings) if file else Catalogue.empty()
 
 

@@ -9,6 +9,10 @@ from fedrec.guard.terminals import Block, served_terminals
 from fedrec.ranking.home import Home, home_arrays, weights_in
 from fedrec.signals.base import Signal, Signals
 
+# How many of its best items a signal adds to those that a formula ranks.
+CANDIDATES = {"model": 100, "trending": 60, "graph_by_date": 80, "frequency": 100}
+NEXT_ITEM_SIGNALS = ("next_item", "follows", "graph_recent")  # the first that a run has adds 100
+
 
 class Pool:
     def __init__(
@@ -16,9 +20,11 @@ class Pool:
     ) -> None:
         self.signals = signals.with_signal(home.blend) if home else signals
         self.terminals, self.sold, self.repeats = served_terminals(self.signals), sold, repeats
-        offered = [self.signals[name] for name in self.signals.names]
-        self.default: Signal = offered[0]
-        self.sources = {each.name: each.candidates for each in offered if each.candidates}
+        names = self.signals.names
+        self.default: Signal = self.signals[names[0]]
+        sequel = next((name for name in NEXT_ITEM_SIGNALS if name in names), "")
+        counts = CANDIDATES | {sequel: 100}
+        self.sources = {name: counts[name] for name in names if name in counts}
 
     def block(self, histories: Histories) -> Block:
         return Block(histories, self.signals.catalogue, self.terminals)

@@ -52,10 +52,6 @@ class FormulaRanker(Scorer):
     def rivals(self, history: Histories) -> Array:
         """[terminals, items], of the items among which one user's list is chosen."""
 
-    @property
-    def for_new_items(self) -> Scorer:
-        return self.default
-
     def blocks(self, users: int) -> list[Array]:
         return formula_blocks(users, len(self.counts))
 
@@ -79,7 +75,7 @@ class FormulaRanker(Scorer):
         values = self.values(history, np.array([item]))[0, :, 0]
         return dict(zip(self.names, values.tolist(), strict=True))
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         """A share is the fall of the formula when that entry's part is taken out of every terminal
         that has such parts. The terminals' scales stay as they are."""
         block, values = self.block(history), self.values(history, items)[0]
@@ -128,3 +124,8 @@ def _words(
     usual = iter(() if low.all() else terminal.reasons(block, items[~low], titles) or ())
     for_low = Reason(terminal.low_reason) if terminal.low_reason else None
     return [for_low if is_low else next(usual, None) for is_low in low.tolist()]
+
+
+def for_new_items(scorer: Scorer) -> Scorer:
+    """The scorer by which a cold-start item gets its place: a formula has no values for it."""
+    return scorer.default if isinstance(scorer, FormulaRanker) else scorer

@@ -13,6 +13,7 @@ from fedrec.guard.paper.context import Peers, Statistics
 from fedrec.guard.paper.ranker import PaperRanker
 from fedrec.guard.pool import Pool
 from fedrec.guard.served.ranker import ServedRanker
+from fedrec.guard.terminals import NOT_TERMINALS
 from fedrec.ranking.home import Home
 from fedrec.signals.base import Signals
 from fedrec.signals.linked import LinkedScorer, LinkedSignals
@@ -28,7 +29,7 @@ FORMAT_2_NAMES = {
 
 
 def terminal_signals(signals: Signals) -> list[str]:
-    return [name for name, kind in signals.kinds.items() if kind.in_formulas]
+    return [name for name in signals.kinds if name not in NOT_TERMINALS]
 
 
 def served_arrays(formula: str, tables: Mapping[str, Arrays], serves: bool) -> Arrays:

@@ -16,6 +16,10 @@ from fedrec.plugins import load_plugins
 from fedrec.signals.base import Signal, Signals
 from fedrec.signals.scorer import Reason, citing, largest_shares, user_blocks
 
+RENAMED = {"rating": "svdpp"}  # signals that have another name in a formula
+# These are built from one member's rows, or for baskets.
+NOT_TERMINALS = {"cosine", "twins", "walk", "ease_at_home", "private_items", "basket"}
+
 
 @dataclass(frozen=True)
 class Block:
@@ -99,9 +103,10 @@ def plug_in_terminals() -> dict[str, Terminal]:
 
 def served_terminals(signals: Signals) -> dict[str, Terminal]:
     """The signals that this run's data supports, and the plug-ins' terminals."""
-    found = (signals[name] for name in signals.names if signals.kinds[name].in_formulas)
     return {
-        each.terminal or each.name: SignalTerminal(each) for each in found
+        RENAMED.get(name, name): SignalTerminal(signals[name])
+        for name in signals.names
+        if name not in NOT_TERMINALS
     } | plug_in_terminals()
 
 

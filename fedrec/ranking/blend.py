@@ -5,7 +5,7 @@
 
 But for a Keras model's, each term is linear in the history, so shares are exact.
 On ratings, a blend that uses the federation is also multiplied by the graph's power of the
-predicted rating, and heeds dislikes as it does.
+predicted rating, and penalises dislikes as it does.
 """
 
 from collections.abc import Sequence
@@ -20,12 +20,16 @@ from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
 from fedrec.plugins import VARIABLE
 from fedrec.settings import Settings
-from fedrec.signals.base import FLOOR, Signal, Signals
-from fedrec.signals.graph import heed_ratings, rating_factor
+from fedrec.signals.base import FLOOR, TRAINED, Signal, Signals, Summand
+from fedrec.signals.graph import rating_factor, rescale_by_predicted_rating
 from fedrec.signals.private import PrivateItems
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, citing, largest_shares
 
 BORROWED_ROWS = 200  # the federation's best sellers count as this many of the member's own rows
+# The signals by a power of which the sum is multiplied, and those that are the same for all users.
+FACTORS = {"popularity", "model"}
+TIMED_FACTORS = {"trending", "popular_then", "item_age"}
+SAME_FOR_ALL = {"popularity", "trending", "item_age"}
 NOBODY = Histories(Rows.of_table(np.zeros((1, 0))), None, None)
 
 
@@ -50,6 +54,12 @@ class Term(NamedTuple):
         return self.side == "shared" or self.signal == PrivateItems.name
 
 
+def _views_of(kind: type[Signal], timed: bool) -> list[str]:
+    views = kind.blend_views(timed) if issubclass(kind, Summand) else []
+    is_factor = kind.name in FACTORS or (timed and kind.name in TIMED_FACTORS)
+    return [*views, "power"] if is_factor else views
+
+
 def blend_terms(settings: Settings) -> list[Term]:
     """The same on every client, with the powers last. Order and time count only where the split
     can show their worth."""
@@ -61,7 +71,7 @@ def blend_terms(settings: Settings) -> list[Term]:
         for name, kind in all_signals().items()
         if kind.is_wanted(settings)
         for side in kind.sums_of
-        for view in kind.blend_terms(timed)
+        for view in _views_of(kind, timed)
     ]
     return sorted(terms, key=lambda term: term.is_power)
 
@@ -95,7 +105,7 @@ class Blend(Signal):
                 )
             if self.sides[term.side].has(term.signal):
                 signal = self.sides[term.side][term.signal]
-                if term.is_power and signal.same_for_all:
+                if term.is_power and term.signal in SAME_FOR_ALL:
                     self._common_factor *= np.asarray(signal.values(NOBODY), np.float32) ** weight
                 elif term.is_power:
                     self._powers.append((signal, weight))
@@ -135,7 +145,7 @@ class Blend(Signal):
         scores += self._baseline
         if self.rating:
             self.signals["graph"].penalties(histories, scores)
-            heed_ratings(scores, self.rating.scores(histories))
+            rescale_by_predicted_rating(scores, self.rating.scores(histories))
         return scores
 
     def _by_signal(self, history: Histories, items: Array) -> Array:
@@ -146,12 +156,12 @@ class Blend(Signal):
             np.array(parts, np.float32).reshape(shape) * self._factor(history)[0, items]
         )
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         """The factors, and the weights of the other entries, stay as they are."""
         shares = self._by_signal(history, items).sum(0)
         baseline = self._baseline[items]
         together = np.zeros(len(items))
-        if any(signal.is_trained for signal in self._views):  # a model's shares do not add up
+        if any(signal.name in TRAINED for signal in self._views):  # a model's shares do not add up
             together = self._sum(history)[0, items] - shares.sum(0)
         if self.rating:
             factor = rating_factor(self.rating.scores(history)[0, items])
@@ -160,7 +170,7 @@ class Blend(Signal):
         return Contributions(baseline, shares, together)
 
     def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
-        """The entry with the largest share, in the words of the signal that gave most of that."""
+        """The liked entry with the largest share, in the words of its strongest signal."""
         parts, signals = self._by_signal(history, items), list(self._views)
         entries = largest_shares(parts.sum(0), history, self._baseline[items])
         if not parts.size:

@@ -23,7 +23,7 @@ from fedrec.signals.scorer import user_blocks
 MOST_USERS, FEWEST_USERS = 2000, 200
 MOST_RELEVANT = 4000  # users with many held-out items each say more, so fewer are needed
 CANDIDATES = 150
-STRANGERS = 30  # random items beside those, so that no weight lifts what the fit never saw
+RANDOM_NEGATIVES = 30  # random items beside those, so that no weight lifts what the fit never saw
 
 
 def own_signals(
@@ -89,7 +89,7 @@ def validation_cases(
             [_values(t, sides, histories) for t in terms],
             seen(histories, shard.repeats),
         )
-        strangers = random.choice(pool if len(pool) else 1, (len(block), STRANGERS)).astype(
+        strangers = random.choice(pool if len(pool) else 1, (len(block), RANDOM_NEGATIVES)).astype(
             np.int32
         )
         guess, rows = (

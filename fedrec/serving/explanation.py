@@ -1,9 +1,12 @@
 """Why an item scores as it does for one user."""
 
+from typing import cast
+
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import Scale
+from fedrec.guard.ranker import FormulaRanker, for_new_items
 from fedrec.serving.items import Items
 from fedrec.serving.lists import cold_scores
 from fedrec.serving.reasons import listed_shares, reasons
@@ -19,9 +22,9 @@ def _parts(
     """The baseline, the shares, and what the entries say together."""
     rows = np.array([row], np.int32)
     if is_cold:
-        score = cold_scores(scorer.for_new_items, user, rows, items)[1][0]
+        score = cold_scores(for_new_items(scorer), user, rows, items)[1][0]
         return float(score), np.zeros(len(user.history.rows.items)), 0.0
-    baseline, shares, together = scorer.split(user.history, rows)
+    baseline, shares, together = scorer.contributions(user.history, rows)
     return float(baseline[0]), shares[:, 0].astype(float), float(together[0])
 
 
@@ -76,6 +79,8 @@ def ranking_parts(items: Items, user: User, row: int, ranker: str, end_user: boo
     }
     if rankers.formula_behind(ranker) and not end_user and row < items.trained:
         result["terminals"] = (
-            scorer.terminals(history, row) if scorer.formula else {ranker: float(score)}
+            cast(FormulaRanker, scorer).terminals(history, row)
+            if ranker == "guard"
+            else {ranker: float(score)}
         )
     return result

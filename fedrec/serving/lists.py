@@ -8,6 +8,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Rows
 from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
+from fedrec.guard.ranker import for_new_items
 from fedrec.ranking.repeats import OnlyRepeats
 from fedrec.serving.filters import Filters
 from fedrec.serving.items import Items
@@ -15,6 +16,7 @@ from fedrec.serving.members import Member
 from fedrec.serving.reasons import reasons
 from fedrec.serving.results import ListedItem
 from fedrec.serving.users import User, together
+from fedrec.signals.base import GeneralSignal
 from fedrec.signals.scorer import Scorer
 
 REPEATS = ("yes", "no", "only")
@@ -70,7 +72,7 @@ class Lister:
         self.allowed = filters.allowed(items, member.rankers.sold)
         self.rules = filters.rules(items)
         # An item that was listed at training but has no history must be asked for by name.
-        asked = filters.only is not None and self.scorer.is_personal
+        asked = filters.only is not None and not isinstance(self.scorer, GeneralSignal)
         self.cold = np.flatnonzero(self.allowed & (items.counts == 0)) if asked else items.added
         self.scored = self.allowed[: items.trained].copy()
         self.scored[self.cold[self.cold < items.trained]] = False
@@ -123,7 +125,7 @@ class Lister:
         self, user: User, barred: Array, excluded: Array, ranked: Ranked
     ) -> Ranked:
         """Each takes the place that its score earns among the items that have a history."""
-        scorer, items = self.scorer.for_new_items, self.items
+        scorer, items = for_new_items(self.scorer), self.items
         known, scores = cold_scores(scorer, user, self.cold, items)
         stars = cold_scores(self.rating, user, self.cold, items)[1] if self.rating else scores * 0
         open_to = self.allowed[self.cold] & ~np.isin(self.cold, barred)

@@ -22,7 +22,7 @@ from fedrec.store.lineage import live_data, owners
 from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, Versions, forgotten_in
 from fedrec.store.live_data import OWNER
 from fedrec.store.stated import Stated
-from fedrec.store.taken import Taken
+from fedrec.store.trained_events import TrainedEvents
 
 
 @dataclass(eq=False)
@@ -137,8 +137,8 @@ class Member:
         return self.store.read(name) if self.store and self.store.has(name) else {}
 
     @cached_property
-    def taken(self) -> Taken:
-        return Taken.of(self.store)
+    def trained_events(self) -> TrainedEvents:
+        return TrainedEvents.of(self.store)
 
     @cached_property
     def users(self) -> Users:
@@ -179,7 +179,9 @@ class Member:
         now = self.live.versions()
         if (heard := (now.inode, now.forgotten)) != self._heard:
             with self._lock:
-                self._hide(self.live.forgotten().unless_in(self.taken.forgettings.tolist()))
+                self._hide(
+                    self.live.forgotten().unless_in(self.trained_events.forgettings.tolist())
+                )
                 self._heard = heard
         return self
 

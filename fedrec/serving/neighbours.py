@@ -24,7 +24,7 @@ NAMED_ITEMS = 2
 
 
 @dataclass
-class Search:
+class NeighbourSearch:
     """Among the users of some members, who count as one row of users."""
 
     trained: Trained
@@ -93,7 +93,9 @@ def in_common(
     return f"Both have had {_named(liked, trained, titles)}; they have {count} in common."
 
 
-def _shared_by_many(search: Search, user: User, nearest: list[int], titles: Sequence[str]) -> str:
+def _shared_by_many(
+    search: NeighbourSearch, user: User, nearest: list[int], titles: Sequence[str]
+) -> str:
     """For an end user: only items that at least five of the nearest share with them."""
     trained, own = search.trained, user.history.rows
     rows = (users.shard.histories.rows.of(row) for users, row in map(search.at, nearest))
@@ -108,7 +110,9 @@ def _shared_by_many(search: Search, user: User, nearest: list[int], titles: Sequ
     )
 
 
-def _opinion_of(search: Search, nearest: list[int], item: int, for_end_user: bool) -> Opinion:
+def _opinion_of(
+    search: NeighbourSearch, nearest: list[int], item: int, for_end_user: bool
+) -> Opinion:
     trained, real, predicted = search.trained, [], []
     for users, row in map(search.at, nearest):
         items, values = users.shard.histories.rows.of(row)
@@ -122,7 +126,7 @@ def _opinion_of(search: Search, nearest: list[int], item: int, for_end_user: boo
 
 
 def neighbourhood(
-    search: Search, user: User, item: int | None, count: int, titles: Sequence[str]
+    search: NeighbourSearch, user: User, item: int | None, count: int, titles: Sequence[str]
 ) -> Explanation:
     """The `count` nearest users, and what the nearest make of an item. A count of 0 asks for the
     form that an end user may see. Nobody is like someone without a history."""
@@ -151,7 +155,9 @@ def neighbourhood(
     return result
 
 
-def pair_tables(search: Search, users: dict[str, User], titles: Sequence[str]) -> NeighbourTables:
+def pair_tables(
+    search: NeighbourSearch, users: dict[str, User], titles: Sequence[str]
+) -> NeighbourTables:
     """The thesis's two tables: the distance of each pair, and each user's others, nearest first."""
     names, histories = list(users), together(list(users.values()))
     table = between_all(search.trained, histories, search.distance)

@@ -64,7 +64,9 @@ class Rankers:
 
     def formula_behind(self, name: str) -> str | None:
         """After GUARD the default list always has a formula: if none won, its own terminal."""
-        return self[name].formula or (name if self.formula and name == self.default else None)
+        if self.formula and name == "guard":
+            return self.formula.text
+        return name if self.formula and name == self.default else None
 
     def signal(self, name: str) -> Any:
         """The federation's, or else the member's own. None if there is neither."""

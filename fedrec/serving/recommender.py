@@ -21,7 +21,7 @@ from fedrec.serving.items import Items
 from fedrec.serving.lists import Lister, Seen
 from fedrec.serving.live_methods import LiveMethods
 from fedrec.serving.members import Member
-from fedrec.serving.neighbours import Search, neighbourhood, pair_tables
+from fedrec.serving.neighbours import NeighbourSearch, neighbourhood, pair_tables
 from fedrec.serving.similar import basket_items, similar_items
 from fedrec.serving.users import User, find_user
 
@@ -82,7 +82,7 @@ class Recommender(LiveMethods):
         client: object = None,
         as_user: object = None,
     ) -> answers.RecommendedList:
-        """The best items for a user, or for a newcomer's history.
+        """The best items for a user, or for a cold-start user's history, by fold-in.
 
         Someone of whom nothing is known gets best sellers. Each filter takes one text or several.
 
@@ -238,7 +238,7 @@ class Recommender(LiveMethods):
         member, row = found.member, None if item is None else items.row(item)
         if row is not None and not items.sold(member.rankers.sold)[row]:
             raise NotFound(f"Member {member.name} does not sell item {str(item)[:300]!r}.")
-        if all_clients and trained.run.record()["deployed"]:
+        if all_clients and trained.run.is_deployed:
             raise FedrecError(
                 "Only a simulation holds all clients' users. Leave out --all-clients."
             )
@@ -258,7 +258,7 @@ class Recommender(LiveMethods):
             result |= ranking_parts(items, found, row, name, end_user)
         return result
 
-    def _search(self, user: User, members: list[Member], distance: str) -> Search:
+    def _search(self, user: User, members: list[Member], distance: str) -> NeighbourSearch:
         trained = user.member.trained
         if distance not in DISTANCES:
             raise FedrecError(f"The distance is {' or '.join(DISTANCES)}, not {distance[:100]!r}.")
@@ -268,7 +268,7 @@ class Recommender(LiveMethods):
                 "another's. Keep to one member."
             )
         among = [user.peers if m is user.member else m.catch_up().users for m in members]
-        return Search(trained, among or [user.peers], distance)
+        return NeighbourSearch(trained, among or [user.peers], distance)
 
     def neighbors(self, users: Texts, *, distance: str = "taste") -> answers.NeighbourTables:
         """How far some users are from each other.

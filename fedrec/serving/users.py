@@ -73,7 +73,9 @@ def find_user(
                 (own[own < 0], values[own < 0], times[own < 0]) for own, values, times in parts
             ]
         elif events:
-            events = [events[n] for n in np.flatnonzero(~member.taken.marks(events)).tolist()]
+            events = [
+                events[n] for n in np.flatnonzero(~member.trained_events.marks(events)).tolist()
+            ]
     if events:
         rows = np.array([items.catalogue.rows.get(event.item, -1) for event in events], np.int32)
         trained, new = (rows >= 0) & (rows < items.trained), rows[rows >= items.trained]

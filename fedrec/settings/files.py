@@ -23,7 +23,8 @@ class FileOptions(Options):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     feedback: Literal["ratings", "events"] | None = setting(
-        None, "What a row is. Default: a rating if there is a rating column, else an event."
+        None,
+        "Explicit ratings, or events: implicit feedback. Default: ratings if a column has them.",
     )
     query: str | None = setting(
         None, "The SQL that gives the rows, if the data is a database's URL."

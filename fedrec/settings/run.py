@@ -110,10 +110,10 @@ class TrainingSettings(Options):
         "svdpp",
         "biases, svd, svdpp, asvd, integrated; mf, ncf, pfedrec, sasrec; or a plug-in's name.",
     )
-    factors: int = setting(32, "Length of a factor vector.", ge=1, le=limits.FACTORS)
+    factors: int = setting(32, "Number of latent factors.", ge=1, le=limits.FACTORS)
     seed: int = setting(0, "Seed of all but the privacy noise and masks.", ge=0, lt=2**63)
     time_effects: bool = setting(False, "Add what the time of a rating says of it.")
-    init_from: str | None = setting(None, "An earlier run whose model is the starting point.")
+    init_from: str | None = setting(None, "Warm start: begin from this earlier run's model.")
 
 
 class ListSettings(Options):
@@ -135,7 +135,7 @@ class ListSettings(Options):
 
 class PrivacySettings(Options):
     secure: bool = setting(
-        False, "Mask uploads, so that the server learns only their sums. On in a deployment."
+        False, "Secure aggregation: the server learns only sums. On in a deployment."
     )
     min_users: int | None = setting(
         None,
@@ -167,6 +167,8 @@ class AttackSettings(Options):
     )
 
 
+# The server and each node of a deployment refuse these.
+SIMULATION_ONLY = ("user_clients", *AttackSettings.model_fields, "min_user_rows", "min_item_rows")
 TOPICS: dict[str, type[Options]] = {
     "Data": DataSettings,
     "Test split": SplitSettings,
@@ -253,6 +255,16 @@ class Settings(
             }
         )
         return self
+
+    @property
+    def shows_updates(self) -> bool:
+        """Whether the server can see each client's own update."""
+        return not (self.secure or self.user_clients)
+
+    @property
+    def simulation_only(self) -> list[str]:
+        """Those of `SIMULATION_ONLY` that it sets."""
+        return [n for n in SIMULATION_ONLY if getattr(self, n) != Settings.model_fields[n].default]
 
     @property
     def hides_rare(self) -> bool:

@@ -4,19 +4,18 @@ import numpy as np
 
 from fedrec.compute.arrays import Array
 from fedrec.data.histories import Histories
-from fedrec.signals.base import GeneralSignal
+from fedrec.signals.base import GeneralSignal, KnowsOwnItems
 
 
-class UserCount(GeneralSignal):
-    name, knows_own_items = "user_count", True
+class UserCount(GeneralSignal, KnowsOwnItems):
+    name = "user_count"
 
     def values(self, histories: Histories) -> Array:
         return histories.rows.lengths[:, None]
 
 
-class UserIdle(GeneralSignal):
+class UserIdle(GeneralSignal, KnowsOwnItems):
     name, needs = "user_idle", ("times",)
-    knows_own_items = True
 
     def values(self, histories: Histories) -> Array:
         calendar = self.signals["trending"].calendar

@@ -18,10 +18,18 @@ from fedrec.data.histories import Histories
 from fedrec.data.own_items import OwnData
 from fedrec.federation.tasks import Federation, SumTask
 from fedrec.settings import Settings
-from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer, citing, largest_shares
+from fedrec.signals.scorer import (
+    POPULAR,
+    Contributions,
+    Reason,
+    Scorer,
+    citing,
+    largest_shares,
+)
 from fedrec.signals.views import BY_STEPS, TIMELESS, by_date, by_rarity
 
 FLOOR = 1e-3  # times popularity: it orders the items of which a history says nothing
+TRAINED = ("rating", "model")  # the signals of SVD++ and of a Keras model
 
 Need = Union[str, "type[Signal]"]
 Views = Sequence[tuple[str, np.float32]]  # of a history, each with its weight in the blend
@@ -38,29 +46,18 @@ def _scaled(scores: Array, largest: Array, popularity: Array) -> Array:
 
 
 class Signal(Scorer):
-    """A subclass gives its `name`, the `tasks` that `build` asks for, and `score`."""
+    """One way of scoring items for a history. A subclass gives its `name` and `score`, and if it
+    needs tables, the `tasks` that sum them and `build`. All else has a default."""
 
     name: ClassVar[str]
-    title: ClassVar[str] = ""  # in tables; by default its name
     # Any of "times", "ratings" and "titles", and the classes of the signals that it reads.
     needs: ClassVar[Collection[Need]] = ()
     tasks: ClassVar[tuple[SumTask, ...]] = ()
-    ranks: ClassVar[bool] = True  # whether `--ranker` offers it
+    # Whose sums it is built from for the blend: all clients', the member's own, or each in turn.
+    sums_of: ClassVar[Collection[str]] = ("shared",)
     reason: ClassVar[str] = ""  # {} stands for the title of the history's strongest item
     general_reason: ClassVar[str] = POPULAR  # where no item of the history speaks for it
     low_reason: ClassVar[str] = ""  # where a formula rewards a low value of it
-    terminal: ClassVar[str] = ""  # its name in a formula; by default `name`
-    in_formulas: ClassVar[bool] = True
-    candidates = 0  # how many of its best items a formula gets to rank
-
-    # Whose sums it is built from for the blend: all clients', the member's own, or each in turn.
-    sums_of: ClassVar[Collection[str]] = ("shared",)
-    is_trained: ClassVar[bool] = False
-    same_for_all: ClassVar[bool] = False  # then a power of it is worked out only once
-    carried: ClassVar[Collection[str]] = ()  # the tables of `tune` that are meant for `build`
-    # If so, it is made anew over a member's own items, from `own_tables`. Any other signal is
-    # asked through the member's links, and knows nothing of a private item.
-    knows_own_items: ClassVar[bool] = False
 
     def __init__(self, signals: Signals) -> None:
         self.signals, self.counts = signals, signals.counts
@@ -72,56 +69,16 @@ class Signal(Scorer):
         return {}
 
     @classmethod
-    def tune(cls, validating: Federation, signals: Signals) -> Arrays:
-        """Its tables without the validation rows, on which it may choose settings of its own.
-
-        `build` then finds the `carried` ones in `signals.earlier`.
-        """
-        return cls.build(validating, signals)
-
-    @classmethod
-    def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
-        """The shared tables over a member's items."""
-        return {}
-
-    @classmethod
-    def can_build(cls, signals: Signals, pairs: bool) -> bool:
-        """Without `pairs`, no table of item pairs may be summed."""
-        allowed = pairs or not any(task.item_pairs for task in cls.tasks)
-        return allowed and all(map(signals.has, cls.needs))
+    def is_wanted(cls, settings: Settings) -> bool:
+        """Whether a run with these settings has it at all."""
+        return True
 
     @classmethod
     def is_ready(cls, signals: Signals) -> bool:
         built = bool(signals.tables.get(cls.name)) or not cls.tasks
         return built and all(map(signals.has, cls.needs))
 
-    @classmethod
-    def is_wanted(cls, settings: Settings) -> bool:
-        """Whether a run with these settings has it at all."""
-        return True
-
-    @classmethod
-    def blend_terms(cls, timed: bool) -> list[str]:
-        """What the blend weighs of it: views of the history, or "power" for a factor."""
-        return []
-
-    def term(self, histories: Histories, views: Views, onto: Array | None = None) -> Array:
-        """Its part of the blend's sum, added to `onto` if that is given."""
-        raise NotImplementedError
-
-    def term_shares(self, history: Histories, views: Views, items: Array) -> Array:
-        """Each history entry's share in that."""
-        raise NotImplementedError
-
-    def view_scores(self, view: str, histories: Histories) -> Array:
-        """`term` of one view alone."""
-        return self.term(histories, [(view, np.float32(1))])
-
-    def at_home(self, kept: Callable[[str], Arrays]) -> Signal | None:
-        """One member's own version of it, if that differs. `kept` reads the member's files."""
-        return None
-
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         """Scores the history again without each entry."""
         count, parts = len(history.rows.items), []
         for block in self.blocks(count + 2):  # after the entries come all of them, and none
@@ -133,10 +90,10 @@ class Signal(Scorer):
         return Contributions(baseline, shares, whole - baseline - shares.sum(0))
 
     def reasons(self, history: Histories, items: Array, titles: Sequence[str]) -> list[Reason]:
-        return [self.words(history, entry, titles) for entry in self.cited(history, items)]
+        return [self.words(history, entry, titles) for entry in self._cited(history, items)]
 
-    def cited(self, history: Histories, items: Array) -> list[int]:
-        return largest_shares(self.split(history, items).shares, history)
+    def _cited(self, history: Histories, items: Array) -> list[int]:
+        return largest_shares(self.contributions(history, items).shares, history)
 
     def words(self, history: Histories, entry: int, titles: Sequence[str]) -> Reason:
         return citing(history, entry, titles, self.reason, self.general_reason)
@@ -158,16 +115,47 @@ class Signal(Scorer):
         )
 
     def value_shares(self, history: Histories, items: Array) -> Array | None:
-        return np.asarray(self.split(history, items).shares / self._largest_unseen(history))
+        return np.asarray(self.contributions(history, items).shares / self._largest_unseen(history))
 
 
-class LinearSignal(Signal):
+class Summand(Signal):
+    """A signal that the blend can add to its weighted sum."""
+
+    @classmethod
+    @abstractmethod
+    def blend_views(cls, timed: bool) -> list[str]:
+        """The views of the history, each of which gets a weight."""
+
+    @abstractmethod
+    def term(self, histories: Histories, views: Views, onto: Array | None = None) -> Array:
+        """Its part of the sum, added to `onto` if that is given."""
+
+    @abstractmethod
+    def term_shares(self, history: Histories, views: Views, items: Array) -> Array:
+        """Each history entry's share in that."""
+
+    def view_scores(self, view: str, histories: Histories) -> Array:
+        """`term` of one view alone."""
+        return self.term(histories, [(view, np.float32(1))])
+
+
+class KnowsOwnItems:
+    """Marks a signal that is made anew over a member's own items. Any other is asked through the
+    member's links, and knows nothing of a private item."""
+
+    @classmethod
+    def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
+        """The shared tables over a member's items."""
+        return {}
+
+
+class LinearSignal(Summand):
     """A weight for each history entry, times a matrix of items by items. Its shares are exact."""
 
     views: ClassVar[Collection[str]] = ()  # of the history, each with a weight in the blend
 
     @classmethod
-    def blend_terms(cls, timed: bool) -> list[str]:
+    def blend_views(cls, timed: bool) -> list[str]:
         if "times" in cls.needs and not timed:
             return []
         return [name for name in cls.views if timed or name in (*TIMELESS, "rare")]
@@ -220,20 +208,13 @@ class LinearSignal(Signal):
     def score(self, histories: Histories) -> Array:
         return self.product(histories, self.weights(histories))
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         shares = self.product_shares(history, self.weights(history), items)
         return Contributions(np.zeros(len(items)), shares, np.zeros(len(items)))
 
 
 class GeneralSignal(Signal):
     """One that no single entry of a history moves, such as popularity."""
-
-    ranks = is_personal = False
-    scales_blend: ClassVar[bool] = False  # whether the blend is multiplied by a power of it
-
-    @classmethod
-    def blend_terms(cls, timed: bool) -> list[str]:
-        return ["power"] * (cls.scales_blend and timed)
 
     @abstractmethod
     def values(self, histories: Histories) -> Array: ...
@@ -242,11 +223,11 @@ class GeneralSignal(Signal):
         shape = (len(histories), len(self.counts))
         return np.broadcast_to(self.values(histories), shape).astype(np.float32, order="C")
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         shares = np.zeros((len(history.rows.items), len(items)))
         return Contributions(self.score(history)[0, items], shares, np.zeros(len(items)))
 
-    def cited(self, history: Histories, items: Array) -> list[int]:
+    def _cited(self, history: Histories, items: Array) -> list[int]:
         return [-1] * len(items)
 
     def value_shares(self, history: Histories, items: Array) -> None:
@@ -286,7 +267,7 @@ class Signals:
 
     def for_member(self, kept: Callable[[str], Arrays]) -> Signals:
         """With that member's private layers in the model, if it has any."""
-        own = self.model and self.model.at_home(kept)
+        own = self.model and self.model.with_private_layers(kept)
         if not own:
             return self
         more = self.including({})
@@ -296,8 +277,7 @@ class Signals:
     @property
     def model(self) -> Any:
         """The signal that was trained in rounds, if there is one."""
-        trained = (name for name, kind in self.kinds.items() if kind.is_trained)
-        return next((self[name] for name in trained if name in self.tables), None)
+        return next((self[n] for n in self.kinds if n in TRAINED and n in self.tables), None)
 
     def has(self, need: Need) -> bool:
         if need == "titles":

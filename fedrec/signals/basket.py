@@ -7,7 +7,7 @@ from fedrec.compute.arrays import Arrays, Rows
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.graph import build, tasks
-from fedrec.signals.base import LinearSignal, Signals
+from fedrec.signals.base import KnowsOwnItems, LinearSignal, Signals
 
 PENALTY = 0.3
 FEWEST_BASKETS = 20  # of several items
@@ -45,10 +45,9 @@ GRAM = SumTask(
 )
 
 
-class Basket(LinearSignal):
-    name, ranks, tasks, reason = "basket", False, (BASKETS, GRAM), "Often bought with {}"
-    in_formulas = False
-    knows_own_items = True  # with no `own_tables`: a member with links builds its own
+class Basket(LinearSignal, KnowsOwnItems):
+    # With no `own_tables`: a member with links builds its own.
+    name, tasks, reason = "basket", (BASKETS, GRAM), "Often bought with {}"
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:

@@ -10,7 +10,7 @@ from fedrec.compute.sparse import add_sparse_product, dense_product
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.content import Content
 from fedrec.data.histories import Histories
-from fedrec.signals.base import LinearSignal
+from fedrec.signals.base import KnowsOwnItems, LinearSignal
 from fedrec.signals.views import by_steps
 
 
@@ -48,9 +48,8 @@ class ContentMatrix:
         return _cosines(self.vectors, sources, targets, self.by_term.user_count)
 
 
-class SimilarContent(LinearSignal):
-    name, needs, ranks, reason = "content", ("titles",), False, "Similar to {}"
-    knows_own_items = True
+class SimilarContent(LinearSignal, KnowsOwnItems):
+    name, needs, reason = "content", ("titles",), "Similar to {}"
     sums_of, views = ("own",), ("latest", "recent", "by date")
 
     @cached_property

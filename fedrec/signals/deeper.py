@@ -15,7 +15,7 @@ STEPPING_ITEMS = 200
 class Deeper(Signal):
     """It doubles a list's time for a small gain, so it is for formulas, and not in the blend."""
 
-    name, needs, ranks = "deeper", (Graph,), False
+    name, needs = "deeper", (Graph,)
 
     @classmethod
     def is_ready(cls, signals: Signals) -> bool:
@@ -31,7 +31,7 @@ class Deeper(Signal):
     def score(self, histories: Histories) -> Array:
         return np.asarray(self.signals[Graph].matrix.apply(self._first_step(histories)))
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         """The items of the first step stay as they are."""
         graph, between = self.signals[Graph], self._first_step(history).items
         shares = graph.product_shares(history, graph.weights(history), between)

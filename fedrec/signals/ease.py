@@ -13,8 +13,7 @@ FEWEST_ITEMS = 1024  # past this, its table has at most three items for every tw
 
 
 class Ease(LinearSignal):
-    name, ranks, tasks = "ease_at_home", False, (tasks.GRAM,)
-    in_formulas = False
+    name, tasks = "ease_at_home", (tasks.GRAM,)
     sums_of, views = ("own",), ("whole", "unweighted", "latest", "recent", "by date")
 
     @classmethod

@@ -5,21 +5,15 @@ from typing import Any
 
 from fedrec.compute.arrays import Array
 from fedrec.data.histories import Histories
-from fedrec.signals.base import LinearSignal, Signals
-from fedrec.signals.follows import Follows
+from fedrec.signals.base import LinearSignal
 from fedrec.signals.graph import Graph
 from fedrec.signals.views import by_steps
 
 
 class GraphRecent(LinearSignal):
-    name, needs, ranks = "graph_recent", (Graph, "times"), False
+    name, needs = "graph_recent", (Graph, "times")
     reason = "Goes with {}, one of your latest"
     decay = 0.9
-
-    def __init__(self, signals: Signals) -> None:
-        super().__init__(signals)
-        if self.name == GraphRecent.name and not signals.has(Follows):
-            self.candidates = 100  # the nearest thing to what comes next
 
     @cached_property
     def matrix(self) -> Any:
@@ -34,7 +28,7 @@ class GraphLast(GraphRecent):
 
 
 class GraphByDate(GraphRecent):
-    name, reason, candidates = "graph_by_date", "", 80
+    name, reason = "graph_by_date", ""
 
     def weights(self, histories: Histories) -> Array:
         return self.view("by date", histories)

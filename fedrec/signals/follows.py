@@ -105,12 +105,8 @@ class Follows(LinearSignal):
     """Pairs are summed only where the item graph has pairs already."""
 
     name, needs, tasks = "follows", ("times",), (CORE_STEPS, PARTNER_STEPS)
-    ranks, reason = False, "Often follows {}"
+    reason = "Often follows {}"
     sums_of = ("shared", "own")
-
-    def __init__(self, signals: Signals) -> None:
-        super().__init__(signals)
-        self.candidates = 0 if signals.has(NextItem) else NextItem.candidates
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
@@ -165,7 +161,7 @@ def _regression(gram: Array, steps: Array) -> Array:
 class NextItem(LinearSignal):
     """The same sums as a ridge regression of the next item on the faded history."""
 
-    name, ranks, candidates = "next_item", False, 100
+    name = "next_item"
     needs, sums_of, views = ("times", Follows), Follows.sums_of, IN_ORDER
 
     @classmethod
@@ -183,7 +179,7 @@ class NextItem(LinearSignal):
 class After(LinearSignal):
     """The logarithm of how often each item came soon after another."""
 
-    name, ranks, reason = "after", False, "Often chosen after {}"
+    name, reason = "after", "Often chosen after {}"
     needs, sums_of, views = NextItem.needs, Follows.sums_of, IN_ORDER
 
     @cached_property

@@ -34,7 +34,7 @@ def rating_factor(stars: Array) -> Array:
 
 
 @kernel
-def _heed(scores: Array, stars: Array, power: Width) -> None:
+def _rescale(scores: Array, stars: Array, power: Width) -> None:
     for user in range(len(scores)):
         for item in range(scores.shape[1]):
             rating = stars[user, item]
@@ -43,14 +43,15 @@ def _heed(scores: Array, stars: Array, power: Width) -> None:
             scores[user, item] = np.float32(-np.inf) if rating < DISLIKED_STARS else score
 
 
-def heed_ratings(scores: Array, stars: Array) -> None:
+def rescale_by_predicted_rating(scores: Array, stars: Array) -> None:
     """Multiply by `rating_factor`, and bar each predicted dislike."""
-    _heed(scores, stars, width_of(RATING_POWER))
+    _rescale(scores, stars, width_of(RATING_POWER))
 
 
 class Graph(LinearSignal):
-    name, title, tasks = "graph", "the item graph", tasks.TASKS
+    name, tasks = "graph", tasks.TASKS
     views = (*EVERY_VIEW, "rare")
+    # The tables of `tune` that `build` finds in `signals.earlier`.
     carried = ("mix", "mix_names", "start", "chose_unweighted")
 
     def __init__(self, signals: Signals) -> None:
@@ -59,11 +60,8 @@ class Graph(LinearSignal):
         self._baseline = (POPULARITY * self.counts / max(self.counts.max(), 1)).astype(np.float32)
 
     @classmethod
-    def can_build(cls, signals: Signals, pairs: bool) -> bool:
-        return True  # without pairs it is low-rank
-
-    @classmethod
     def tune(cls, validating: Federation, signals: Signals) -> Arrays:
+        """Its tables without the validation rows, on which it chooses its hyperparameters."""
         return build.tuned_graph(validating, len(signals.catalogue))
 
     @classmethod
@@ -108,7 +106,7 @@ class Graph(LinearSignal):
         scores += self._baseline
         scores = self.penalties(histories, scores)
         if self.rating:
-            heed_ratings(scores, self.rating.scores(histories))
+            rescale_by_predicted_rating(scores, self.rating.scores(histories))
         return scores
 
     def penalty_shares(self, history: Histories, items: Array) -> Array:
@@ -117,7 +115,7 @@ class Graph(LinearSignal):
             shares[disliked] = sparse_cells(self._near, history.rows.items[disliked], items)
         return shares
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         shares, baseline = (
             self.product_shares(history, self.weights(history), items),
             self._baseline[items],
@@ -132,8 +130,8 @@ class Graph(LinearSignal):
         baseline = baseline * rating_factor(offsets)
         return Contributions(baseline, shares, scores - baseline - shares.sum(0))
 
-    def cited(self, history: Histories, items: Array) -> list[int]:
-        parts = self.split(history, items)
+    def _cited(self, history: Histories, items: Array) -> list[int]:
+        parts = self.contributions(history, items)
         return largest_shares(parts.shares, history, parts.baseline)
 
     def similar(self, item: int) -> Array:

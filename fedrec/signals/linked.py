@@ -15,15 +15,12 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows
 from fedrec.data.histories import Histories
 from fedrec.data.own_items import OwnData
-from fedrec.signals.base import Need, Signal, Signals, Views, name_of
+from fedrec.signals.base import TRAINED, KnowsOwnItems, Need, Signal, Signals, Views, name_of
 from fedrec.signals.scorer import POPULAR, Contributions, Reason, Scorer
 from fedrec.signals.trained import TrainedSignal
 
 # What a signal says of itself, which holds for every member.
-TRAITS = (
-    *("name", "terminal", "low_reason", "general_reason", "candidates", "same_for_all"),
-    *("is_trained", "is_personal", "in_stars", "formula"),
-)
+TRAITS = ("name", "low_reason", "general_reason", "in_stars")
 
 
 class LinkedScorer(Scorer):
@@ -65,12 +62,12 @@ class LinkedScorer(Scorer):
     def score(self, histories: Histories) -> Array:
         return self._back(self.shared.score(self._there(histories)))
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         baseline, together = self.score(history)[0, items], np.zeros(len(items))
 
         def find(there: Histories, rows: Array) -> Array:
             linked = ~self.items.private[items]
-            baseline[linked], shares, together[linked] = self.shared.split(there, rows)
+            baseline[linked], shares, together[linked] = self.shared.contributions(there, rows)
             return np.asarray(shares)
 
         shares = self._shares(history, items, find)
@@ -176,12 +173,15 @@ class LinkedSignals(Signals):
     def _is_own(self, name: str) -> bool:
         kind = self.kinds.get(name)
         return bool(
-            kind and kind.knows_own_items and (kind.is_trained or not self.items.are_shared)
+            kind
+            and issubclass(kind, KnowsOwnItems)
+            and (name in TRAINED or not self.items.are_shared)
         )
 
     def _add(self, tables: Mapping[str, Arrays]) -> None:
         for name in filter(self._is_own, tables):
-            self.tables[name] = self.kinds[name].own_tables(tables[name], self.own)
+            kind: Any = self.kinds[name]
+            self.tables[name] = kind.own_tables(tables[name], self.own)
 
     def _over(self, shared: Signals, changed: Mapping[str, Any]) -> LinkedSignals:
         more = copy(self)
@@ -211,7 +211,7 @@ class LinkedSignals(Signals):
         name = name_of(need)
         if name not in self._made and not self._is_own(name):
             signal = self.shared[name]
-            if signal.is_trained:
+            if name in TRAINED:
                 signal = LinkedModel(signal, self)
             elif not self.items.are_shared:
                 signal = LinkedSignal(signal, self)

@@ -50,8 +50,7 @@ def _nearest(
 
 
 class Cosine(LinearSignal):
-    name, ranks, sums_of, views = "cosine", False, ("own",), ("whole", "latest")
-    in_formulas = False
+    name, sums_of, views = "cosine", ("own",), ("whole", "latest")
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:

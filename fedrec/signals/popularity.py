@@ -8,17 +8,12 @@ from fedrec.compute.top_n import Lists, best_of, tiers
 from fedrec.data.histories import Histories
 from fedrec.federation.tasks import Federation
 from fedrec.graph.tasks import DEGREES
-from fedrec.signals.base import GeneralSignal, Signals
+from fedrec.signals.base import GeneralSignal, KnowsOwnItems, Signals
 
 
-class Popularity(GeneralSignal):
-    name, ranks, same_for_all = "popularity", True, True
-    knows_own_items = True
+class Popularity(GeneralSignal, KnowsOwnItems):
+    name = "popularity"
     sums_of, low_reason = ("shared", "own"), "Less well known, and may suit you"
-
-    @classmethod
-    def blend_terms(cls, timed: bool) -> list[str]:
-        return ["power"]
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:

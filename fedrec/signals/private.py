@@ -18,7 +18,7 @@ from fedrec.signals.neighbours import Cosine
 class PrivateItems(LinearSignal):
     """EASE on the member's rows, or else its items' cosines, with 0 for each shared item."""
 
-    name, ranks, in_formulas = "private_items", False, False
+    name = "private_items"
     sums_of, views = ("own",), ("whole", "recent")
 
     @classmethod

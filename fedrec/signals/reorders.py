@@ -13,7 +13,7 @@ from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.settings import Settings
-from fedrec.signals.base import FLOOR, LinearSignal, Signals
+from fedrec.signals.base import FLOOR, KnowsOwnItems, LinearSignal, Signals
 from fedrec.signals.scorer import Contributions
 from fedrec.signals.views import ages
 
@@ -66,9 +66,8 @@ REORDERS = SumTask(
 )
 
 
-class Reordered(LinearSignal):
-    name, ranks = "reordered", False
-    knows_own_items = True
+class Reordered(LinearSignal, KnowsOwnItems):
+    name = "reordered"
     tasks: ClassVar[tuple[SumTask, ...]] = (REORDERS,)
     sums_of: ClassVar[Collection[str]] = ("shared", "own")
     views: ClassVar[Collection[str]] = ("often", "lately", "unweighted")
@@ -88,7 +87,7 @@ class Reordered(LinearSignal):
         return {"rate": own.items.from_shared(tables["rate"], tables["rate"].mean())}
 
     @classmethod
-    def blend_terms(cls, timed: bool) -> list[str]:
+    def blend_views(cls, timed: bool) -> list[str]:
         return [name for name in cls.views if timed or HALF_LIVES.get(name, np.inf) == np.inf]
 
     @cached_property
@@ -110,8 +109,8 @@ class Reordered(LinearSignal):
 class Frequency(Reordered):
     """The baseline for re-orders. Popularity settles its ties."""
 
-    name, title, ranks = "frequency", "the customer's own frequency", True
-    needs, tasks, candidates = (Reordered,), (), 100
+    name = "frequency"
+    needs, tasks = (Reordered,), ()
     sums_of, views = ("own",), (*HALF_LIVES, "whole", "unweighted")
 
     @classmethod
@@ -125,9 +124,11 @@ class Frequency(Reordered):
     def score(self, histories: Histories) -> Array:
         return np.asarray(super().score(histories) + FLOOR * self.signals.popularity)
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         return (
-            super().split(history, items)._replace(baseline=FLOOR * self.signals.popularity[items])
+            super()
+            .contributions(history, items)
+            ._replace(baseline=FLOOR * self.signals.popularity[items])
         )
 
 

@@ -33,8 +33,6 @@ class Scorer(ABC):
     """A score of minus infinity keeps an item out of every list."""
 
     counts: Array  # how many users have each item in their training history
-    formula: str | None = None
-    is_personal = True
     in_stars = False  # such scores are shown in the data's units
 
     @abstractmethod
@@ -42,7 +40,7 @@ class Scorer(ABC):
         """[users, items]. The caller may change the result."""
 
     @abstractmethod
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         """One user's scores of these items, by history entry."""
 
     @abstractmethod
@@ -52,15 +50,6 @@ class Scorer(ABC):
     def similar(self, item: int) -> Array:
         """How well each item goes with this one. A run's usual ranker has this."""
         raise NotImplementedError
-
-    def terminals(self, history: Histories, item: int) -> dict[str, float]:
-        """The values that `formula` was given."""
-        return {}
-
-    @property
-    def for_new_items(self) -> "Scorer":
-        """The scorer from whose scores an item with no history gets its place."""
-        return self
 
     @property
     def preferred(self) -> Array:

@@ -1,7 +1,7 @@
 """A model is a signal that trains in rounds. Its tables are a run's file "model"."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from fedrec.signals.base import Signal, Signals
 
 
 class TrainedSignal(Signal):
-    is_trained: ClassVar[bool] = True
-
     def __init__(self, signals: Signals) -> None:
         super().__init__(signals)
         self.counts = self.tables["counts"]
@@ -25,6 +23,10 @@ class TrainedSignal(Signal):
     @classmethod
     def is_ready(cls, signals: Signals) -> bool:
         return cls.name in signals.tables
+
+    def with_private_layers(self, kept: Callable[[str], Arrays]) -> Signal | None:
+        """One member's own version of it, if that differs. `kept` reads the member's files."""
+        return None
 
     def predicted(self, histories: Histories, wanted: Rows, times: Array | None = None) -> Array:
         """For a model of ratings: the unclipped stars of each wanted pair, at its time or now.

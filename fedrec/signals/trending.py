@@ -12,7 +12,7 @@ from fedrec.data.own_items import OwnData
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
-from fedrec.signals.base import GeneralSignal, Signals
+from fedrec.signals.base import GeneralSignal, KnowsOwnItems, Signals
 
 DAY, DAYS = 86_400, 2**15  # from 1970 to 2059
 BINS = 128
@@ -96,14 +96,14 @@ ACTIVITY = SumTask(
 )
 
 
-class OfCalendar(GeneralSignal):
-    knows_own_items = True
+class OfCalendar(GeneralSignal, KnowsOwnItems):
+    """A signal that reads the activity of each item over time."""
 
 
 class Trending(OfCalendar):
-    name, tasks, candidates = "trending", (ROWS_BY_DAY, ACTIVITY), 60
+    name, tasks = "trending", (ROWS_BY_DAY, ACTIVITY)
     general_reason = "In demand right now"
-    sums_of, scales_blend, same_for_all = ("shared", "own"), True, True
+    sums_of = ("shared", "own")
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
@@ -141,7 +141,7 @@ class Rising(OfCalendar):
 
 class PopularThen(OfCalendar):
     name, needs, general_reason = "popular_then", ("times",), "In demand around your last visit"
-    sums_of, scales_blend = ("shared", "own"), True
+    sums_of = ("shared", "own")
 
     def values(self, histories: Histories) -> Array:
         calendar = self.signals["trending"].calendar
@@ -152,7 +152,7 @@ class ItemAge(OfCalendar):
     name, needs = "item_age", ("times",)
     general_reason = "Chosen for how long it has been on offer"
     low_reason = "Among the newer items"
-    sums_of, scales_blend, same_for_all = ("shared", "own"), True, True
+    sums_of = ("shared", "own")
 
     def values(self, histories: Histories) -> Array:
         return np.asarray(self.signals["trending"].calendar.ages)

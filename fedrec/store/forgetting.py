@@ -12,7 +12,7 @@ from fedrec.store.lineage import RUNS, live_data, owners, sharing_runs
 from fedrec.store.live import Forgotten, forgotten_in
 from fedrec.store.live_data import OWNER
 from fedrec.store.run import RunFolder
-from fedrec.store.taken import Taken
+from fedrec.store.trained_events import TrainedEvents
 
 
 def _clients(run: RunFolder) -> list[tuple[ClientStore, str]]:
@@ -76,7 +76,7 @@ def forget(run: RunFolder, user: str) -> bool:
 
 
 def forgotten_since_training(store: ClientStore, forgotten: Forgotten) -> set[str]:
-    pending = forgotten.unless_in(Taken.of(store).forgettings.tolist())
+    pending = forgotten.unless_in(TrainedEvents.of(store).forgettings.tolist())
     return pending.among(store.user_ids()) if pending else set()
 
 

@@ -26,7 +26,7 @@ from fedrec.store.live import FILE, Event, Forgotten, LiveStore
 from fedrec.store.live_data import MEMBERS, OWNER, LiveData
 from fedrec.store.moving import replace_by_link, settle
 from fedrec.store.run import RunFolder
-from fedrec.store.taken import Taken, event_keys
+from fedrec.store.trained_events import TrainedEvents, event_keys
 
 LIVE, SHARED = "live", "live-data"
 _stand_ins: list[tempfile.TemporaryDirectory[str]] = []  # for runs on a read-only disk
@@ -158,7 +158,7 @@ def _from_format_2(run: RunFolder, data: LiveData, in_place: bool) -> None:
     if in_place:
         # Its forgetting had cleared the run's files. Whoever is in them now has come back since.
         moments = np.array(list(forgotten.values()), np.int64)
-        taken = Taken(event_keys(event.id for event, had in events if had), moments)
+        taken = TrainedEvents(event_keys(event.id for event, had in events if had), moments)
         for client in run.clients():
             taken.write(ClientStore(client))
         for part in sorted(file.parent.glob(f"{FILE}*")):

@@ -28,6 +28,7 @@ from fedrec.store.files import (
     write_json,
     write_text,
 )
+from fedrec.version import __version__
 
 FORMAT_VERSION = 5
 NOISE_FORMAT = 5  # a private run of an earlier format planned its noise in another way
@@ -152,6 +153,10 @@ class RunFolder:
             return Settings.of(stored)
         except (FedrecError, TypeError, KeyError, AttributeError) as error:
             raise damaged(self.path / DOCUMENTS["run"], error) from None
+
+    @property
+    def is_deployed(self) -> bool:
+        return bool(self.record()["deployed"])
 
     @property
     def is_a_nodes(self) -> bool:
@@ -394,5 +399,5 @@ def run_to_train(out: str | Path | None, resume: bool) -> RunFolder:
 def library_versions() -> dict[str, Any]:
     from importlib.metadata import version
 
-    names = ("fedrec", "flwr", "numpy", "numba", "tensorflow", "keras", "scikit-learn")
-    return {name: version(name) for name in names}
+    names = ("flwr", "numpy", "numba", "tensorflow", "keras", "scikit-learn")
+    return {"fedrec": __version__} | {name: version(name) for name in names}

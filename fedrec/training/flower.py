@@ -36,7 +36,7 @@ class Flower(FedAvg):
 
     @classmethod
     def checked(cls, settings: run_settings.Settings) -> run_settings.Settings:
-        if settings.secure or settings.user_clients:
+        if not settings.shows_updates:
             raise FedrecError(SINGLE_UPDATES)
         own, usual = cls.own_settings(settings), cls.Settings()
         for name in FLOWERS_PART:

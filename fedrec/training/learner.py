@@ -1,15 +1,14 @@
 """What training needs of a kind of model. All else is the strategy's, and the same for each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
-
-import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.federation.checks import Known
 from fedrec.federation.protocol import Packet, Shapes
-from fedrec.federation.tasks import Client, Federation, SumTask, Total
+from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.settings import Settings
 from fedrec.training.state import NamedArrays, State
 
@@ -65,8 +64,8 @@ class Learner(ABC):
     def exported(cls, arrays: Arrays, settings: Settings) -> bytes:
         """The content of model.keras, from that of the file "model"."""
 
-    def notes(self) -> list[str]:
-        """What a user should know of how it reads events that they did not ask for."""
+    def notes(self, given: Mapping[str, Any]) -> list[str]:
+        """Warnings that the run keeps. `given` are the settings that the user asked for."""
         return []
 
     @abstractmethod
@@ -78,7 +77,7 @@ class Learner(ABC):
         """Refuse an earlier run's model that this one cannot start from."""
 
     @abstractmethod
-    def take_over(self, state: State, earlier: Any, rows: Array) -> None:
+    def warm_start(self, state: State, earlier: Any, rows: Array) -> None:
         """Start from an earlier model. `rows` is each item's row there, or -1."""
 
     @abstractmethod
@@ -89,8 +88,9 @@ class Learner(ABC):
     def round_config(self, number: int, state: State) -> dict[str, Any]:
         """What a round's request says beside the weights."""
 
-    def mean_change(self, name: str, total: Total, state: State) -> Array:
-        return np.asarray(total[name] / max(float(total["examples"][0]), 1.0))
+    def divisor(self, name: str, examples: float, state: State) -> Array | float:
+        """What the sum of an array's weighted changes is divided by."""
+        return examples
 
     @abstractmethod
     def figures(self, progress: Array) -> Figures:
@@ -112,11 +112,3 @@ def update_shapes(request: Packet, names: list[str], progress: int) -> Shapes:
     if request.config.get("played"):
         shapes["played"] = (2,)  # the users who were clients, and the bytes that they would send
     return shapes | {"examples": (1,), "progress": (progress,)}
-
-
-def with_ranges(upload: Arrays, names: list[str], request: Packet) -> Arrays:
-    """Under masks, the next round's rounding goes by the sum of these."""
-    if not request.config.get("ranges"):
-        return upload
-    largest = [np.abs(upload[name]).max(initial=0) for name in names]
-    return upload | {"ranges": np.array(largest, np.float64)}

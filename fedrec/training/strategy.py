@@ -12,7 +12,7 @@ from fedrec.training.learner import Figures, Learner
 from fedrec.training.state import State
 
 
-class Strategy(ABC):
+class BaseStrategy(ABC):
     """A subclass gives its `name`, its `Settings`, the `tasks` that it asks for, and `round`.
 
     `self.settings` are the run's, and `self.own` the strategy's.
@@ -22,6 +22,7 @@ class Strategy(ABC):
     tasks: ClassVar[tuple[SumTask, ...]] = ()
     defaults: ClassVar[dict[str, Any]] = {}  # other defaults for the run's settings
     resumes: ClassVar[bool] = True  # whether `State` holds all that it remembers
+    follows_rounds: ClassVar[bool] = True  # whether --rounds says how many it makes
     trains: ClassVar[type[Learner]] = Learner  # type: ignore[type-abstract]
 
     class Settings(run_settings.Options):
@@ -57,9 +58,9 @@ class Strategy(ABC):
         """The model before round 1."""
         return self.learner.start()
 
-    def take_over(self, state: State, earlier: Any, rows: Array) -> None:
+    def warm_start(self, state: State, earlier: Any, rows: Array) -> None:
         """Start from what an earlier model knows; `rows` is each item's row there, or -1."""
-        self.learner.take_over(state, earlier, rows)
+        self.learner.warm_start(state, earlier, rows)
         state.memory["warm"] = np.array(True)
 
     @abstractmethod

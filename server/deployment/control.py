@@ -15,6 +15,7 @@ from fedrec.deployment.credentials import OWNER_ONLY
 from fedrec.deployment.processes import PROGRAMS, environment, listening, toml_pairs
 from fedrec.errors import FedrecError
 from fedrec.store.files import read_json, write_json, write_text
+from fedrec.version import __version__
 from server.deployment.flower_internals import stored_login
 
 ROOT = Path(fedrec.__file__).parents[1]
@@ -90,7 +91,8 @@ def _bundle(home: Path, config: Mapping[str, Any]) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(path.read_bytes())
     lines = [
-        '[project]\nname="fedrec"\nversion="0.1.0"\ndescription="fedrec"\nlicense="Apache-2.0"',
+        f'[project]\nname="fedrec"\nversion="{__version__}"',
+        'description="fedrec"\nlicense="Apache-2.0"',
         '[tool.flwr.app]\npublisher="fedrec"',
         '[tool.flwr.app.components]\nserverapp="server.deployment.app:app"',
         'clientapp="clients.app:app"',

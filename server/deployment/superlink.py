@@ -44,7 +44,7 @@ def _catalogue(scope: Message) -> JSONResponse:
     if not is_proof(proof, map(read_public_key, public_keys(Path()).values())):
         return JSONResponse({"detail": "This needs the key of an admitted node."}, 403)
     try:
-        return JSONResponse(listed_items(Settings(items="items.csv"), deployed=True).as_json())
+        return JSONResponse(listed_items(Settings(items="items.csv")).as_json())
     except FedrecError:
         return JSONResponse({"detail": "The server has no items.csv that it can read."}, 404)
 

@@ -33,7 +33,7 @@ def require_guardable(run: RunFolder) -> None:
         remedy = (
             "Evolve a formula on each node, with `fedrec guard NODE_FOLDER/current`, or use a run "
             "that was trained with --exact."
-            if run.record()["deployed"]
+            if run.is_deployed
             else "Use a run trained without --epsilon."
         )
         raise FedrecError(
@@ -49,12 +49,8 @@ def require_guardable(run: RunFolder) -> None:
 def reconnect(grid: Grid, run: RunFolder) -> Aggregator:
     trained = run.settings()
     channel = Channel(grid, run, run.record()["run_id"], trained.timeout, secrets.token_hex(8))
-    nodes, deployed = find_members(channel, run)
-    if len(nodes) != trained.clients:
-        raise FedrecError(
-            f"The run has {trained.clients} clients, but there are {len(nodes)} nodes."
-        )
-    federation = Aggregator(channel, nodes, trained, deployed, run)
+    nodes, mode = find_members(channel, run)
+    federation = mode(channel, nodes, trained, run)
     federation.name_files(*filter(run.server.has, FILES))
     return federation
 

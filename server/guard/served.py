@@ -16,7 +16,7 @@ from fedrec.guard.formulas.variation import Variation
 from fedrec.guard.served import tasks
 from fedrec.guard.served.front import evolved_front
 from fedrec.guard.served.measures import MEASURES
-from fedrec.guard.served.search import Search
+from fedrec.guard.served.search import FormulaSearch
 from fedrec.guard.stored import served_arrays, terminal_signals
 from fedrec.guard.terminals import served_terminals
 from fedrec.signals.base import Signals
@@ -119,14 +119,16 @@ class ListEvaluator(FederatedEvaluator):
                 }
         return [self.known[each] for each in formulas]
 
-    def search(self) -> Search:
-        return Search(self.settings, self.terminals)
+    def search(self) -> FormulaSearch:
+        return FormulaSearch(self.settings, self.terminals)
 
-    def step(self, search: Search) -> str:
+    def step(self, search: FormulaSearch) -> str:
         search.step(self.fitness)
         return f"NDCG {search.history[-1]['ndcg']:.4f}"
 
-    def _front(self, search: Search, winner: Formula) -> tuple[list[Formula], dict[str, Formula]]:
+    def _front(
+        self, search: FormulaSearch, winner: Formula
+    ) -> tuple[list[Formula], dict[str, Formula]]:
         self.on_step("Trading hits against novelty and diversity")
 
         def objectives(formulas: list[Formula]) -> Array:
@@ -153,7 +155,7 @@ class ListEvaluator(FederatedEvaluator):
             wins &= bool(ndcg - default > margin * error)
         return wins, judged
 
-    def _generations(self, search: Search) -> list[dict[str, Any]]:
+    def _generations(self, search: FormulaSearch) -> list[dict[str, Any]]:
         """With the best and the mean recall, novelty and diversity of some formulas of each."""
         members = [
             [parse(s, search.terminals) for s in each["formulas"]] for each in search.history
@@ -197,7 +199,7 @@ class ListEvaluator(FederatedEvaluator):
             self.final_sources["signals"] = self.publish("all", in_one_file(shared))
         return tables
 
-    def finish(self, search: Search) -> tuple[dict[str, Any], Arrays]:
+    def finish(self, search: FormulaSearch) -> tuple[dict[str, Any], Arrays]:
         """What results.json holds, and the ranker's file."""
         winner = search.plainest(self.fitness)
         rows = {

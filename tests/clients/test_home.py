@@ -13,7 +13,7 @@ from clients.node import Node
 from experiments.simulation.driver import simulate
 from fedrec import Recommender
 from fedrec.guard.stored import served_arrays
-from fedrec.nights import list_checks
+from fedrec.retraining import list_checks
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from fedrec.store.client import ClientStore

@@ -8,7 +8,7 @@ import pytest
 
 from clients.context import Context
 from clients.dispatch import answer
-from clients.node import Node, Refusal
+from clients.node import Node, Refusal, SimulatedNode
 from experiments import guard
 from experiments.simulation.driver import simulate
 from fedrec import FedrecError
@@ -112,7 +112,8 @@ def ask(run, task, arrays=None, memory=None, **config):
     }
     return answer(
         Context(
-            Node({"partition-id": 0, "num-partitions": 3}), Packet(header | config, arrays or {})
+            SimulatedNode({"partition-id": 0, "num-partitions": 3}),
+            Packet(header | config, arrays or {}),
         ),
         {} if memory is None else memory,
     )

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from experiments.retraining import retrain
 from experiments.simulation.driver import train_quietly
 from fedrec import FedrecError, Recommender
-from fedrec.nights.promotion import promote
+from fedrec.retraining.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from fedrec.settings import FileOptions, Settings, flag

@@ -18,8 +18,8 @@ from experiments.retraining import retrain
 from fedrec import FedrecError, Recommender
 from fedrec.compute.arrays import Rows
 from fedrec.data.histories import Events, Histories
-from fedrec.nights import list_checks
-from fedrec.nights.promotion import promote
+from fedrec.retraining import list_checks
+from fedrec.retraining.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from tests.clients.deployed import noised, write_node_json

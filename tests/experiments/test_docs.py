@@ -3,6 +3,8 @@
 import re
 import shlex
 import subprocess
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 import click
@@ -15,12 +17,8 @@ from fedrec.data import sources
 from tests.support import PROJECT, cli
 
 README = PROJECT / "README.md"
-PAGES = [
-    PROJECT / name
-    for name in dict.fromkeys(
-        re.findall(r"^\| \[.*?\]\((docs/.*?\.md)\)", README.read_text(), re.M)
-    )
-]
+INDEX = PROJECT / "docs/README.md"
+PAGES = [INDEX, *map(INDEX.with_name, re.findall(r"^\| \[.*?\]\((.*?)\)", INDEX.read_text(), re.M))]
 
 
 def blocks(pages):
@@ -73,7 +71,7 @@ def test_the_other_commands_parse_and_the_links_lead_somewhere():
         while isinstance(command, click.Group):
             command = command.commands[words.pop(0)]
         assert command is None or command.make_context(program, words)
-    for page in (README, *PAGES):
+    for page in (README, PROJECT / "CONTRIBUTING.md", *PAGES):
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
 
@@ -92,3 +90,12 @@ def test_the_readmes_list_is_the_one_that_is_printed(sample_run):
     for row in shown:  # the README cuts a long cell with "..."
         pattern = re.escape("|".join(row)).replace(re.escape("..."), ".*")
         assert any(re.fullmatch(pattern, line) for line in lines), (row, lines)
+
+
+def test_the_code_map_names_what_exists():
+    named = re.findall(
+        r"`([\w/]+\.py)`, `((?:\w+\.)?\w+)(?<!\.py)`", (PROJECT / "docs/code-map.md").read_text()
+    )
+    assert len(named) > 15
+    for file, name in named:
+        assert attrgetter(name)(import_module(file.removesuffix(".py").replace("/", ".")))

@@ -16,8 +16,8 @@ from fastapi.testclient import TestClient
 
 from experiments.retraining import retrain
 from fedrec import FedrecError, Recommender
-from fedrec.nights import list_checks
-from fedrec.nights.promotion import promote
+from fedrec.retraining import list_checks
+from fedrec.retraining.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Service
 from fedrec.store.link import Link
@@ -219,6 +219,6 @@ def test_a_model_that_never_hits_is_refused_though_its_data_is_sound(monkeypatch
         )
 
     monkeypatch.setattr(list_checks, "_lists", useless)
-    assert "worse beyond chance" in promote(Path("broken"), Path("current"))["faults"][0]
+    assert "fell significantly" in promote(Path("broken"), Path("current"))["faults"][0]
     monkeypatch.setattr(list_checks, "_lists", lists)
     assert promote(Path("broken"), Path("current"))["promoted"]

@@ -15,7 +15,7 @@ from fedrec import FedrecError, Recommender, register_terminal
 from fedrec.guard import terminals
 from fedrec.guard.formulas.formula import parse
 from fedrec.store.run import RunFolder
-from fedrec.training.strategy import Strategy
+from fedrec.training.strategy import BaseStrategy
 from server.guard.job import GuardJob
 from tests.support import (
     cli,
@@ -146,12 +146,14 @@ def test_a_point_of_the_front_is_served_and_drawn(own_run):
 
 
 def test_the_second_training_starts_from_the_earlier_model_too(own_run, ratings_file, monkeypatch):
-    run, starts, take_over = (
+    run, starts, warm_start = (
         train("run", ratings_file, init_from=own_run, rounds=1),
         [],
-        Strategy.take_over,
+        BaseStrategy.warm_start,
     )
-    monkeypatch.setattr(Strategy, "take_over", lambda *given: starts.append(take_over(*given)))
+    monkeypatch.setattr(
+        BaseStrategy, "warm_start", lambda *given: starts.append(warm_start(*given))
+    )
     guard(run, generations=1, population=4)
     assert len(starts) == 1
 

@@ -4,7 +4,7 @@ from fedrec.data.readers.feedback_columns import find_feedback, find_time
 from fedrec.data.readers.id_columns import find_ids
 from fedrec.data.readers.item_columns import find_item_columns
 from fedrec.data.readers.names import ITEMS, Form
-from fedrec.data.readers.search import Search
+from fedrec.data.readers.search import ColumnSearch
 from fedrec.data.readers.table import Table
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
@@ -20,7 +20,7 @@ def find_roles(table: Table, form: Form, options: FileOptions) -> dict[str, int]
             f"{table.source} has {width} column(s), and needs {' and '.join(form.required)}. "
             "Check the file, or give --delimiter."
         )
-    search = Search(table, form, options)
+    search = ColumnSearch(table, form, options)
     if form == ITEMS:
         find_item_columns(search)
     else:

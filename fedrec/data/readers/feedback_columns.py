@@ -6,13 +6,13 @@ import shlex
 import pyarrow.compute as pc
 
 from fedrec.data.readers.names import ID_ENDINGS, NOT_A_RATING
-from fedrec.data.readers.search import EVIDENCE, Search, either
+from fedrec.data.readers.search import EVIDENCE, ColumnSearch, either
 from fedrec.errors import FedrecError
 
 AFTERWARDS = "ship|deliver|dispatch|updat|modif|due|expir|return|cancel"
 
 
-def find_feedback(search: Search) -> None:
+def find_feedback(search: ColumnSearch) -> None:
     roles, options = search.roles, search.options
     events = options.feedback == "events" or {"weight", "event"} & set(search.flagged)
     if events and ("rating" in search.flagged or options.feedback == "ratings"):
@@ -52,7 +52,7 @@ def find_feedback(search: Search) -> None:
         _find_title(search)
 
 
-def find_time(search: Search) -> None:
+def find_time(search: ColumnSearch) -> None:
     """By its name, or else by its values. Of several, the first step's finest."""
     if "time" in search.roles:
         return
@@ -76,17 +76,17 @@ def find_time(search: Search) -> None:
         search.tell(f"{label} holds dates, and was not taken as the time. For that, give {flag}.")
 
 
-def _kinds(search: Search) -> list[int]:
+def _kinds(search: ColumnSearch) -> list[int]:
     places = search.hinted("event") if search.table.names else search.spare
     return [p for p in places if 1 < len(search[p].texts) <= EVIDENCE and search[p].is_wordy]
 
 
-def _weighing(search: Search, place: int) -> str:
+def _weighing(search: ColumnSearch, place: int) -> str:
     weights = shlex.quote(",".join(f"{kind}=1" for kind in search[place].texts))
     return f"{search.flag('event', place)} --event-weights {weights}"
 
 
-def _find_title(search: Search) -> None:
+def _find_title(search: ColumnSearch) -> None:
     """A title belongs to the item, so it changes with the item and hardly otherwise."""
     item, named = search[search.roles["item"]], search.roles.get("title")
     if "title" in search.flagged:
@@ -99,7 +99,7 @@ def _find_title(search: Search) -> None:
             search.roles.setdefault("title", place)
 
 
-def _fault_as_rating(search: Search, place: int) -> str | None:
+def _fault_as_rating(search: ColumnSearch, place: int) -> str | None:
     if search[place].is_time:
         return "holds times"
     if len(search.table) > EVIDENCE and search[place].is_row_number:
@@ -109,13 +109,13 @@ def _fault_as_rating(search: Search, place: int) -> str | None:
     return None
 
 
-def _is_own(search: Search, place: int, evidence: int = 3) -> bool:
+def _is_own(search: ColumnSearch, place: int, evidence: int = 3) -> bool:
     """Of the row: not a fact or an average of its item or its user."""
     ids = (search[search.roles[role]] for role in ("user", "item") if role in search.roles)
     return not any(search[place].is_fixed_by(other, evidence) for other in ids)
 
 
-def _find_rating(search: Search) -> None:
+def _find_rating(search: ColumnSearch) -> None:
     roles, named = search.roles, search.roles.get("rating")
     weight = roles.get("weight")
     if named is None and weight is not None:
@@ -139,7 +139,7 @@ def _find_rating(search: Search) -> None:
         _rating_of_unknown_name(search)
 
 
-def _rating_of_unknown_name(search: Search) -> None:
+def _rating_of_unknown_name(search: ColumnSearch) -> None:
     possible = [
         place
         for place in search.spare
@@ -152,7 +152,7 @@ def _rating_of_unknown_name(search: Search) -> None:
         raise _unclear_rating(search, possible)
 
 
-def _rating_by_place(search: Search) -> None:
+def _rating_by_place(search: ColumnSearch) -> None:
     first_id = min(search.roles[role] for role in ("user", "item") if role in search.roles)
     spare = [
         place
@@ -179,7 +179,9 @@ def _rating_by_place(search: Search) -> None:
         search.roles.setdefault("time", 3)
 
 
-def _unclear_rating(search: Search, places: list[int], cause: str | None = None) -> FedrecError:
+def _unclear_rating(
+    search: ColumnSearch, places: list[int], cause: str | None = None
+) -> FedrecError:
     readings = [f"--rating-column {place + 1}" for place in places[:4]]
     readings += [f"{_weighing(search, p)}, with your own weights" for p in _kinds(search)[:1]]
     readings.append("--feedback events, if the rows are events and hold no rating")

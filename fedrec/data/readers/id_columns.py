@@ -19,11 +19,11 @@ from fedrec.data.readers.names import (
     NOT_AN_ITEM,
     USUAL_NAMES,
 )
-from fedrec.data.readers.search import EVIDENCE, Search, either
+from fedrec.data.readers.search import EVIDENCE, ColumnSearch, either
 from fedrec.errors import FedrecError
 
 
-def find_ids(search: Search) -> None:
+def find_ids(search: ColumnSearch) -> None:
     roles, required, headed = search.roles, search.form.required, bool(search.table.names)
     unflagged = [role for role in required if role not in search.flagged]
     if not set(required) <= set(roles):
@@ -36,7 +36,7 @@ def find_ids(search: Search) -> None:
         _name_rivals(search, role)
 
 
-def _fits(search: Search, role: str, place: int) -> bool:
+def _fits(search: ColumnSearch, role: str, place: int) -> bool:
     """Whether the values bear the role out. Only in a longer log must ids vary and repeat."""
     column = search[place]
     if search.form is not INTERACTIONS:
@@ -48,7 +48,7 @@ def _fits(search: Search, role: str, place: int) -> bool:
     )
 
 
-def _suggested(search: Search, role: str) -> list[int]:
+def _suggested(search: ColumnSearch, role: str) -> list[int]:
     """The spare columns whose names suggest the role, and whose values fit it."""
     usual, names = USUAL_NAMES[role].split(), search.names
     named = [p for name in usual for p in search.spare if names[p] == name]
@@ -60,7 +60,7 @@ def _suggested(search: Search, role: str) -> list[int]:
     return [place for place in dict.fromkeys(named + hinted) if _fits(search, role, place)]
 
 
-def _choose_by_name(search: Search, role: str) -> None:
+def _choose_by_name(search: ColumnSearch, role: str) -> None:
     named = search.roles.get(role)
     rivals = _suggested(search, role)
     is_log = search.form is INTERACTIONS
@@ -88,7 +88,7 @@ def _choose_by_name(search: Search, role: str) -> None:
         search.roles[role] = rivals[0]
 
 
-def _name_rivals(search: Search, role: str) -> None:
+def _name_rivals(search: ColumnSearch, role: str) -> None:
     table, place, names = search.table, search.roles[role], search.names
     taken, label = search[place], table.label(place)
     fitting = [p for p in search.spare if _fits(search, role, p)]
@@ -133,7 +133,7 @@ def _name_rivals(search: Search, role: str) -> None:
             )
 
 
-def _ids_among_names(search: Search, missing: list[str]) -> None:
+def _ids_among_names(search: ColumnSearch, missing: list[str]) -> None:
     left = [
         place
         for place in search.spare
@@ -156,7 +156,7 @@ def _ids_among_names(search: Search, missing: list[str]) -> None:
         raise _unclear_ids(search, missing, left + title)
 
 
-def _unclear_ids(search: Search, missing: list[str], left: list[int]) -> FedrecError:
+def _unclear_ids(search: ColumnSearch, missing: list[str], left: list[int]) -> FedrecError:
     """Only readings that the values bear out are offered, the likeliest first."""
 
     def likeliest(role: str) -> list[int]:
@@ -175,7 +175,7 @@ def _unclear_ids(search: Search, missing: list[str], left: list[int]) -> FedrecE
     return search.refusal(f"cannot tell the {' and '.join(missing)} column", remedy)
 
 
-def _ids_by_place(search: Search, missing: list[str]) -> None:
+def _ids_by_place(search: ColumnSearch, missing: list[str]) -> None:
     spare, wide = search.spare, len(search.names) > 3
     if search.form is NEWCOMER and len(spare) > 2:
         raise search.refusal(
@@ -195,7 +195,7 @@ def _ids_by_place(search: Search, missing: list[str]) -> None:
     search.roles |= dict(zip(missing, taken, strict=True))
 
 
-def _are_doubtful_ids(search: Search, taken: list[int], rest: list[int]) -> bool:
+def _are_doubtful_ids(search: ColumnSearch, taken: list[int], rest: list[int]) -> bool:
     """An id that looks like a rating, a price or a time, where no other column does."""
     if len(search.table) <= EVIDENCE:
         return False
@@ -208,7 +208,7 @@ def _are_doubtful_ids(search: Search, taken: list[int], rest: list[int]) -> bool
     )
 
 
-def _refuse_a_matrix(search: Search) -> None:
+def _refuse_a_matrix(search: ColumnSearch) -> None:
     width = len(search.names)
     if width < 4 or len(search.table) < 3 or search.flagged or not search[0].is_distinct:
         return

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from fedrec.data.readers.names import ID_ENDINGS, ITEM_UPDATE, NOT_AN_ID, USUAL_NAMES
-from fedrec.data.readers.search import Search, either
+from fedrec.data.readers.search import ColumnSearch, either
 
 TITLE = "(product|article|game|song|track|film|primary|original|display)(title|name)"
 STOCK = "(variant|total|current|is)?(qty|quantity|units)?(in)?(stock|inventory|onhand|available)"
@@ -14,7 +14,7 @@ BUYER = "(user|customer|kunde)(id|no)?"
 SOLD_OUT = "(is)?(soldout|outofstock|unavailable)"
 
 
-def find_item_columns(search: Search) -> None:
+def find_item_columns(search: ColumnSearch) -> None:
     if search.table.names:
         _by_name(search)
     elif search.form is not ITEM_UPDATE:
@@ -26,7 +26,7 @@ def find_item_columns(search: Search) -> None:
         raise search.refusal("no header names its item column", remedy)
 
 
-def _find_id(search: Search) -> None:
+def _find_id(search: ColumnSearch) -> None:
     """A usual name, or else one that ends like an id's. Of several, one without gaps."""
     names = search.names
     search.unname("item")
@@ -43,7 +43,7 @@ def _find_id(search: Search) -> None:
     )
 
 
-def _by_name(search: Search) -> None:
+def _by_name(search: ColumnSearch) -> None:
     roles = search.roles
     if search.form is ITEM_UPDATE and any(re.fullmatch(BUYER, name) for name in search.names):
         raise search.refusal("it names customers, so it holds sales", "Give it to `fedrec add`")
@@ -63,7 +63,7 @@ def _by_name(search: Search) -> None:
             search.tell(f"{name} is an attribute. If it says {what}, give {flag}.")
 
 
-def _by_place(search: Search) -> None:
+def _by_place(search: ColumnSearch) -> None:
     roles = search.roles
     roles.setdefault("item", next((p for p in search.spare if search[p].is_distinct), 0))
     if "title" not in roles and (wordy := [p for p in search.spare if search[p].is_wordy]):

@@ -46,7 +46,7 @@ def _joined_item_column(table: Table, options: FileOptions) -> str | None:
     return str(len(table.columns))
 
 
-class Search:
+class ColumnSearch:
     def __init__(self, table: Table, form: Form, options: FileOptions) -> None:
         self.table, self.form, self.options = table, form, options
         joined = _joined_item_column(table, options)

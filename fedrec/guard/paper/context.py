@@ -15,7 +15,7 @@ from fedrec.guard.paper.tables import NEIGHBOURS, user_means
 from fedrec.guard.terminals import Block
 from fedrec.models.svdpp.distances import distances
 from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 from fedrec.models.svdpp.weights import Weights
 
 L1 = -1
@@ -83,7 +83,7 @@ class Peers:
     @cached_property
     def vectors(self) -> UserVectors:
         assert self.statistics.model
-        return solved(self.statistics.model, self.stars)
+        return fold_in(self.statistics.model, self.stars)
 
     @cached_property
     def by_item(self) -> Rows:
@@ -112,7 +112,7 @@ class PeerBlock(Block):
     @cached_property
     def users(self) -> UserVectors:
         assert self.statistics.model
-        return solved(self.statistics.model, self.stars)
+        return fold_in(self.statistics.model, self.stars)
 
     def matrix(self, values: Array) -> Any:
         """Sparse [users, items], with one of `values` for each history entry."""

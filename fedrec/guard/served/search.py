@@ -55,7 +55,7 @@ def seed_formulas(terminals: list[str]) -> list[Formula]:
 
 
 @dataclass
-class Search:
+class FormulaSearch:
     """Two populations evolve apart: one from our starting formulas, one from random ones alone.
 
     A generation depends only on the seed, its number and the one before: it can be resumed.

@@ -208,7 +208,9 @@ class Engine:
                     padded(examples.inputs(), size),
                     np.zeros((size, self.items), np.float32),
                     np.int32(count),
-                    padded(examples.at_home(steps, self.definition.settings.seed), size),
+                    padded(
+                        examples.fine_tuning_batches(steps, self.definition.settings.seed), size
+                    ),
                 )
                 scores[span] = found[:count]
                 for name, table in own.items():

@@ -46,7 +46,7 @@ class Examples(ABC):
         """Of one user's history, the entries that scoring reads."""
         return np.arange(len(self.histories.rows.items))
 
-    def at_home(self, steps: int, seed: int) -> Batch:
+    def fine_tuning_batches(self, steps: int, seed: int) -> Batch:
         """[users, steps, ...]: the batches that fit each user's own weights.
 
         Each depends on that user's history alone, so a list does not depend on who else is asked.
@@ -107,7 +107,7 @@ class Pairs(Examples):
     def entries_read(self) -> Array:
         return np.unique(self._latest(1)[0]) if len(self.owners) else np.zeros(0, int)
 
-    def at_home(self, steps: int, seed: int) -> Batch:
+    def fine_tuning_batches(self, steps: int, seed: int) -> Batch:
         places, weights = self._latest(steps)
         own = self.rows.items[places]
         # An item brings its own negatives, so leaving it out of a history changes no other's.
@@ -126,7 +126,7 @@ class Ratings(Pairs):
     def batches(self, chosen: Array, random: np.random.Generator) -> Batch:
         return self._rated(self.owners[chosen], chosen, np.ones(chosen.shape))
 
-    def at_home(self, steps: int, seed: int) -> Batch:
+    def fine_tuning_batches(self, steps: int, seed: int) -> Batch:
         places, weights = self._latest(steps)
         return self._rated(np.zeros(places.shape, np.int32), places, weights)
 

@@ -1,5 +1,6 @@
 """A Keras model under FedAvg, on the server: its start, its best round, and its final file."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,15 @@ from fedrec.federation.protocol import Packet
 from fedrec.graph.tasks import DEGREES
 from fedrec.models.keras.model import BUILT_FROM
 from fedrec.models.keras.named import keras_model_named
-from fedrec.models.keras.update import ERRORS, KEEP, UPDATE, WEIGHTS, engine_for, trained_names
+from fedrec.models.keras.update import (
+    ERRORS,
+    KEEP,
+    UPDATE,
+    WEIGHTS,
+    Quality,
+    engine_for,
+    trained_names,
+)
 from fedrec.models.svdpp.baseline import fit_baseline
 from fedrec.models.svdpp.checks import check_model
 from fedrec.settings import Settings, flag
@@ -90,7 +99,9 @@ class KerasLearner(Learner):
                 "--learning-rate cannot replace. Leave it out."
             )
 
-    def notes(self) -> list[str]:
+    def notes(self, given: Mapping[str, Any]) -> list[str]:
+        if self.settings.feedback != "events" or "feedback" in given:
+            return []
         name = self.settings.model
         return [
             f"--model {name} ranks items, so every row counts as an event, and no rating is read."
@@ -115,7 +126,7 @@ class KerasLearner(Learner):
             if (found := earlier.get(f"{WEIGHTS}/{name}")) is None or found.shape != tuple(shape):
                 raise FedrecError(f"--init-from holds a model of another shape: {name} differs.")
 
-    def take_over(self, state: State, earlier: NamedArrays, rows: Array) -> None:
+    def warm_start(self, state: State, earlier: NamedArrays, rows: Array) -> None:
         """A table has an item where the inputs number it. Its other rows keep their order."""
         padded = keras_model_named(self.settings.model).examples == "sequences"
         for name in self.layout.shared:
@@ -141,12 +152,13 @@ class KerasLearner(Learner):
     def figures(self, progress: Array) -> Figures:
         weight, loss = progress[:2]
         figures = {"loss": ratio(loss, weight)}
-        for prefix, sums in (("validation_", progress[2:7]), ("", progress[7:])):
-            users, ndcg, hits, ratings, squares = sums.tolist()
-            figures[f"{prefix}ndcg"] = ratio(ndcg, users)
-            figures[f"{prefix}hit_rate"] = ratio(hits, users)
+        for prefix, sums in zip(("validation_", ""), np.split(progress[2:], 2), strict=True):
+            quality = Quality(*sums.tolist())
+            figures[f"{prefix}ndcg"] = ratio(quality.ndcg, quality.users)
+            figures[f"{prefix}hit_rate"] = ratio(quality.hits, quality.users)
             if self.scale:
-                figures[f"{prefix}rmse"] = root_mean(ratings, squares, self.scale.star)
+                error = root_mean(quality.ratings, quality.squared_error, self.scale.star)
+                figures[f"{prefix}rmse"] = error
         return figures
 
     def observe(self, number: int, state: State, progress: Array) -> None:

@@ -18,7 +18,7 @@ from fedrec.models.keras.examples import examples_of
 from fedrec.models.keras.named import keras_models
 from fedrec.models.keras.update import WEIGHTS, engine_for
 from fedrec.settings import Settings
-from fedrec.signals.base import Signals, Views
+from fedrec.signals.base import Signals, Summand, Views
 from fedrec.signals.scorer import AS_A_WHOLE, POPULAR, Contributions, Reason
 from fedrec.signals.trained import TrainedSignal
 
@@ -28,10 +28,9 @@ if TYPE_CHECKING:
 LOWEST, HIGHEST = -14.0, 7.0  # of a logit less the best unseen item's
 
 
-class KerasSignal(TrainedSignal):
-    name, title = "model", "the trained model"
+class KerasSignal(TrainedSignal, Summand):
+    name = "model"
     general_reason = AS_A_WHOLE
-    candidates = 100
 
     def __init__(self, signals: Signals) -> None:
         super().__init__(signals)
@@ -42,10 +41,10 @@ class KerasSignal(TrainedSignal):
         return settings.model in keras_models()
 
     @classmethod
-    def blend_terms(cls, timed: bool) -> list[str]:
-        return ["whole", "power"]
+    def blend_views(cls, timed: bool) -> list[str]:
+        return ["whole"]
 
-    def at_home(self, kept: Callable[[str], Arrays]) -> KerasSignal:
+    def with_private_layers(self, kept: Callable[[str], Arrays]) -> KerasSignal:
         own = copy(self)
         own.private = kept("private")
         return own
@@ -116,7 +115,7 @@ class KerasSignal(TrainedSignal):
 
         return np.asarray(history.once((self, "without each"), score)[:, items])
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         whole = self.scores(history)[0, items]
         nothing = history.where(np.zeros(len(history.rows.items), bool))
         baseline = self.score(nothing)[0, items]

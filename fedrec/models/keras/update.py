@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,18 +18,31 @@ from fedrec.models.keras.examples import examples_of
 from fedrec.models.keras.named import keras_model_named
 from fedrec.settings import Settings
 from fedrec.signals.scorer import user_blocks
-from fedrec.training.learner import update_shapes, with_ranges
+from fedrec.training.fedavg import weighted
+from fedrec.training.learner import update_shapes
+from fedrec.training.quantisation import with_ranges
+from fedrec.training.sampling import present_users
 from fedrec.training.settings import FedAvgSettings
-from fedrec.training.user_clients import present_users
 
 if TYPE_CHECKING:
     from fedrec.models.keras.engine import Engine
 
 WEIGHTS = "weights"  # before each shared weight's Keras name
 CURVE_USERS = 2000  # over all clients
-# The weight of the last round's loss and that loss; then for the validation rows and for the
-# held-out rows: users, NDCG, hits, ratings and squared error.
-PROGRESS = 12
+
+
+class Quality(NamedTuple):
+    """Sums over the users who were measured."""
+
+    users: float
+    ndcg: float
+    hits: float
+    ratings: float
+    squared_error: float
+
+
+# The last round's examples and loss; then a `Quality` of the validation and of the held-out rows.
+PROGRESS = 2 + 2 * len(Quality._fields)
 
 
 def engine_for(settings: Settings, items: int) -> Engine:
@@ -113,16 +126,17 @@ def _update(client: Client, request: Packet) -> Arrays:
         changes, loss = engine.train_each_alone(shared, own, examples, shares, *how)
         state, weight = prefixed("users", own), float(shares.sum())
         sent = sum(each.nbytes for each in shared.values())
+        upload |= prefixed(WEIGHTS, changes) | {"examples": np.array([weight])}  # weighted already
         upload["played"] = np.array([len(present), len(present) * sent], np.float64)
     else:
         trained, state, loss = engine.train(shared, state, examples, *how)
         weight = float(len(histories.rows.items))
-        changes = {name: (trained[name] - shared[name]) * np.float32(weight) for name in shared}
+        changes = {f"{WEIGHTS}/{name}": np.array(trained[name] - shared[name]) for name in shared}
+        upload |= weighted(changes, weight)
     state["loss"] = np.array([weight, weight * loss])
     state["users/trained"] = histories.rows.lengths > 0
     if all(np.isfinite(each).all() for each in state.values()):
         client.save_state(request["round"], state)
-    upload |= prefixed(WEIGHTS, changes) | {"examples": np.array([weight])}
     return with_ranges(upload, trained_names(request.arrays), request)
 
 

@@ -188,8 +188,8 @@ class Bayes(Strategy):
     def start(self) -> State:
         return State(with_first_priors(super().start().model), {"errors": np.zeros(0)})
 
-    def take_over(self, state: State, earlier: Weights, rows: Array) -> None:
-        super().take_over(state, earlier, rows)
+    def warm_start(self, state: State, earlier: Weights, rows: Array) -> None:
+        super().warm_start(state, earlier, rows)
         state.model = with_first_priors(state.model)
         if earlier.is_bayesian:
             priors = ("prior_precision", "item_precision", "noise_precision")

@@ -1,4 +1,4 @@
-"""The keras engine: the native engine's epoch, with gradients by autodiff. This is the one to edit.
+"""`--engine keras`: an epoch of SGD on `keras_graph.score`, with gradients by autodiff.
 
 Users are visited one after another. A user's implicit sum is built once; their ratings are then
 stepped through in batches; and the steps that the sum has gathered are written back once. XLA
@@ -12,7 +12,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.compute.parallel import PYTHON_PARSER
-from fedrec.models.svdpp.keras_graph import ops
+from fedrec.models.svdpp.keras_graph import implicit_sum, score
 from fedrec.models.svdpp.objective import Objective
 from fedrec.models.svdpp.variants import Model
 
@@ -34,33 +34,6 @@ class Data(NamedTuple):
     targets: Any
     deviations: Any
     mask: Any
-
-
-def _profile_sum(variant: Model, rows: dict[str, Any], deviation: Any, mask: Any) -> Any:
-    """The sum of what some ratings add to their user's taste."""
-    assert variant.profile
-    deviation = ops.expand_dims(deviation, -1)
-    # Keras refuses an unconnected input, and a profile need not use the deviation.
-    weight = ops.expand_dims(mask, -1) + 0.0 * deviation
-    return ops.sum(variant.profile(rows, deviation) * weight, axis=-2)
-
-
-def _score(variant: Model, rows: dict[str, Any], user: Any, history: Any, near: Any) -> Any:
-    """What `keras_graph` computes, less the global mean, from rows that are gathered already.
-
-    `rows` are the items' rows of each table, `user` is [p_u, b_u], and `history` the implicit sum.
-    `near` is the integrated model's mask and deviations.
-    """
-    result = rows["item_bias"][..., 0] + user[..., -1:]
-    if variant.factors:
-        taste = user[..., :-1] * float(variant.personal) + history
-        result = result + ops.sum(rows["item_factors"] * ops.expand_dims(taste, -2), axis=-1)
-    if variant.neighbours:
-        rated, deviation = near
-        terms = (rows["neighbour_weights"] * deviation + rows["neighbour_offsets"]) * rated
-        found = ops.maximum(ops.sum(rated, axis=-1), 1.0)
-        result = result + ops.sum(terms, axis=-1) / ops.sqrt(found)
-    return result
 
 
 def rating_loss(errors: Any) -> Any:
@@ -95,7 +68,7 @@ def _epoch(variant: Model, weights: Tensors, users: Any, data: Data, fixed: Tens
     rated = tf.fill([weights["item_bias"].shape[0] + 1 if variant.neighbours else 1], np.nan)
 
     def profile_sum(rows: Tensors, batch: Any) -> Any:
-        return _profile_sum(variant, rows, data.deviations[batch], data.mask[batch])
+        return implicit_sum(variant, rows, data.deviations[batch], data.mask[batch])
 
     def marked(rated: Any, batch: Any, values: Any) -> Any:
         real = data.mask[batch] > 0  # padding goes to the last cell, which stays NaN
@@ -124,14 +97,14 @@ def _epoch(variant: Model, weights: Tensors, users: Any, data: Data, fixed: Tens
             items, mask = data.items[batch], data.mask[batch]
             rows, penalties = _rows(item_tables, items), tf.gather(fixed["item_penalties"], items)
             strengths = {name: penalties[:, int(name == "item_bias")] for name in rows}
-            near = None
+            neighbours = None
             if variant.neighbours:
                 found = tf.gather(rated, tf.gather(fixed["neighbours"], items))
                 known = ~tf.math.is_nan(found)
-                near = tf.cast(known, tf.float32), tf.where(known, found, 0.0)
+                neighbours = tf.cast(known, tf.float32), tf.where(known, found, 0.0)
             with tf.GradientTape() as tape:
                 tape.watch([rows, vector, history_step])
-                scores = _score(variant, rows, vector, history + history_step, near)
+                scores = score(variant, rows, vector, history + history_step, neighbours)
                 losses = rating_loss(data.targets[batch] - scores)
                 losses += 0.5 * tf.reduce_sum(own_penalty * tf.square(vector))
                 losses += _row_penalties(rows, _rows(anchors, items), strengths, fixed["proximal"])

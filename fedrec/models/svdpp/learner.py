@@ -1,5 +1,7 @@
 """SVD++ under FedAvg, on the server: its start, its step sizes, and its final file."""
 
+import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import root_mean
 from fedrec.federation.checks import Known
 from fedrec.federation.protocol import Packet
-from fedrec.federation.tasks import Client, Total
+from fedrec.federation.tasks import Client
 from fedrec.models.svdpp import baseline, robustness
 from fedrec.models.svdpp.checks import check_model
 from fedrec.models.svdpp.objective import Objective
@@ -21,6 +23,7 @@ from fedrec.models.svdpp.variants import BUILT_IN, NEIGHBOURS, model_named
 from fedrec.models.svdpp.weights import Weights, blank_weights
 from fedrec.settings import Settings
 from fedrec.training.learner import Figures, Learner
+from fedrec.training.sampling import sampling_of
 from fedrec.training.settings import FedAvgSettings
 from fedrec.training.state import State
 
@@ -28,11 +31,18 @@ NEIGHBOUR_CORE = 4096
 FIRST_SPREAD = 0.02  # standard deviation of the first item factors
 # A warm start joins the schedule of step sizes here: its weights are past the early rounds.
 WARM_ROUNDS = 30
-# Clients are small if there are this many, with fewer ratings each than this on average.
-MANY_CLIENTS, FEW_RATINGS = 50, 500
 # Small clients' changes to an item add up, as in pooled SGD, but for no more raters than this.
 MOST_ADDED = {"item_bias": 100, "item_factors": 100}
 MOST_ADDED_TO_HISTORY = 50  # all users move these the same way
+NOT_TRAINED = (
+    "This run did not train the edited formula of SVD++, so its model.keras is wrong. Train again "
+    "with --engine keras."
+)
+NOT_MEASURED = (
+    "SVD++'s formula is edited. This run trains it, and model.keras holds it. But the errors, "
+    "predictions and lists apply the unedited formula to those weights, and do not measure the "
+    "edit. To measure it, write it as a Keras model: docs/keras-models.md."
+)
 
 
 def with_random_factors(model: Weights, settings: Settings, spread: float) -> Weights:
@@ -79,7 +89,18 @@ class SvdppLearner(Learner):
     def exported(cls, arrays: Arrays, settings: Settings) -> bytes:
         from fedrec.models.svdpp import keras_graph  # TensorFlow takes seconds to import
 
+        if FedAvgSettings.within(settings).engine != "keras" and keras_graph.is_edited(
+            settings.model
+        ):
+            logging.getLogger("fedrec").warning(NOT_TRAINED)
         return keras_graph.saved(Weights(arrays))
+
+    def notes(self, given: Mapping[str, Any]) -> list[str]:
+        if self._own.engine != "keras":
+            return []
+        from fedrec.models.svdpp import keras_graph
+
+        return [NOT_MEASURED] if keras_graph.is_edited(self.settings.model) else []
 
     @property
     def _own(self) -> FedAvgSettings:
@@ -114,7 +135,7 @@ class SvdppLearner(Learner):
                 f"--init-from holds a model of another shape. Give --factors {factors}."
             )
 
-    def take_over(self, state: State, earlier: Weights, rows: Array) -> None:
+    def warm_start(self, state: State, earlier: Weights, rows: Array) -> None:
         known = rows[:, None] >= 0
         for name in self.trained_names(state.model):
             if not name.startswith("neighbour"):  # the neighbours themselves may have changed
@@ -125,11 +146,9 @@ class SvdppLearner(Learner):
         return list(model.variant.weight_names)
 
     def _has_small_clients(self, model: Weights) -> bool:
-        clients = self.settings.clients
-        many = clients >= MANY_CLIENTS and model["counts"].sum() < FEW_RATINGS * clients
         averaged = self._own.server_optimizer == "adam" or self._own.aggregate == "median"
         averaged |= self.settings.strategy.startswith("flower")
-        return bool(self.settings.user_clients or many) and not averaged
+        return bool(sampling_of(self.settings).are_small(model["counts"].sum())) and not averaged
 
     def round_config(self, number: int, state: State) -> dict[str, Any]:
         own = self._own
@@ -139,13 +158,13 @@ class SvdppLearner(Learner):
         rate = (own.learning_rate or 0) * own.decay ** (passes + warm * WARM_ROUNDS)
         return {"rate": rate, "trained": warm or number > 1, "small": small}
 
-    def mean_change(self, name: str, total: Total, state: State) -> Array:
+    def divisor(self, name: str, examples: float, state: State) -> Array | float:
         """A mean over many small clients would barely move an item that few of them have rated."""
         if not self._has_small_clients(state.model):
-            return super().mean_change(name, total, state)
+            return examples
         raters = state.model["counts"][:, None] * self._own.fraction * (1 - self._own.dropout)
         most_added = MOST_ADDED.get(name, MOST_ADDED_TO_HISTORY)
-        return np.asarray(total[name] / np.maximum(raters / most_added, 1))
+        return np.asarray(np.maximum(raters / most_added, 1))
 
     def figures(self, progress: Array) -> Figures:
         star = self.scale.star if self.scale else 1.0

@@ -6,7 +6,7 @@ from fedrec.compute.arrays import Arrays
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, Federation, SumTask
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 from fedrec.models.svdpp.weights import Weights
 from fedrec.signals.trending import DAY, ROWS_BY_DAY
 
@@ -16,7 +16,7 @@ COUNT, DAMPING = 4, 300.0  # on validation rows, more periods or less damping di
 def _residuals(client: Client, request: Packet) -> Arrays:
     model, stars, times = Weights(request.arrays), client.shard.stars, client.shard.histories.times
     cells = stars.items * COUNT + np.searchsorted(model["period_ends"], np.asarray(times))
-    weights = {"residuals": stars.values - solved(model, stars).score(stars), "counts": None}
+    weights = {"residuals": stars.values - fold_in(model, stars).score(stars), "counts": None}
     return {
         name: np.bincount(cells, each, model.item_count * COUNT)
         .reshape(-1, COUNT)

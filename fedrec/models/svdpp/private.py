@@ -23,7 +23,7 @@ from fedrec.federation.tasks import Client, SumTask, Total
 from fedrec.graph import noised
 from fedrec.models.svdpp import denoising
 from fedrec.models.svdpp.denoising import CLIP
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 from fedrec.models.svdpp.strategy import Strategy
 from fedrec.models.svdpp.weights import Weights
 from fedrec.settings import Settings
@@ -119,7 +119,7 @@ def clipped_sum(kind: str, arrays: Arrays, histories: Histories, factors: int) -
     weights = np.maximum(counts, FULL_HISTORY if histories.scale else 1)[owners] ** -0.5
     if kind == "counts":
         return stars.item_sums(weights, model.item_count)
-    users = solved(model, stars)
+    users = fold_in(model, stars)
     # A user whose solve overflows counts as nothing: a failed upload would give them away.
     errors = weights * np.nan_to_num(stars.values - users.score(stars), posinf=0, neginf=0)
     errors /= np.maximum(np.sqrt(stars.user_sums(np.square(errors))), CLIP[kind])[owners]
@@ -183,6 +183,7 @@ def task_of(release: Release) -> SumTask:
 
 class Private(Strategy):
     name = "private"
+    follows_rounds = False
     defaults = {"factors": 4, "model": "svd"}
 
     @classmethod

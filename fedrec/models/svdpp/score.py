@@ -1,4 +1,4 @@
-"""The score for the native engine, in training and in serving. `keras_graph` has it for Keras.
+"""The Numba reimplementation of `keras_graph.score`, for the native engine, the errors and serving.
 
     score(u, i) = mean + b_i + b_u + q_i . taste_u + the neighbours' term
     taste_u     = p_u + |N(u)|^-1/2 * sum of profile(j) over j in N(u)

@@ -7,7 +7,7 @@ from fedrec.compute.parallel import kernel
 from fedrec.compute.simd import Width
 from fedrec.models.svdpp.gaussians import invert, padded
 from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 from fedrec.models.svdpp.weights import Weights
 
 MOST_CELLS = 2**22
@@ -22,7 +22,7 @@ def scores_without_each(model: Weights, stars: Rows, items: Array) -> Array:
     for span in blocks(count, max(1, MOST_CELLS // max(count, 1))):
         kept = np.arange(count - 1)
         kept = kept + (kept >= np.arange(span.start, span.stop)[:, None])
-        users: UserVectors = solved(model, Rows.of_table(stars.items[kept], stars.values[kept]))
+        users: UserVectors = fold_in(model, Rows.of_table(stars.items[kept], stars.values[kept]))
         wanted = Rows.of_table(np.tile(items, (len(users), 1)))
         parts.append(users.score(wanted).reshape(len(users), len(items)))
     return np.concatenate(parts)

@@ -14,18 +14,17 @@ from fedrec.models.svdpp.keras_inputs import keras_inputs
 from fedrec.models.svdpp.own_items import for_own_items
 from fedrec.models.svdpp.score import UserVectors, progress_sums
 from fedrec.models.svdpp.shares import scores_without_each
-from fedrec.models.svdpp.solve import solved, spreads
+from fedrec.models.svdpp.solve import fold_in, spreads
 from fedrec.models.svdpp.time_effects import time_effects
 from fedrec.models.svdpp.weights import Weights
-from fedrec.signals.base import Signals
+from fedrec.signals.base import KnowsOwnItems, Signals
 from fedrec.signals.scorer import NO_ENTRY, Contributions
 from fedrec.signals.trained import TrainedSignal
 
 
-class PredictedRating(TrainedSignal):
-    name, title, terminal = "rating", "predicted rating", "svdpp"
+class PredictedRating(TrainedSignal, KnowsOwnItems):
+    name = "rating"
     general_reason = "Well regarded by other users"
-    knows_own_items = True
 
     def __init__(self, signals: Signals) -> None:
         super().__init__(signals)
@@ -40,15 +39,15 @@ class PredictedRating(TrainedSignal):
         return self.model.well_rated
 
     def users(self, histories: Histories) -> UserVectors:
-        return histories.once((self, "users"), lambda: solved(self.model, histories.stars))
+        return histories.once((self, "users"), lambda: fold_in(self.model, histories.stars))
 
     def score(self, histories: Histories) -> Array:
         return self.users(histories).score_all()
 
-    def cited(self, history: Histories, items: Array) -> list[int]:
+    def _cited(self, history: Histories, items: Array) -> list[int]:
         """With biases alone, a rating lifts all items alike, and so explains none of them."""
         if self.model.variant.factors or self.model.variant.neighbours:
-            return super().cited(history, items)
+            return super()._cited(history, items)
         return [NO_ENTRY] * len(items)
 
     def predicted(self, histories: Histories, wanted: Rows, times: Array | None = None) -> Array:
@@ -88,7 +87,7 @@ class PredictedRating(TrainedSignal):
         without = scores_without_each(self.model, history.stars, items)
         return stars, without, self.model.offsets[items]
 
-    def split(self, history: Histories, items: Array) -> Contributions:
+    def contributions(self, history: Histories, items: Array) -> Contributions:
         stars, without, baseline = self.with_and_without(history, items)
         shares = stars - without
         return Contributions(baseline, shares, stars - baseline - shares.sum(0))

@@ -1,4 +1,4 @@
-"""The user's solve: given the shared weights, a user's vector is a ridge regression."""
+"""Fold-in: given the shared weights, a user's vector is a ridge regression."""
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def with_ridge(vectors: Array, residuals: Rows, features: Array, priors: Array) 
     return vectors
 
 
-def solved(model: Weights, stars: Rows) -> UserVectors:
+def fold_in(model: Weights, stars: Rows) -> UserVectors:
     return UserVectors(model, stars, solve_users(model, stars))
 
 

@@ -15,7 +15,7 @@ from fedrec.training.learner import Learner
 from fedrec.training.state import State
 
 
-class Strategy(strategy.Strategy):
+class Strategy(strategy.BaseStrategy):
     """A method of training SVD++ or one of its relatives.
 
     A subclass gives its `name`, its `Settings`, the `tasks` that it asks for, and `round`.

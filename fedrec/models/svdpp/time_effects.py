@@ -11,7 +11,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Rows
 from fedrec.compute.parallel import kernel
 from fedrec.models.svdpp.score import UserVectors
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 
 # For each scale: its seconds, the ratings' worth of evidence that damps it, and its weight.
 # They were fitted on validation rows of MovieLens-1M and -100K.
@@ -58,7 +58,7 @@ def time_effects(
         return _nearby_means(residuals, times, pairs, moments, SCALES, own)
 
     # A mood is no taste, so the user is solved again without it.
-    calm = solved(model, stars.with_values(stars.values - nearby(users, stars, times, True)))
+    calm = fold_in(model, stars.with_values(stars.values - nearby(users, stars, times, True)))
     own = calm.score(wanted) - users.score(wanted) + nearby(calm, wanted, when, False)
     shared = model["period_bias"][wanted.items, np.searchsorted(model["period_ends"], when)]
     return np.asarray(own + shared * (wanted.items >= 0))

@@ -19,9 +19,11 @@ from fedrec.models.svdpp.objective import Objective
 from fedrec.models.svdpp.score import UserVectors, history_vectors, progress_sums
 from fedrec.models.svdpp.solve import solve_users
 from fedrec.models.svdpp.weights import Weights, baseline_biases, deviations
-from fedrec.training.learner import update_shapes, with_ranges
+from fedrec.training.fedavg import weighted
+from fedrec.training.learner import update_shapes
+from fedrec.training.quantisation import with_ranges
+from fedrec.training.sampling import present_users
 from fedrec.training.settings import FedAvgSettings
-from fedrec.training.user_clients import present_users
 
 TUNED_CLIENTS = 5
 MOST_AVERAGED = 20  # the item step grows no further, or it would be unstable
@@ -102,18 +104,14 @@ def _as_sent(
 
 def _one_client(client: Client, request: Packet, objective: Objective, private: Array) -> Arrays:
     model, settings, own = objective.model, client.settings, FedAvgSettings.within(client.settings)
-    changes = {name: aligned_copy(model[name]) for name in model.variant.weight_names}
+    weights = {name: aligned_copy(model[name]) for name in model.variant.weight_names}
     random = np.random.default_rng([settings.seed, request["round"], client.index])
     for _ in range(own.local_epochs):
-        _epoch(engine_named(own.engine), objective, changes, private, random, settings.clients)
-    for name, table in changes.items():
-        table -= model[name]
+        _epoch(engine_named(own.engine), objective, weights, private, random, settings.clients)
+    changes = {name: np.subtract(table, model[name], out=table) for name, table in weights.items()}
     attacks = bool(attacking(settings, client.index, client.shard.users[:1]).any())
     changes = _as_sent(changes, np.arange(model.item_count), client, objective, attacks, random)
-    weight = 1 if request.config.get("small") else len(objective.stars.items)
-    for table in changes.values():
-        table *= np.float32(weight)
-    return changes | {"examples": np.array([weight], np.float64)}
+    return weighted(changes, 1 if request.config.get("small") else len(objective.stars.items))
 
 
 def _user_clients(client: Client, request: Packet, objective: Objective, private: Array) -> Arrays:

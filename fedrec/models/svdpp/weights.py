@@ -47,13 +47,6 @@ class Weights(NamedArrays):
             noise_precision=np.array(1.0),
         )
 
-    def without_moments(self) -> Weights:
-        """A Bayesian model is mostly its items' moments, which only a user's solve needs."""
-        if not self.is_bayesian:
-            return self
-        arrays = self.arrays | {"item_moments": np.zeros(0)}
-        return Weights({name: array.copy() for name, array in arrays.items()})
-
     @cached_property
     def variant(self) -> Model:
         return model_named(str(self["model"]))

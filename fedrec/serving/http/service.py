@@ -24,7 +24,7 @@ def loaded(path: Path, arms: Arms | None = None) -> Recommender:
         rankers = member.rankers
         _ = (
             member.items(),
-            member.taken,
+            member.trained_events,
             [rankers[rankers.chosen(n, path)] for n in arms.names] if arms else (),
         )
         for user in member.users.shard.users[:1]:

@@ -182,8 +182,10 @@ def test_every_flag_is_explained_and_flower_knows_every_setting():
     }
     shown = cli("experiment", "--help").out
     assert (
-        shown.index("Privacy:")
+        shown.index("Common:")
         < shown.index("--epsilon NUMBER")
+        < shown.index("Privacy:")
+        < shown.index("--delta NUMBER")
         < shown.index("--strategy fedavg:")
         < shown.index("--penalty")
     )

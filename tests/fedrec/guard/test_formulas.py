@@ -16,7 +16,7 @@ from fedrec.guard.formulas.program import scores_of
 from fedrec.guard.formulas.selection import Lexicographic, Pareto, crowded_order, front
 from fedrec.guard.formulas.variation import Variation
 from fedrec.guard.paper.evolution import Evolution
-from fedrec.guard.served.search import Search
+from fedrec.guard.served.search import FormulaSearch
 from fedrec.settings import GuardSettings
 from fedrec.store.files import read_arrays, write_arrays
 
@@ -157,7 +157,9 @@ def test_the_search_finds_a_known_formula_from_random_ones_alone():
                 [np.corrcoef(scores_of(f, NAMES, values), target)[0, 1] for f in formulas]
             )
 
-    search = Search(GuardSettings(start="random", generations=15, population=30, max_size=9), NAMES)
+    search = FormulaSearch(
+        GuardSettings(start="random", generations=15, population=30, max_size=9), NAMES
+    )
     while not search.finished:
         search.step(closeness)
     assert (

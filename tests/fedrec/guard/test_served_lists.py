@@ -14,7 +14,7 @@ from fedrec.guard.formulas.variation import Variation
 from fedrec.guard.served import measures
 from fedrec.guard.served.candidates import gather
 from fedrec.guard.served.ranker import ServedRanker
-from fedrec.guard.served.search import Search
+from fedrec.guard.served.search import FormulaSearch
 from fedrec.settings import GuardSettings
 from tests.support import listed
 
@@ -68,7 +68,7 @@ def test_fitness_scores_the_lists_that_recommend_gives(request, fixture):
 def test_powers_are_folded_and_a_part_that_costs_nothing_is_dropped():
     folded = algebraic(parse("a * (a * (a * a) * b + b)", "ab"))
     assert len(folded) <= 9 and "pow(a, " in text(folded)
-    search = Search(GuardSettings(), ["a", "b", "c"])
+    search = FormulaSearch(GuardSettings(), ["a", "b", "c"])
     search.populations = {"seeded": [winner := parse("a * pow(b, 0.4321) + c * 0.0123", "abc")]}
     search.fitness = {winner: 1.0}
 

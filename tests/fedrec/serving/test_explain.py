@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedrec import FedrecError, Recommender
 from fedrec.models.svdpp.distances import distances
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 from fedrec.serving.neighbours import by_distance, opinion
 from fedrec.store.run import RunFolder
 from tests.support import cli, generated_frame, generated_orders, listed, random_problem, train
@@ -28,7 +28,7 @@ def test_the_known_orders():
 )
 def test_distances_equal_dense_numpy(seed, name, size):
     model, stars = random_problem(seed, name, *size)
-    everyone = solved(model, stars)
+    everyone = fold_in(model, stars)
     dense = everyone.score_all().clip(1, 5)
     expected = np.abs(dense[:3, None] - dense).sum(2)
     np.testing.assert_allclose(

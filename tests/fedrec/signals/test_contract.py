@@ -65,7 +65,7 @@ def test_scores_lists_shares_and_reasons(case):
         lists.items[4],
         history.rows.items[np.isfinite(scorer.score(history)[0, history.rows.items])][:2],
     )
-    whole, parts = scorer.score(history)[0, items], scorer.split(history, items)
+    whole, parts = scorer.score(history)[0, items], scorer.contributions(history, items)
     added_up = parts.baseline + parts.shares.sum(0) + parts.together
     np.testing.assert_allclose(added_up, whole, rtol=1e-3, atol=1e-4)
     entries = np.arange(len(history.rows.items))
@@ -95,7 +95,10 @@ def test_a_formulas_share_is_its_fall_without_that_entry(shop_run):
     history = member.users.shard.histories.take(np.array([4]))
     items = graph.best(history, 5, history.rows).items[0]
     whole, value = graph.score(history)[0, items], graph.values(history)[0, items]
-    entries, shares = np.arange(len(history.rows.items)), squared.split(history, items).shares
+    entries, shares = (
+        np.arange(len(history.rows.items)),
+        squared.contributions(history, items).shares,
+    )
     for entry in entries:
         fall = (whole - graph.score(history.where(entries != entry))[0, items]) / whole[0]
         expected = value**2 - np.maximum(value - fall, 0) ** 2
@@ -166,7 +169,7 @@ def test_the_manuals_signal_works_everywhere(monkeypatch):
 @pytest.mark.parametrize("name", ["graph", "counts", "blend", "svdpp", "ease", "sqrt", "join"])
 def test_a_name_that_is_taken_is_an_error(name):
     with pytest.raises(FedrecError, match="is taken"):
-        fedrec.register_signal(type("Taken", (fedrec.LinearSignal,), {"name": name}))
+        fedrec.register_signal(type("TrainedEvents", (fedrec.LinearSignal,), {"name": name}))
 
 
 def test_so_is_a_task_or_a_terminal_that_would_hide_another():

@@ -11,6 +11,7 @@ from fedrec import Recommender
 from fedrec.all_signals import BUILT_IN, build_signals, signals_from
 from fedrec.compute.arrays import Rows
 from fedrec.graph import build
+from fedrec.guard.terminals import NOT_TERMINALS
 from fedrec.signals.follows import NEXT_PENALTY
 from tests.support import generated_events, generated_items, train
 
@@ -26,7 +27,7 @@ def validation_terminals(table, **settings):
     signals = signals_from(pooled.catalogue, {})
     part = np.array(["one step" if build.CORE_ITEMS < 9 else "ease"])
     signals.earlier = {"graph": {"mix": np.ones(1), "mix_names": part}}
-    build_signals(pooled, signals, [name for name, kind in BUILT_IN.items() if kind.in_formulas])
+    build_signals(pooled, signals, [name for name in BUILT_IN if name not in NOT_TERMINALS])
     return (
         {name: signals[name].values(pooled.shard.histories) for name in signals.names},
         pooled,

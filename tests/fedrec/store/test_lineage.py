@@ -9,7 +9,7 @@ import pytest
 
 from fedrec import FedrecError, Recommender
 from fedrec.errors import Conflict
-from fedrec.nights.promotion import promote
+from fedrec.retraining.promotion import promote
 from fedrec.serving.http.service import Service
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder

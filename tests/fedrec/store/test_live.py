@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 
 from fedrec import FedrecError, Recommender
 from fedrec.errors import WriteFailed
-from fedrec.nights.promotion import promote
+from fedrec.retraining.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Arms, Service
 from fedrec.store import batches, live

@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 
 from fedrec import FedrecError, Recommender
 from fedrec.errors import NotFound
-from fedrec.nights.promotion import promote
+from fedrec.retraining.promotion import promote
 from fedrec.serving.http.service import Service
 from fedrec.store.backup import back_up
 from tests.support import holds, train

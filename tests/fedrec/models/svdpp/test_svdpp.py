@@ -12,8 +12,10 @@ from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Histories
 from fedrec.models.svdpp import native_engine, update
 from fedrec.models.svdpp.objective import Objective
-from fedrec.models.svdpp.solve import solved
+from fedrec.models.svdpp.solve import fold_in
 from fedrec.models.svdpp.variants import BUILT_IN
+from fedrec.store.keras_file import export_keras
+from fedrec.store.run import RunFolder
 from tests.support import generated_frame, metrics, random_problem, train, weights
 
 register_model(Model("tilted", ("signed",), lambda rows, deviation: deviation * rows["signed"]))
@@ -56,7 +58,7 @@ def weights_of(model):
 @given(seed=st.integers(0, 10**6))
 def test_the_solve_and_both_forms_of_the_score_are_the_formula(name, seed):
     model, stars = random_problem(seed, name)
-    users, expected = solved(model, stars), [direct_scores(model, *stars.of(u)) for u in range(7)]
+    users, expected = fold_in(model, stars), [direct_scores(model, *stars.of(u)) for u in range(7)]
     np.testing.assert_allclose(users.score_all(), expected, atol=1e-4)
     pairs = users.score(Rows.of_table(np.tile(np.arange(12), (7, 1))))
     np.testing.assert_allclose(pairs.reshape(7, 12), expected, atol=1e-4)
@@ -71,7 +73,7 @@ def test_a_share_is_what_removing_that_rating_does(name, seed):
         signals_from(Catalogue.empty(), {"model": model.arrays})["rating"],
     )
     user = Histories(Rows.single(items, ratings), None, model.scale)
-    whole, parts = direct_scores(model, items, ratings), scorer.split(user, np.arange(12))
+    whole, parts = direct_scores(model, items, ratings), scorer.contributions(user, np.arange(12))
     for place, shares in enumerate(parts.shares):
         without = direct_scores(model, np.delete(items, place), np.delete(ratings, place))
         np.testing.assert_allclose(shares, whole - without, atol=2e-4)
@@ -93,6 +95,40 @@ def test_it_trains_and_keras_gives_the_served_scores(name, ratings_file):
     np.testing.assert_allclose(
         loaded(served.keras_inputs("person-1", items))[0], expected, atol=1e-4
     )
+    assert not keras_graph.is_edited(name)
+
+
+def test_model_keras_holds_an_edited_formula_and_says_so(ratings_file, monkeypatch, caplog):
+    # The engine first, or it would keep the edited formula for later tests.
+    from fedrec.models.svdpp import keras_engine, keras_graph
+
+    assert keras_engine.score is keras_graph.score
+    run = train("run", ratings_file, rounds=1, factors=4, lists="off")
+    inputs, score = Recommender(run).keras_inputs("person-1", ["1"]), keras_graph.score
+    before = keras_graph.build(weights(run))(inputs)
+    monkeypatch.setattr(keras_graph, "score", lambda *given: score(*given) + 0.25)
+    (run / "model.keras").write_bytes(keras_graph.saved(weights(run)))
+    after = keras_graph.keras.saving.load_model(run / "model.keras")(inputs)
+    np.testing.assert_allclose(after - before, 0.25 * weights(run).scale.star, atol=1e-5)
+    export_keras(RunFolder(run))
+    assert "did not train the edited formula" in caplog.text
+    edited = train("edited", ratings_file, rounds=1, factors=4, lists="off", engine="keras")
+    assert "do not measure the edit" in RunFolder(edited).record()["notes"][0]
+
+
+@pytest.mark.parametrize("part", ["user", "implicit", "result"])
+def test_a_small_edit_of_the_formula_is_noticed(part, monkeypatch):
+    from fedrec.models.svdpp import keras_graph
+
+    score, ops = keras_graph.score, keras_graph.ops
+
+    def edited(variant, rows, user, implicit, neighbours):
+        user = ops.relu(user) if part == "user" else user
+        result = score(variant, rows, user, implicit * float(part != "implicit"), neighbours)
+        return ops.clip(result, -2, 2) if part == "result" else result
+
+    monkeypatch.setattr(keras_graph, "score", edited)
+    assert keras_graph.is_edited("svdpp")
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

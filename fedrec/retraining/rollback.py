@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedrec.data.attributes import ATTRIBUTE
-from fedrec.nights.item_checks import pairs_of
+from fedrec.retraining.item_checks import pairs_of
 from fedrec.serving.items import Items
 from fedrec.serving.members import Member
 from fedrec.serving.recommender import Recommender

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedrec.data.ids import near_miss
-from fedrec.nights.rows import Keys
+from fedrec.retraining.rows import Keys
 
 LEAST_KEPT = 0.9  # of the earlier users, items and pairs
 FEWEST_ROWS, MOST_ROWS = 0.8, 1.25  # on the earlier pairs and days, as a multiple of before

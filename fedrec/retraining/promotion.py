@@ -9,9 +9,9 @@ from typing import TypedDict
 import pandas as pd
 
 from fedrec.errors import FedrecError
-from fedrec.nights import data_checks, item_checks, list_checks, rollback
-from fedrec.nights.again import dated_run
-from fedrec.nights.rows import Keys
+from fedrec.retraining import data_checks, item_checks, list_checks, rollback
+from fedrec.retraining.again import dated_run
+from fedrec.retraining.rows import Keys
 from fedrec.serving.recommender import Recommender
 from fedrec.store import backup, forgetting, lineage
 from fedrec.store.copies import copy_run
@@ -72,7 +72,9 @@ class DataCheck:
     def has_nothing_new(self, rows: pd.DataFrame) -> bool:
         """A user who was forgotten since is new too: their trace lasts until a training."""
         members = self.current.members
-        heard = {moment for member in members for moment in member.taken.forgettings.tolist()}
+        heard = {
+            moment for member in members for moment in member.trained_events.forgettings.tolist()
+        }
         unheard = forgotten_in(members.data.stores()).unless_in(heard)
         return not unheard and data_checks.are_same(self.before, rows)
 

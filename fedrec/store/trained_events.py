@@ -1,4 +1,4 @@
-"""What of its live data a client's training rows hold already."""
+"""Tracks which live events are already in a client's training set."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ def event_keys(ids: Iterable[str]) -> Array:
 
 
 @dataclass(frozen=True)
-class Taken:
+class TrainedEvents:
     events: Array  # sorted keys
     forgettings: Array  # their moments
 
     @classmethod
-    def of(cls, store: ClientStore | None) -> "Taken":
+    def of(cls, store: ClientStore | None) -> "TrainedEvents":
         if not store or not store.has("taken"):
             return cls(np.zeros(0, np.uint64), np.zeros(0, np.int64))
         return cls(**store.read("taken"))

@@ -8,7 +8,7 @@ import pandas as pd
 from fedrec.compute.arrays import Array
 from fedrec.data.histories import LIKED_STARS
 from fedrec.evaluation.lists import gains
-from fedrec.nights.rows import Keys
+from fedrec.retraining.rows import Keys
 from fedrec.serving.filters import Filters
 from fedrec.serving.lists import Lister, Seen
 from fedrec.serving.members import Member
@@ -184,6 +184,6 @@ def compared(new: Recommender, current: Recommender) -> Lists:
             f" On {len(after):,} users' latest rows, which training has seen, NDCG@{AT} is "
             f"{first:.4f}, against {popular.mean():.4f} for best sellers."
         )
-    fault = "The new lists are worse beyond chance." if is_worse else None
+    fault = "NDCG@10 fell significantly." if is_worse else None
     interval = [first - second - half, first - second + half]
     return Lists(fault, words, overlap, len(after), unseen, first, second, interval)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedrec.data.attributes import ATTRIBUTE
-from fedrec.nights.data_checks import LEAST_KEPT
+from fedrec.retraining.data_checks import LEAST_KEPT
 from fedrec.serving.members import Member
 from fedrec.serving.recommender import Recommender
 from fedrec.store.stated import LISTED
