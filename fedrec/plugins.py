@@ -19,6 +19,11 @@ _loaded: set[Path] = set()
 defined: dict[str, object] = {}  # the files' names, among which are Flower's strategies and mods
 
 
+def require_tensorflow() -> None:
+    if (backend := os.environ.get("KERAS_BACKEND") or "tensorflow") != "tensorflow":
+        raise FedrecError(f"KERAS_BACKEND is {backend}, and fedrec needs TensorFlow. Unset it.")
+
+
 def load_plugins() -> None:
     with _lock:
         for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
@@ -26,7 +31,11 @@ def load_plugins() -> None:
                 raise FedrecError(f"{VARIABLE} names {name}, which is not a file.")
             if (path := Path(name).resolve()) not in _loaded:
                 _loaded.add(path)
-                defined.update(runpy.run_path(name))
+                try:
+                    defined.update(runpy.run_path(name))
+                except ModuleNotFoundError:  # perhaps of the backend, as the file imports Keras
+                    require_tensorflow()
+                    raise
 
 
 def plugins_digest() -> str:

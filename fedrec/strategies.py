@@ -6,11 +6,12 @@ from typing import Any
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.errors import FedrecError
 from fedrec.federation.tasks import Federation
+from fedrec.models.keras.named import keras_models
 from fedrec.models.named import learner_of
 from fedrec.models.svdpp.bayes import Bayes
 from fedrec.models.svdpp.private import Private
 from fedrec.plugins import VARIABLE, load_plugins
-from fedrec.settings import Settings, flag
+from fedrec.settings import Options, Settings, flag
 from fedrec.training.fedavg import FedAvg
 from fedrec.training.flower import SINGLE_UPDATES, Flower
 from fedrec.training.strategy import BaseStrategy
@@ -43,10 +44,23 @@ def _foreign(strategy: type[BaseStrategy], key: str) -> list[type[BaseStrategy]]
     return [] if strategy in owners else owners
 
 
+def model_settings() -> dict[str, type[Options]]:
+    """By the name of each Keras model."""
+    load_plugins()
+    return {name: kind.Settings for name, kind in keras_models().items()}
+
+
 def without_foreign(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Less the settings that belong to other strategies."""
-    strategy = strategy_named(given.get("strategy", "fedavg"))
-    return {key: value for key, value in given.items() if not _foreign(strategy, key)}
+    """Less the settings that belong to other strategies or models."""
+    strategy, by_model = strategy_named(given.get("strategy", "fedavg")), model_settings()
+    of_model = by_model.get(given.get("model", ""), Options).model_fields
+    of_others = {key for each in by_model.values() for key in each.model_fields}
+    of_others -= strategy.Settings.model_fields.keys()
+    return {
+        key: value
+        for key, value in given.items()
+        if key in of_model or not (key in of_others or _foreign(strategy, key))
+    }
 
 
 def with_user_clients(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,7 +92,11 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     if given.get("client_files"):
         given.setdefault("clients", len(str(given["client_files"]).split(",")))
     general = {key: value for key, value in given.items() if key in Settings.model_fields}
-    for key in given.keys() - general.keys():
+    of_model = learner.own_settings(given.get("model", ""))
+    general |= of_model.of({k: given[k] for k in of_model.model_fields if k in given}).model_dump()
+    for key in given.keys() - general.keys() - strategy.Settings.model_fields.keys():
+        for name in (name for name, each in model_settings().items() if key in each.model_fields):
+            raise FedrecError(f"{flag(key)} belongs to a Keras model, as --model {name}. Drop it.")
         for owner in _foreign(strategy, key)[:1]:
             if owner.Settings.of({key: given[key]}) != owner.Settings():
                 raise FedrecError(
@@ -110,5 +128,7 @@ def departures(settings: Settings) -> dict[str, Any]:
     strategy, whole = strategy_named(settings.strategy), without_foreign(settings.model_dump())
     usual = Settings().model_dump() | strategy.Settings().model_dump() | strategy.defaults
     chosen = {name: whole[name] for name in ("model", "user_clients")}
-    usual |= learner_of(settings.model).defaults(chosen)
+    learner = learner_of(settings.model)
+    fields = learner.own_settings(settings.model).model_fields
+    usual |= {name: field.default for name, field in fields.items()} | learner.defaults(chosen)
     return {key: value for key, value in whole.items() if value not in (usual.get(key), None)}

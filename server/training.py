@@ -103,7 +103,7 @@ def _run_round(strategy: BaseStrategy, federation: Aggregator, checkpoint: Check
     errors = strategy.errors(number, checkpoint.state) if federation.sees_all else None
     up, down = channel.bytes_up, channel.bytes_down
     total = strategy.round(number, checkpoint.state)
-    _require_sane(strategy.learner, checkpoint.state, number)
+    strategy.learner.require_sane(checkpoint.state, number)
     if "progress" in total.sums:
         checkpoint.note(strategy.learner.figures(total["progress"] if errors is None else errors))
     for client, report in total.reports.items():
@@ -121,15 +121,6 @@ def _run_round(strategy: BaseStrategy, federation: Aggregator, checkpoint: Check
             "bytes_up": sent, "bytes_down": received,
         }
     )  # fmt: skip
-
-
-def _require_sane(learner: Learner, state: State, number: int) -> None:
-    sizes = (np.abs(state.model[name]).max() for name in learner.trained_names(state.model))
-    if not all(size < learner.largest_weight for size in sizes):
-        raise FedrecError(
-            f"Training diverged in round {number}, and that model was not saved. "
-            "Lower --learning-rate or --server-rate."
-        )
 
 
 def is_measured(entry: dict[str, Any]) -> bool:

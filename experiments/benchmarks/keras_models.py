@@ -33,7 +33,7 @@ def _epoch_seconds(given: Given) -> float:
     """On examples that are ready in memory, of the rows that the clients learn from."""
     pooled: Any = pooled_data(**given).holding_out("validation")
     engine = engine_for(pooled.settings, len(pooled.catalogue))
-    examples = examples_of(engine.kind, pooled.shard.histories, engine.items)
+    examples = examples_of(engine.definition, pooled.shard.histories, engine.items)
     batch = examples.batches(np.arange(len(examples.owners)), np.random.default_rng(0))
     users, takes_users = len(pooled.shard.users), engine.layout.takes_users
     model = built(engine.definition, engine.items, users, takes_users)
@@ -41,7 +41,7 @@ def _epoch_seconds(given: Given) -> float:
     seconds = []
     for _ in range(TIMED + 2):
         started = time.perf_counter()
-        model.fit(**data, batch_size=engine.kind.batch_size, verbose=0)
+        model.fit(**data, batch_size=engine.definition.batch_size, verbose=0)
         seconds.append(time.perf_counter() - started)
     return float(np.median(seconds[2:]))
 

@@ -26,7 +26,7 @@ from fedrec.registry import ranker_titles
 from fedrec.settings import TOPICS, Settings, flag
 from fedrec.store.files import read_json, replacing, write_json
 from fedrec.store.run import RunFolder
-from fedrec.strategies import BUILT_IN, all_strategies, resolve, without_foreign
+from fedrec.strategies import BUILT_IN, all_strategies, model_settings, resolve, without_foreign
 
 AXES = {
     "strategies": "strategy", "models": "model", "clients": "clients",
@@ -46,6 +46,7 @@ MANIFEST = ".written.json"
 def _takes_a_list(name: str) -> bool:
     """Free text, such as a path or a scale, may hold commas of its own."""
     kinds: list[Any] = [Settings, *(strategy.Settings for strategy in all_strategies().values())]
+    kinds += model_settings().values()
     annotation = next(
         (kind.model_fields[name].annotation for kind in kinds if name in kind.model_fields), str
     )

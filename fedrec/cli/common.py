@@ -61,7 +61,7 @@ def _options(options: type[Options], topic: str, without: Collection[str]) -> li
 class SettingsCommand(click.Command):
     """A command with flags made from settings, which `--help` shows by topic.
 
-    The strategies' own flags are added on first use, since finding them loads the plug-ins.
+    Those of strategies and models are added on first use, since that loads the plug-ins.
     """
 
     def __init__(
@@ -76,12 +76,16 @@ class SettingsCommand(click.Command):
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         if self._strategies_wanted:
-            from fedrec.strategies import all_strategies
+            from fedrec.strategies import all_strategies, model_settings
 
             self.params = [p for p in self.params if not getattr(p, "topic", "").startswith("--")]
-            for name, strategy in all_strategies().items():
-                taken = [str(each.name) for each in self.params]
-                self.params += _options(strategy.Settings, f"--strategy {name}", taken)
+            topics: dict[str, type[Options]] = {
+                f"--strategy {name}": each.Settings for name, each in all_strategies().items()
+            }
+            topics["--model: any Keras model"] = model_settings()["mf"]
+            topics |= {f"--model {name}": each for name, each in model_settings().items()}
+            for topic, options in topics.items():
+                self.params += _options(options, topic, [str(each.name) for each in self.params])
         return super().get_params(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

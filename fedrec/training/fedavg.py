@@ -60,7 +60,9 @@ class FedAvg(BaseStrategy):
                 change = _median_change(name, total)
             else:
                 change = total[name] / learner.divisor(name, examples, state)
-            stepped[name] = state.model[name] + server_step(self.own, name, change, state.memory)
+            if learner.has_gradient(name):
+                change = server_step(self.own, name, change, state.memory)
+            stepped[name] = state.model[name] + change.astype(np.float32, copy=False)
         state.model = state.model.updated(**stepped)
         return total
 

@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.errors import FedrecError
 from fedrec.federation.checks import Known
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, Federation, SumTask
-from fedrec.settings import Settings
+from fedrec.settings import Options, Settings
 from fedrec.training.state import NamedArrays, State
 
 Figures = dict[str, float | None]
@@ -34,6 +37,11 @@ class Learner(ABC):
         self.settings = federation.settings
         self.catalogue = catalogue
         self.scale = scale
+
+    @classmethod
+    def own_settings(cls, model: str) -> type[Options]:
+        """The hyperparameters that this model declares."""
+        return Options
 
     @classmethod
     def defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -87,6 +95,18 @@ class Learner(ABC):
     @abstractmethod
     def round_config(self, number: int, state: State) -> dict[str, Any]:
         """What a round's request says beside the weights."""
+
+    def has_gradient(self, name: str) -> bool:
+        """Any other array gets the clients' plain mean, and no step of the server's optimiser."""
+        return True
+
+    def require_sane(self, state: State, number: int) -> None:
+        sizes = (np.abs(state.model[name]).max() for name in self.trained_names(state.model))
+        if not all(size < self.largest_weight for size in sizes):
+            raise FedrecError(
+                f"Training diverged in round {number}, and that model was not saved. "
+                "Lower --learning-rate or --server-rate."
+            )
 
     def divisor(self, name: str, examples: float, state: State) -> Array | float:
         """What the sum of an array's weighted changes is divided by."""

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,7 +22,11 @@ from fedrec.errors import FedrecError
 from fedrec.models.keras.examples import Batch, examples_of
 from fedrec.models.keras.model import KerasModel
 
-BARE_ENTROPIES = (keras.losses.binary_crossentropy, keras.losses.sparse_categorical_crossentropy)
+BARE_ENTROPIES = (
+    keras.losses.binary_crossentropy,
+    keras.losses.categorical_crossentropy,
+    keras.losses.sparse_categorical_crossentropy,
+)
 _seeding = threading.Lock()
 
 
@@ -33,7 +38,7 @@ def sample_batch(definition: KerasModel, items: int) -> Batch:
     """Two made-up examples of one user."""
     rows = Rows.single(np.arange(min(items, 2)), np.full(min(items, 2), 4))
     scale = Scale(1, 5) if definition.examples == "ratings" else None
-    examples = examples_of(type(definition), Histories(rows, None, scale), items)
+    examples = examples_of(definition, Histories(rows, None, scale), items)
     return examples.batches(np.zeros(2, int), np.random.default_rng(0))
 
 
@@ -46,9 +51,15 @@ def built(definition: KerasModel, items: int, users: int, takes_users: bool | No
     """A model with all its weights made. The same arguments give the same names and values."""
 
     def build() -> Any:
-        model = definition.build(items, users)
+        model = _as_written(definition, items, users)
         if not isinstance(model, keras.Model) or not model.compiled or model.optimizer is None:
             raise refusal(definition, "must return a keras.Model that it has compiled")
+        for layer in (each for each in layers_of(model) if not each.supports_jit):
+            raise refusal(
+                definition,
+                f"has the layer {layer.name} ({type(layer).__name__}), which XLA cannot compile. "
+                "The inputs are row numbers already, and need no lookup",
+            )
         sizes = (getattr(layer, "input_dim", None) for layer in layers_of(model))
         model.takes_users = users in sizes if takes_users is None else takes_users
         _check_output(definition, model, items)
@@ -62,6 +73,29 @@ def built(definition: KerasModel, items: int, users: int, takes_users: bool | No
             return new_thread.submit(build).result()
         finally:
             random.setstate(before)
+
+
+def _as_written(definition: KerasModel, items: int, users: int) -> Any:
+    """A mistake in `build` is the user's, and gets its line in place of a traceback."""
+    try:
+        return definition.build(items, users)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [frame for frame in frames if frame.filename == definition.build.__code__.co_filename]
+        place = f"at {own[-1].filename}, line {own[-1].lineno}" if own else "in build"
+        cause = f"{type(error).__name__}: {_on_one_line(error)}"
+        raise refusal(definition, f"fails {place}: {cause}") from None
+
+
+def _on_one_line(error: Exception) -> str:
+    text = str(error).replace("\x1b[1m", "").replace("\x1b[0m", "")
+    return " ".join(text.split())[:400].rstrip(".")
+
+
+def learning_rate_of(model: Any) -> Any:
+    """The variable that sets the size of a step, within any wrapper. A schedule has none."""
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    return next((each for each in optimizer.variables if each.name == "learning_rate"), None)
 
 
 def layers_of(model: Any) -> list[Any]:
@@ -82,8 +116,7 @@ def _refusing(definition: KerasModel, failure: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, KeyError, AttributeError, tf.errors.OpError) as error:
-        cause = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:400]
-        raise refusal(definition, f"{failure}: {cause}".rstrip(".")) from None
+        raise refusal(definition, f"{failure}: {_on_one_line(error)}") from None
 
 
 def _check_output(definition: KerasModel, model: Any, items: int) -> None:
@@ -97,6 +130,11 @@ def _check_output(definition: KerasModel, model: Any, items: int) -> None:
     if getattr(output, "shape", None) != wanted:
         found = getattr(output, "shape", type(output).__name__)
         raise refusal(definition, f"must return {wanted} for inputs {shapes}, not {found}")
+    if definition.examples != "histories":  # once compiled, a row past a table's end is its last
+        name, last = ("history", items) if "history" in batch.inputs else ("item", items - 1)
+        highest = batch.inputs | {name: np.full_like(batch.inputs[name], last)}
+        with _refusing(definition, f"fails on the last item, {last}"), tf.device("CPU"):
+            model(inputs_for(model, tf.nest.map_structure(tf.constant, highest)), training=False)
     own = {id(weight.value) for weight in model.weights}
     if strays := [each.name for each in tape.watched_variables() if id(each) not in own]:
         raise refusal(

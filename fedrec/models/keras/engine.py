@@ -16,7 +16,7 @@ from fedrec.data.histories import Histories
 from fedrec.models.keras.building import built, sample_batch
 from fedrec.models.keras.examples import Examples, epochs_of, examples_of
 from fedrec.models.keras.layout import layout_of
-from fedrec.models.keras.model import BUILT_FROM, KerasModel
+from fedrec.models.keras.model import KerasModel
 from fedrec.models.keras.replica import Replica, padded
 from fedrec.settings import Settings
 
@@ -30,10 +30,10 @@ _engines: dict[object, "Engine"] = {}
 
 def engine_of(kind: type[KerasModel], settings: Settings, items: int) -> "Engine":
     """Compiling takes seconds, so the last few are kept."""
-    settings = Settings(**settings.model_dump(include=set(BUILT_FROM)))
-    key = (kind, items, settings.model_dump_json())
+    definition = kind(settings)
+    key = (kind, items, repr(definition.settings))
     with _lock:
-        engine = _engines.pop(key, None) or Engine(kind(settings), items)
+        engine = _engines.pop(key, None) or Engine(definition, items)
         _engines[key] = engine
         for old in list(_engines)[:-4]:
             del _engines[old]
@@ -43,7 +43,6 @@ def engine_of(kind: type[KerasModel], settings: Settings, items: int) -> "Engine
 class Engine:
     def __init__(self, definition: KerasModel, items: int) -> None:
         self.definition = definition
-        self.kind = type(definition)
         self.items = items
         self.layout = layout_of(definition, items)
         self._replicas: dict[object, Replica] = {}
@@ -60,8 +59,8 @@ class Engine:
         return self._replicas[rows, at_home]
 
     def _steps_at_once(self, batch_size: int) -> int:
-        width = {"histories": self.items, "sequences": self.kind.length}
-        cells = batch_size * width.get(self.kind.examples, 1 + self.kind.negatives)
+        width = {"histories": self.items, "sequences": self.definition.length}
+        cells = batch_size * width.get(self.definition.examples, 1 + self.definition.negatives)
         return int(np.clip(CHUNK_CELLS // 16 // cells, 1, 1024))
 
     def train(
@@ -84,13 +83,17 @@ class Engine:
             if f"users/{name}" in state:
                 arrays[name] = replica.first[name].copy()
                 arrays[name][:users] = state[f"users/{name}"][:, 0]
-        steps = epochs_of(np.arange(len(examples.owners)), self.kind.batch_size, epochs, random)
-        size = self._steps_at_once(self.kind.batch_size)
+        steps = epochs_of(
+            np.arange(len(examples.owners)), self.definition.batch_size, epochs, random
+        )
+        size = self._steps_at_once(self.definition.batch_size)
         with replica.lock:
             replica.load(arrays, int(random.integers(2**31)), rate)
             for span in blocks(len(steps), size):
                 batches = examples.batches(steps[span], random)
                 replica.train(padded(batches, size), np.int32(len(batches.labels)))
+            if len(steps):
+                replica.end_fit()
             trained, loss = replica.read(variables), replica.loss()
         own = {n: each for n, each in trained.items() if n not in shared and n not in by_user}
         tables = {name: trained[name][:users, None] for name in by_user}
@@ -128,7 +131,7 @@ class Engine:
 
         Returns the sum of their changes to the shared weights, times their shares, and the loss.
         """
-        batch_size = 32 if self.kind.examples in ("pairs", "ratings") else 1
+        batch_size = 32 if self.definition.examples in ("pairs", "ratings") else 1
         starts = np.searchsorted(examples.owners, np.arange(len(shares) + 1))
         users = np.flatnonzero((shares > 0) & (np.diff(starts) > 0))
         steps = [
@@ -182,11 +185,15 @@ class Engine:
 
     @property
     def _users_at_once(self) -> int:
-        cells = self.items * (self.kind.length if self.kind.examples == "sequences" else 1)
+        cells = self.items * (
+            self.definition.length if self.definition.examples == "sequences" else 1
+        )
         return int(np.clip(4 * CHUNK_CELLS // cells, 1, USERS_AT_ONCE))
 
     def _examples(self, histories: Histories, span: slice) -> Examples:
-        return examples_of(self.kind, histories.take(np.arange(span.start, span.stop)), self.items)
+        return examples_of(
+            self.definition, histories.take(np.arange(span.start, span.stop)), self.items
+        )
 
     def fitted(
         self, weights: Arrays, own: Arrays, histories: Histories, fit: tuple[int, float]

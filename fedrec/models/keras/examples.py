@@ -27,9 +27,9 @@ class Examples(ABC):
     owners: Array  # each example's user, in rising order
 
     def __init__(
-        self, kind: type[KerasModel], histories: Histories, items: int, sold: Array | None = None
+        self, definition: KerasModel, histories: Histories, items: int, sold: Array | None = None
     ) -> None:
-        self.kind = kind
+        self.definition = definition
         self.histories = histories
         self.items = items
         self.sold = sold
@@ -68,7 +68,7 @@ class Pairs(Examples):
         """Items that their user does not have. A user who has nearly all may get some anyway."""
         pool = np.arange(self.items) if self.sold is None else np.flatnonzero(self.sold)
         had = np.append(self.owners.astype(np.int64) * self.items + self.rows.items, -1)
-        users = np.repeat(users.astype(np.int64), self.kind.negatives)
+        users = np.repeat(users.astype(np.int64), self.definition.negatives)
         drawn = np.zeros(len(users), np.int32)
         again = np.arange(len(users))
         for _ in range(8):
@@ -111,7 +111,7 @@ class Pairs(Examples):
         places, weights = self._latest(steps)
         own = self.rows.items[places]
         # An item brings its own negatives, so leaving it out of a history changes no other's.
-        shape = (steps, NEGATIVE_LISTS, self.kind.negatives)
+        shape = (steps, NEGATIVE_LISTS, self.definition.negatives)
         lists = np.random.default_rng(seed).integers(self.items, size=shape, dtype=np.int32)
         negatives = lists[np.arange(steps)[:, None], own % NEGATIVE_LISTS]
         return self._labelled(0 * own, own, negatives, weights)
@@ -160,7 +160,7 @@ class Sequences(Examples):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.rows: Rows = self.histories.wanted_events[0].rows
-        length = self.kind.length
+        length = self.definition.length
         windows = np.maximum(-(-(self.rows.lengths - 1) // length), self.rows.lengths > 0)
         self.owners = np.repeat(np.arange(len(self.histories), dtype=np.int32), windows)
         back = np.cumsum(windows)[self.owners] - 1 - np.arange(len(self.owners))
@@ -168,7 +168,7 @@ class Sequences(Examples):
 
     def _window(self, users: Array, ends: Array) -> Array:
         """The items before `ends`, each as its row plus 1."""
-        places = ends[..., None] + np.arange(-self.kind.length, 0)
+        places = ends[..., None] + np.arange(-self.definition.length, 0)
         inside = places >= self.rows.starts[users][..., None]
         return np.append(self.rows.items + 1, 0).astype(np.int32)[np.where(inside, places, -1)]
 
@@ -183,7 +183,7 @@ class Sequences(Examples):
         return {"user": 0 * users, "history": self._window(users, self.rows.starts[1:])}
 
     def entries_read(self) -> Array:
-        return np.unique(self.histories.wanted_events[1][-self.kind.length - 1 :])
+        return np.unique(self.histories.wanted_events[1][-self.definition.length - 1 :])
 
 
 KINDS: dict[str, type[Examples]] = {
@@ -195,9 +195,9 @@ KINDS: dict[str, type[Examples]] = {
 
 
 def examples_of(
-    kind: type[KerasModel], histories: Histories, items: int, sold: Array | None = None
+    definition: KerasModel, histories: Histories, items: int, sold: Array | None = None
 ) -> Examples:
-    return KINDS[kind.examples](kind, histories, items, sold)
+    return KINDS[definition.examples](definition, histories, items, sold)
 
 
 def epochs_of(examples: Array, batch_size: int, epochs: int, random: np.random.Generator) -> Array:

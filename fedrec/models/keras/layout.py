@@ -8,6 +8,7 @@ from fedrec.compute.arrays import Arrays
 from fedrec.models.keras.building import (
     built,
     check_training,
+    learning_rate_of,
     names_within,
     refusal,
     weights_by_name,
@@ -28,6 +29,7 @@ class Layout:
     item_axes: dict[str, list[int]]
     takes_users: bool
     has_schedule: bool
+    without_gradient: list[str]  # frozen weights, and a normalisation's moving averages
 
 
 def layout_of(definition: KerasModel, items: int) -> Layout:
@@ -67,5 +69,6 @@ def layout_of(definition: KerasModel, items: int) -> Layout:
         names_within(definition, model, definition.personal),
         {name: np.flatnonzero(growth[name] == 1).tolist() for name in shared},
         many.takes_users,
-        not any(each.name == "learning_rate" for each in model.optimizer.variables),
+        learning_rate_of(model) is None,
+        [weight.path for weight in model.non_trainable_weights],
     )

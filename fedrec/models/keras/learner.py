@@ -24,7 +24,7 @@ from fedrec.models.keras.update import (
 )
 from fedrec.models.svdpp.baseline import fit_baseline
 from fedrec.models.svdpp.checks import check_model
-from fedrec.settings import Settings, flag
+from fedrec.settings import Options, Settings, flag
 from fedrec.training.learner import Figures, Learner
 from fedrec.training.settings import FedAvgSettings
 from fedrec.training.state import NamedArrays, State
@@ -42,6 +42,10 @@ class KerasLearner(Learner):
     errors = ERRORS
     tasks = (UPDATE, ERRORS, KEEP)
     sees_validation_rows = False
+
+    @classmethod
+    def own_settings(cls, model: str) -> type[Options]:
+        return keras_model_named(model).Settings
 
     @classmethod
     def defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +69,10 @@ class KerasLearner(Learner):
                 f"{flag(unused[0])} is SVD++'s, and has no effect with --model {settings.model}. "
                 "Leave it out."
             )
+        examples = keras_model_named(settings.model).examples
+        for name, kind in (("negatives", "pairs"), ("length", "sequences")):
+            if getattr(settings, name, None) and examples != kind:
+                raise FedrecError(f"{flag(name)} needs a model of {kind}. Leave it out.")
         if settings.feedback != (feedback := _feedback(settings.model)):
             raise FedrecError(f"--model {settings.model} learns from {feedback}. Drop --feedback.")
         return settings
@@ -145,6 +153,19 @@ class KerasLearner(Learner):
     def trained_names(self, model: NamedArrays) -> list[str]:
         return trained_names(model.arrays)
 
+    def has_gradient(self, name: str) -> bool:
+        return name.removeprefix(f"{WEIGHTS}/") not in self.layout.without_gradient
+
+    def require_sane(self, state: State, number: int) -> None:
+        super().require_sane(state, number)
+        for name in self.trained_names(state.model):
+            if name.endswith("/moving_variance") and state.model[name].min() < 0:
+                raise FedrecError(
+                    f"In round {number}, {name} fell below zero, and that model was not saved. A "
+                    "variance needs the clients' plain mean: use --strategy fedavg, which gives it "
+                    "that under any --server-optimizer, without --upload-bits."
+                )
+
     def round_config(self, number: int, state: State) -> dict[str, Any]:
         best = int(state.memory.get("best_round", 0))
         return {"best": best, "trained": "warm" in state.memory or number > 1}
@@ -179,7 +200,8 @@ class KerasLearner(Learner):
         best = state.memory["best_round"]
         self.federation.sum(KEEP, round=int(best))
         # Serving builds the model again, from what `build` may have read.
-        built_from = self.settings.model_dump_json(include=set(BUILT_FROM))
+        names = {*BUILT_FROM, *self.own_settings(self.settings.model).model_fields}
+        built_from = self.settings.model_dump_json(include=names)
         marks = {"round": best, "settings": np.array(built_from)}
         arrays = unprefixed("best", state.memory)
         marks |= engine_for(self.settings, len(self.catalogue)).marks(unprefixed(WEIGHTS, arrays))

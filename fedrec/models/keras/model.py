@@ -1,13 +1,24 @@
 """What a researcher writes: a Keras model, the examples that it learns from, its private layers."""
 
 from abc import ABC, abstractmethod
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from fedrec import settings as run_settings
 from fedrec.errors import FedrecError
-from fedrec.settings import Settings
+from fedrec.settings import Options, flag, setting
+from fedrec.training.flower import Flower
 
 BUILT_FROM = ("model", "factors", "seed", "user_clients")  # the settings that `build` may read
 KINDS = ("pairs", "ratings", "histories", "sequences")
+COMMANDS_OWN = ("out", "resume", "runtime", "tensorboard", "user_data", "on_round", "exact", "name")
+
+
+class BuildSettings(SimpleNamespace):
+    """A run keeps only these for serving, so any other would be the default there."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"self.settings has no {name}; it has {', '.join(vars(self))}")
 
 
 class KerasModel(ABC):
@@ -34,21 +45,35 @@ class KerasModel(ABC):
         batch_size: examples in a step.
         defaults: its own defaults for the run's settings, such as `{"local_epochs": 3}`.
         user_client_defaults: further defaults under `--clients users`.
-        settings: has the run's `factors`, `seed` and `user_clients`, for `build` to use.
+        settings: for `build`: the fields of its `Settings`, and the run's `factors`, `seed` and
+            `user_clients`.
     """
 
     name: ClassVar[str]
     examples: ClassVar[str] = "pairs"
     private: ClassVar[tuple[str, ...]] = ()
     personal: ClassVar[tuple[str, ...]] = ()
-    negatives: ClassVar[int] = 4
-    length: ClassVar[int] = 50
-    batch_size: ClassVar[int] = 256
+    negatives: int = 4
+    length: int = 50
+    batch_size: int = 256
     defaults: ClassVar[dict[str, Any]] = {}
     user_client_defaults: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    class Settings(Options):
+        """Its hyperparameters. Each field becomes a flag, and a key of `compare` and `sweep`."""
+
+        negatives: int | None = setting(None, "Sampled negatives for each pair.", ge=1, le=1000)
+        length: int | None = setting(None, "Latest items of a sequence.", ge=1, le=10_000)
+        batch_size: int | None = setting(None, "Examples in a step.", ge=1, le=2**16)
+
+    def __init__(self, settings: run_settings.Settings) -> None:
+        values = settings.model_dump()
+        own = self.Settings.of({n: values[n] for n in self.Settings.model_fields if n in values})
+        chosen = {name: values[name] for name in BUILT_FROM} | own.model_dump()
+        for name in KerasModel.Settings.model_fields:
+            chosen[name] = chosen[name] or getattr(self, name)
+            setattr(self, name, chosen[name])
+        self.settings = BuildSettings(**chosen)
 
     @abstractmethod
     def build(self, items: int, users: int) -> Any:
@@ -64,7 +89,12 @@ class KerasModel(ABC):
 
     @classmethod
     def check_definition(cls) -> None:
+        if not issubclass(cls.Settings, KerasModel.Settings):
+            raise FedrecError(f"{cls.name!r} must derive its Settings from KerasModel.Settings.")
+        ours = {*run_settings.Settings.model_fields, *Flower.Settings.model_fields, *COMMANDS_OWN}
+        taken = ours.intersection(cls.Settings.model_fields)
         problems = {
+            f"cannot have its own {flag(min(taken, default=''))}, which is fedrec's": bool(taken),
             f"has examples={cls.examples!r}; choose from {', '.join(KINDS)}": (
                 cls.examples not in KINDS
             ),

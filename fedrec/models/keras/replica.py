@@ -13,7 +13,14 @@ import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays
 from fedrec.compute.parallel import PYTHON_PARSER
-from fedrec.models.keras.building import built, inputs_for, sample_batch, step, weights_by_name
+from fedrec.models.keras.building import (
+    built,
+    inputs_for,
+    learning_rate_of,
+    sample_batch,
+    step,
+    weights_by_name,
+)
 from fedrec.models.keras.examples import Batch
 from fedrec.models.keras.layout import Layout
 from fedrec.models.keras.model import KerasModel
@@ -84,8 +91,8 @@ class Replica:
             first |= self.read(self.optimizer)
             self._step(sample_batch(definition, items))  # this makes the metrics' variables
         self.first = first
-        rates = (name for name, each in self.optimizer.items() if each.name == "learning_rate")
-        self._rate_name = next(rates, None)  # a schedule has none
+        rate = learning_rate_of(self.model)
+        self._rate_name = next((n for n, each in self.optimizer.items() if each is rate), None)
         self._seeds = [v for v in self.model.variables if "seed_generator" in v.path]
 
     @staticmethod
@@ -135,7 +142,11 @@ class Replica:
     def forward(self, inputs: Tensors) -> Any:
         inputs = tf.nest.map_structure(tf.convert_to_tensor, inputs)
         output = self.model(inputs_for(self.model, inputs), training=False)
-        return output[:, -1] if self._is_sequence else output
+        return tf.cast(output[:, -1] if self._is_sequence else output, tf.float32)
+
+    def end_fit(self) -> None:
+        """As `model.fit` ends: under `use_ema`, the weights become their moving averages."""
+        self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
 
     def _start_user(self, start: list[tuple[Any, Any]], own: Tensors) -> None:
         for variable, value in start:
@@ -175,6 +186,7 @@ class Replica:
             while user < count:
                 self._start_user(start, _row(own, user))
                 self._steps(batches, starts[user], starts[user + 1])
+                self.end_fit()
                 sums = {n: sums[n] + shares[user] * (self.weights[n] - first[n]) for n in sums}
                 own = {n: _with_row(own[n], user, self.weights[n].value) for n in own}
                 user += 1

@@ -76,7 +76,7 @@ class KerasSignal(TrainedSignal, Summand):
         if not (engine.layout.by_user or engine.layout.personal):
             return engine.scores(weights, {}, histories)
         active = np.isin(
-            np.arange(len(rows)), examples_of(engine.kind, histories, engine.items).owners
+            np.arange(len(rows)), examples_of(engine.definition, histories, engine.items).owners
         )
         scores = np.empty((len(histories), len(self.counts)), np.float32)
         if not active.all():
@@ -106,7 +106,7 @@ class KerasSignal(TrainedSignal, Summand):
             count = len(history.rows.items)
             scores = np.tile(self.scores(history), (count, 1))
             # An entry that the model does not read has no share, and needs no second look.
-            read = examples_of(self.engine.kind, history, self.engine.items).entries_read()
+            read = examples_of(self.engine.definition, history, self.engine.items).entries_read()
             for block in self.blocks(len(read)):
                 kept = np.arange(count) != read[block, None]
                 copies = history.take(np.zeros(len(block), int))

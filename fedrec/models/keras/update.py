@@ -16,6 +16,7 @@ from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, SumTask
 from fedrec.models.keras.examples import examples_of
 from fedrec.models.keras.named import keras_model_named
+from fedrec.plugins import require_tensorflow
 from fedrec.settings import Settings
 from fedrec.signals.scorer import user_blocks
 from fedrec.training.fedavg import weighted
@@ -46,6 +47,7 @@ PROGRESS = 2 + 2 * len(Quality._fields)
 
 
 def engine_for(settings: Settings, items: int) -> Engine:
+    require_tensorflow()
     from fedrec.models.keras.engine import engine_of  # TensorFlow takes seconds to import
 
     return engine_of(keras_model_named(settings.model), settings, items)
@@ -115,7 +117,7 @@ def _update(client: Client, request: Packet) -> Arrays:
     upload = {"progress": _progress(client, request, state)}
     shared = unprefixed(WEIGHTS, request.arrays)
     histories = _learning_rows(client).histories
-    examples = examples_of(engine.kind, histories, engine.items, client.assortment)
+    examples = examples_of(engine.definition, histories, engine.items, client.assortment)
     random = np.random.default_rng([settings.seed, request["round"], client.index])
     how = own_settings.local_epochs, own_settings.learning_rate, random
     if settings.user_clients:

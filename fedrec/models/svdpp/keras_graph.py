@@ -9,22 +9,25 @@ model.keras from them. The default engine, the reported errors and serving use a
 reimplementation; docs/code-map.md says how to make those follow an edit.
 """
 
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-import keras
 import numpy as np
-from keras import layers, ops
 
 from fedrec.compute.arrays import Rows
 from fedrec.models.svdpp.keras_inputs import keras_inputs
 from fedrec.models.svdpp.score import UserVectors, history_vectors
 from fedrec.models.svdpp.variants import Model
 from fedrec.models.svdpp.weights import Weights, blank_weights
+from fedrec.plugins import require_tensorflow  # that module also quietens it
+
+try:
+    import keras
+    from keras import layers, ops
+except ModuleNotFoundError:  # perhaps of another backend
+    require_tensorflow()
+    raise
 
 
 def implicit_sum(variant: Model, rows: dict[str, Any], deviation: Any, mask: Any) -> Any:

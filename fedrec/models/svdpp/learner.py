@@ -21,6 +21,7 @@ from fedrec.models.svdpp.score import history_vectors
 from fedrec.models.svdpp.update import DEVIATION_PRODUCTS, ERRORS, UPDATE, engine_named
 from fedrec.models.svdpp.variants import BUILT_IN, NEIGHBOURS, model_named
 from fedrec.models.svdpp.weights import Weights, blank_weights
+from fedrec.plugins import require_tensorflow
 from fedrec.settings import Settings
 from fedrec.training.learner import Figures, Learner
 from fedrec.training.sampling import sampling_of
@@ -98,6 +99,7 @@ class SvdppLearner(Learner):
     def notes(self, given: Mapping[str, Any]) -> list[str]:
         if self._own.engine != "keras":
             return []
+        require_tensorflow()
         from fedrec.models.svdpp import keras_graph
 
         return [NOT_MEASURED] if keras_graph.is_edited(self.settings.model) else []

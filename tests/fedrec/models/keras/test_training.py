@@ -94,7 +94,9 @@ def test_users_who_are_clients_each_start_from_the_servers_weights():
     shared = {name: engine.layout.first[name] for name in engine.layout.shared}
 
     def changes(*shares):
-        examples = examples_of(engine.kind, Histories(rows, None, None), 20, np.arange(20) == 19)
+        examples = examples_of(
+            engine.definition, Histories(rows, None, None), 20, np.arange(20) == 19
+        )
         own = engine.own_weights({}, np.arange(2))
         how = 1, None, np.random.default_rng(0)
         return engine.train_each_alone(shared, own, examples, np.array(shares), *how)[0]
