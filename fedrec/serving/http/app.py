@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +17,7 @@ from fedrec.serving.http.gate import Gate
 from fedrec.serving.http.routes import as_json, routes
 from fedrec.serving.http.service import Service
 from fedrec.store.run import Busy
+from fedrec.version import __version__
 
 STATUS = ((NotFound, 404), (Conflict, 409), (Busy, 503), (WriteFailed, 503), (FedrecError, 422))
 PAGE_POLICY = (
@@ -50,7 +50,7 @@ def create_app(service: Service, key: str | None = None) -> FastAPI:
 
     # The stock documentation pages load their scripts from outside.
     app = FastAPI(
-        title="fedrec", version=version("fedrec"), lifespan=lifespan, docs_url=None, redoc_url=None,
+        title="fedrec", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None,
         redirect_slashes=False,
     )  # fmt: skip
     figures, static = Figures(service), files(__package__)
