@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fedrec.data.interactions import Interactions
 from fedrec.data.overlap import matched
 from fedrec.errors import Conflict
 from fedrec.serving.identity import identify
@@ -59,6 +60,18 @@ def by_member(
     for member, own in found.items():
         member.require_in_scale(own)
     return found
+
+
+def homes_by_column(members: Members, rows: Interactions) -> dict[str, str]:
+    """As in training, a new user joins the member that most of their rows name."""
+    if rows.clients is None:
+        return {}
+    names, homes = {member.name for member in members}, dict[str, str]()
+    pairs = Counter(zip(rows.users.tolist(), rows.clients.tolist(), strict=True))
+    for (user, client), _ in pairs.most_common():
+        if rows.client_names[client] in names:
+            homes.setdefault(rows.user_ids[user], rows.client_names[client])
+    return {user: name for user, name in homes.items() if not members.home_of(user)}
 
 
 def add(members: Members, events: Mapping[Member, Sequence[Event]], untimed: set[str]) -> int:

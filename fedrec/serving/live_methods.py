@@ -54,9 +54,8 @@ class LiveMethods(OpenedRun):
             data = self.tables.interactions(events, self._catalogue_of(client))
             checked = checks.from_interactions(data, scale)
             untimed = {event.id for event in checked} if data.times is None else set()
-            clients = [client] * len(checked)
-            if client is None and data.clients is not None:
-                clients = [data.client_names[n] for n in data.clients[data.file_order.argsort()]]
+            homes = live.homes_by_column(members, data) if client is None else {}
+            clients = [homes.get(event.user, client) for event in checked]
             placed = live.by_member(members, checked, clients)
             rows = [event for own in placed.values() for event in own]
             unseen = {event.id for event in live.unseen_rows(members, rows, not untimed)}

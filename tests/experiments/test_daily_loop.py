@@ -146,6 +146,8 @@ def test_a_later_file_is_read_as_the_runs_own_was():
     served.add("today.csv")
     assert [served.export(user)["client"] for user in (900, "901.0")] == ["south", "north"]
     assert served.export(900)["live_events"][0]["weight"] == 0.25 * rows.get("weight", [1])[0]
+    save(rows[:2].assign(user=900.0, shop=["north", "abroad"], item=2), "away.csv")
+    assert served.add("away.csv")["stored"] == 2 and served.export(900)["client"] == "south"
     assert served.forget("900.0") and not served.users("900")
 
 
