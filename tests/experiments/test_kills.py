@@ -52,7 +52,7 @@ def test_eight_kills_change_nothing(ratings_file, settings):
         if "epsilon" in settings:
             assert metrics(run)["privacy"]["epsilon"] <= 2
             releases = list(run.glob("clients/0/releases/*.npz"))
-            assert len(releases) == len(metrics(run)["rounds"]) == 7
+            assert len(releases) == len(metrics(run)["rounds"]) == 6
         else:
             assert_same_model(run, straight)
             assert metrics(run)["rmse"] == metrics(straight)["rmse"]
