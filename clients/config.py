@@ -14,6 +14,7 @@ from fedrec.settings import FileOptions, Settings
 REQUIRED = ("partition-id", "num-partitions", "data-path", "runs-path")
 OPTIONAL = (
     "assortment-path", "links-path", "test-path", "key-path", "scale", "serve-link", "keep-runs",
+    "user-features-path",
 )  # fmt: skip
 KEYS = [
     *REQUIRED,

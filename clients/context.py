@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -126,7 +126,8 @@ class Context:
 
     @property
     def known(self) -> Known:
-        return Known(len(self.catalogue), self.settings, learner_of(self.settings.model).check)
+        check = partial(learner_of(self.settings.model).check, self)
+        return Known(len(self.catalogue), self.settings, check)
 
     def asked(self) -> str:
         """A digest of all that the server has given it for this request."""

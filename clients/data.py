@@ -11,8 +11,10 @@ from clients.node import Node
 from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.dataset import Dataset, Simulation, Update, products_in, read_dataset
+from fedrec.data.features import Features
 from fedrec.data.interactions import Interactions, joined
 from fedrec.data.overlap import held_already
+from fedrec.data.readers.features import read_features
 from fedrec.data.split import Window
 from fedrec.errors import FedrecError
 from fedrec.settings import Settings
@@ -63,6 +65,7 @@ class Loaded:
     simulation: Simulation | None = None
     products: Catalogue = field(default_factory=Catalogue.empty)  # as a node's files describe them
     misfit: tuple[int, ...] = ()  # of a masked node, as `MISFIT` sums it
+    features: Features | None = None  # of its users
 
     def earlier_store(self, client: int) -> ClientStore | None:
         """This member's folder in the latest run that this one follows."""
@@ -207,6 +210,21 @@ def _keep_what_was_settled(simulation: Simulation, earlier: list[RunFolder]) -> 
             simulation.scales[client] = store.scale()
 
 
+def _user_features(
+    settings: Settings, dataset: Dataset, in_file: list[str] | None = None
+) -> Features | None:
+    """A node checks it against all users `in_file`, whom no setting of the server's changes."""
+    if not settings.user_features:
+        return None
+    users = {*dataset.train.user_ids, *dataset.test.user_ids}
+    features = read_features(settings.user_features, "user", settings, in_file or sorted(users))
+    if lacking := len(users.difference(features.ids)):
+        dataset.notes.append(
+            f"{lacking:,} of {len(users):,} users have no features, and get zeros."
+        )
+    return features
+
+
 def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
     """The clients that share a process share one copy of the data."""
 
@@ -230,7 +248,8 @@ def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
             )
         if settings.init_from and not run.has("run"):
             _note_missing_users(simulation.dataset, RunFolder(Path(settings.init_from)))
-        return Loaded(simulation.dataset, live, earlier, simulation)
+        features = _user_features(settings, simulation.dataset)
+        return Loaded(simulation.dataset, live, earlier, simulation, features=features)
 
     return by_session.get(session, "simulation", load)
 
@@ -275,4 +294,12 @@ def load_node(
     products = _with_earlier_titles(
         products_in(own.dataset, data, own), earlier_store(earlier, None)
     )
-    return Loaded(dataset, live, earlier, products=products)
+    if settings.user_features and not own.user_features:
+        raise UnusableFile(
+            'The run reads features of users. Add "user-features-path" to node.json.'
+        )
+    try:
+        features = _user_features(own, dataset, data.user_ids)
+    except FedrecError as error:
+        raise UnusableFile(str(error)) from None
+    return Loaded(dataset, live, earlier, products=products, features=features)

@@ -24,6 +24,7 @@ from fedrec.data.matching.table import COLUMNS, link_rows
 from fedrec.data.shard import Shard
 from fedrec.data.split import Window
 from fedrec.errors import FedrecError
+from fedrec.federation.protocol import digest_of
 from fedrec.models.named import learner_of
 from fedrec.settings import Settings
 from fedrec.store import lineage
@@ -84,6 +85,9 @@ def describe(context: Context) -> Reply:
         reply |= {"fingerprint": dataset.fingerprint, "notes": dataset.notes}
         reply |= {"names": loaded.simulation.names, "updated": bool(loaded.live)}
         reply["users"] = len(dataset.train.user_ids)
+        if features := loaded.features:
+            reply["user_columns"] = features.columns
+            reply["fingerprint"] += digest_of(features.ids, {"values": features.values})
         reply |= _described_members(loaded, settings, context.request["session"])
     return reply
 
@@ -155,6 +159,9 @@ def store_rows(
     if linking and (store.has("links") or not known):
         scale = linking.scale
     shard = _shard(loaded, client, store.own_items(catalogue).catalogue, scale)
+    if loaded.features:  # first, so that no rows are ever there without them
+        store.make_folder()
+        store.write("features", loaded.features.as_stored(shard.users))
     store.create(shard)
     if loaded.misfit:
         store.write("misfit", {"misfit": np.array(loaded.misfit, np.float64)})

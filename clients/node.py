@@ -118,6 +118,7 @@ class Node:
         }
         local["feedback"] = local["feedback"] or settings.feedback
         paths = {"dataset": self.config["data-path"], "test": self.config.get("test-path", "")}
+        paths["user_features"] = settings.user_features and self.config.get("user-features-path")
         return settings.changed(
             **local,
             **paths,

@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.errors import FedrecError
 from fedrec.federation.tasks import Federation
+from fedrec.models.keras import model as keras_model
 from fedrec.models.keras.named import keras_models
 from fedrec.models.named import learner_of
 from fedrec.models.svdpp.bayes import Bayes
 from fedrec.models.svdpp.private import Private
 from fedrec.plugins import VARIABLE, load_plugins
 from fedrec.settings import Options, Settings, flag
+from fedrec.settings.run import FEATURES
 from fedrec.training.fedavg import FedAvg
 from fedrec.training.flower import SINGLE_UPDATES, Flower
 from fedrec.training.strategy import BaseStrategy
@@ -55,6 +58,8 @@ def without_foreign(given: Mapping[str, Any]) -> dict[str, Any]:
     strategy, by_model = strategy_named(given.get("strategy", "fedavg")), model_settings()
     of_model = by_model.get(given.get("model", ""), Options).model_fields
     of_others = {key for each in by_model.values() for key in each.model_fields}
+    if given.get("model") not in keras_model.added:
+        of_others |= set(FEATURES)
     of_others -= strategy.Settings.model_fields.keys()
     return {
         key: value
@@ -89,6 +94,9 @@ def resolve(values: Mapping[str, Any]) -> Settings:
         chosen = "--epsilon" if private else f"--strategy {strategy.name}"
         raise FedrecError(f"{chosen} cannot train --model {given['model']}. Leave one of them out.")
     given = learner.defaults(given) | given
+    for name in FEATURES:
+        if given.get(name) and given.get("model") not in keras_model.added:
+            raise FedrecError(f"{flag(name)} needs a Keras model of your own, as --model. Drop it.")
     if given.get("client_files"):
         given.setdefault("clients", len(str(given["client_files"]).split(",")))
     general = {key: value for key, value in given.items() if key in Settings.model_fields}
@@ -113,14 +121,17 @@ def resolve(values: Mapping[str, Any]) -> Settings:
 
 
 def strategy_for(
-    federation: Federation, catalogue: Catalogue, scale: Scale | None
+    federation: Federation,
+    catalogue: Catalogue,
+    scale: Scale | None,
+    features: Arrays | None = None,
 ) -> BaseStrategy | None:
     """None if the run makes no round: by default, events train no model."""
     settings = federation.settings
     learner = learner_of(settings.model)
     if settings.epsilon is None and not learner.learns_from(settings):
         return None
-    return strategy_named(settings.strategy)(learner(federation, catalogue, scale))
+    return strategy_named(settings.strategy)(learner(federation, catalogue, scale, features or {}))
 
 
 def departures(settings: Settings) -> dict[str, Any]:

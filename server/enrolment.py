@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import STARS, Catalogue, Scale
 from fedrec.data.ids import report_join
+from fedrec.data.readers.features import read_features
 from fedrec.errors import FedrecError
 from fedrec.federation.calls import Call
 from fedrec.federation.protocol import Packet
 from fedrec.graph.tasks import DEGREES
 from fedrec.settings import Settings
+from server.features import Columns, fingerprint_of, public_features, settled_columns
 from server.modes import Mode
 
 log = logging.getLogger("fedrec")
@@ -32,6 +35,8 @@ class Public:
     notes: list[str]
     names: list[str]  # of the clients, where the data names them
     users: int  # 0 in a deployment
+    feature_columns: Columns
+    features: Arrays
 
 
 def _require_known_items(catalogue: Catalogue, used: list[str], notes: list[str]) -> None:
@@ -84,10 +89,17 @@ def agree_on_public(federation: Mode) -> Public:
     if len({each["feedback"] for each in replies}) > 1:
         raise FedrecError("Some nodes hold ratings and some events. Give --feedback events.")
     rated = first["feedback"] == "ratings" or bool(settings.scale)
-    catalogue = federation.titled(_all_items(listed, replies, notes))
-    scale = _common_scale(settings, [r.get("scale") for r in replies], notes) if rated else None
+    catalogue = _all_items(listed, replies, notes)
     if "catalogue" in first:  # members with files of their own have made it from their items
         catalogue = Catalogue.from_json(first["catalogue"])
+    items, columns = None, {"user": first["user_columns"]} if settings.user_features else {}
+    if settings.item_features:
+        items = read_features(settings.item_features, "item", settings, catalogue.ids)
+        columns["item"] = items.columns
+    if "catalogue" not in first:
+        catalogue = federation.titled(catalogue.including(items.ids) if items else catalogue)
+    scale = _common_scale(settings, [r.get("scale") for r in replies], notes) if rated else None
+    if "catalogue" in first:
         scale = _common_scale(settings, first["scales"], notes) if rated else None
     if federation.has_begun():
         # It keeps what it began with: a user who was forgotten since may have been an item's only
@@ -97,7 +109,10 @@ def agree_on_public(federation: Mode) -> Public:
         follows = settings.live_from or settings.init_from
         if first.get("updated") or "catalogue" in first or follows:
             catalogue = run.server.catalogue()
+    columns = settled_columns(columns, settings, run, notes)
+    features = public_features(items, columns, catalogue.ids, notes)
     public = hashlib.sha256(repr((catalogue.ids, scale)).encode()).hexdigest()
+    public += fingerprint_of(features)
     fingerprint = hashlib.sha256((public + first.get("fingerprint", "")).encode()).hexdigest()
     if "catalogue" in first and run.has("run"):
         log.info("The members keep the links that this run began with; a new run makes new ones.")
@@ -106,7 +121,7 @@ def agree_on_public(federation: Mode) -> Public:
             log.info(summary)
     names, users = first.get("names", []), first.get("users", 0)
     split = first["split"] if all(each["split"] == first["split"] for each in replies) else "random"
-    return Public(catalogue, scale, split, fingerprint, notes, names, users)
+    return Public(catalogue, scale, split, fingerprint, notes, names, users, columns, features)
 
 
 def _tell_of_counts(federation: Mode, public: Public) -> None:

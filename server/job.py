@@ -111,7 +111,7 @@ class TrainingJob:
         public = agree_on_public(federation)
         federation.settings = completed(federation.settings, public, defaults)
         require_memory(federation.settings, public)
-        strategy = strategy_for(federation, public.catalogue, public.scale)
+        strategy = strategy_for(federation, public.catalogue, public.scale, public.features)
         earlier = None
         if isinstance(strategy, Flower):
             strategy = FlowerRounds(strategy.learner, self.flower)
@@ -167,6 +167,7 @@ class TrainingJob:
             else federation.channel.absent,
             "scale": public.scale,
             "client_names": public.names,
+            "feature_columns": public.feature_columns,
             "notes": public.notes,
             "versions": library_versions(),
         }

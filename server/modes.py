@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrec import limits
 from fedrec.data.catalogue import Catalogue
+from fedrec.data.readers.features import read_features
 from fedrec.data.sources import listed_items
 from fedrec.errors import FedrecError
 from fedrec.federation.calls import Call
@@ -116,7 +117,11 @@ class Deployment(Aggregator):
         is_named = settings.items or settings.dataset != "sample"
         listed = listed_items(settings) if is_named else Catalogue.empty()
         replies = self.tell(Call.DESCRIBE, _description(settings, not len(listed)))
-        return listed, [reply.config for reply in replies.values()]
+        public = {}
+        if settings.user_features:  # the server's file is an example, which names the columns
+            example = read_features(settings.user_features, "user", settings, [])
+            public["user_columns"] = example.columns
+        return listed, [reply.config | public for reply in replies.values()]
 
     def titled(self, catalogue: Catalogue) -> Catalogue:
         return catalogue

@@ -6,13 +6,14 @@ from typing import Any
 from fedrec.errors import FedrecError
 from fedrec.retraining.again import same_settings
 from fedrec.settings import FileOptions, Settings
-from fedrec.settings.run import DataSettings, FederationSettings, SplitSettings
+from fedrec.settings.run import FEATURES, DataSettings, FederationSettings, SplitSettings
 from fedrec.store.run import NOISE_FORMAT, RunFolder
 from fedrec.strategies import resolve, without_foreign
 
 # The fingerprint covers what the first line says about the data, wherever its files now are.
 FREE_ON_RESUME = frozenset(
-    {"dataset", "client_files", "test", "items", "client_items"} | {"timeout", "quorum", "rounds"}
+    {"dataset", "client_files", "test", "items", "client_items", *FEATURES}
+    | {"timeout", "quorum", "rounds"}
 )
 EPSILON = 10.0  # a deployment's default
 FEWEST_USERS = 5  # of an item that a deployment shares

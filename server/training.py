@@ -82,6 +82,7 @@ def train(
         checkpoint = Checkpoint(strategy.start())
         if earlier:
             strategy.warm_start(checkpoint.state, *earlier)
+    strategy.learner.publish_constants(checkpoint.state)
     started -= checkpoint.seconds
     # A checkpoint is written while the next round runs, and is on disk before the one after.
     with ThreadPoolExecutor(1) as writer:

@@ -22,7 +22,7 @@ from experiments.benchmarks.generated import generate_events
 from experiments.benchmarks.harness import frame
 from experiments.simulation.driver import simulate, train_quietly
 from fedrec.compute.arrays import Rows
-from fedrec.data.catalogue import Scale
+from fedrec.data.catalogue import Catalogue, Scale
 from fedrec.data.generate import generate
 from fedrec.deployment.processes import PROGRAMS, Processes, free_port
 from fedrec.federation.protocol import serialise, unpack
@@ -120,6 +120,10 @@ def generated_items(count=160):
     titles = [f"{words[n % 5]} {words[n // 5 % 5]} {n} ({1950 + n % 60})" for n in numbers]
     genres = [("Drama", "Comedy", "Drama|Crime")[n % 3] for n in numbers]
     return pd.DataFrame({"item": numbers, "title": titles, "genres": genres})
+
+
+def numbered(count):
+    return Catalogue.empty().including(map(str, range(count)))
 
 
 def docs_file(name):

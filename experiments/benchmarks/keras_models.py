@@ -32,7 +32,7 @@ def _round_seconds(given: Given, scratch: Path) -> float:
 def _epoch_seconds(given: Given) -> float:
     """On examples that are ready in memory, of the rows that the clients learn from."""
     pooled: Any = pooled_data(**given).holding_out("validation")
-    engine = engine_for(pooled.settings, len(pooled.catalogue))
+    engine = engine_for(pooled.settings, pooled.catalogue, {})
     examples = examples_of(engine.definition, pooled.shard.histories, engine.items)
     batch = examples.batches(np.arange(len(examples.owners)), np.random.default_rng(0))
     users, takes_users = len(pooled.shard.users), engine.layout.takes_users

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -148,8 +149,9 @@ def http(given: Given, scratch: Path) -> Table:
 def new_items(given: Given, scratch: Path) -> Table:
     """A tenth of the items are withheld, and added by title and genres. Each user's list is of
     those alone, and should hold the ones that they rated 4 or 5."""
-    table, catalogue = frame(whole_dataset(given)), listed_items(resolve(given))
-    random = np.random.default_rng(0)
+    data = {"dataset": given["dataset"]}
+    table, catalogue = frame(whole_dataset(data)), listed_items(resolve(data))
+    random = np.random.default_rng(int(given.get("seed", 0)))
     withheld = sorted(
         random.choice(sorted(set(table.item)), table.item.nunique() // 10, replace=False).tolist()
     )
@@ -160,8 +162,11 @@ def new_items(given: Given, scratch: Path) -> Table:
         "genres": list(map("|".join, catalogue.genres)),
     }
     items = pd.DataFrame(listed)
-    trained(scratch, dataset=known, items=items[~items.item.isin(withheld)], test_size=0)
-    recommender, places = Recommender(scratch), {item: n for n, item in enumerate(withheld)}
+    trained(scratch / "usual", dataset=known, items=items[~items.item.isin(withheld)], test_size=0)
+    recommender, places = (
+        Recommender(scratch / "usual"),
+        {item: n for n, item in enumerate(withheld)},
+    )
     for item, row in zip(withheld, rows, strict=True):
         recommender.put_item(item, title=catalogue.titles[row], genres=catalogue.genres[row])
     liked = table[table.item.isin(withheld) & (table.rating >= 4)].groupby("user").item.agg(list)
@@ -190,6 +195,10 @@ def new_items(given: Given, scratch: Path) -> Table:
             ]
         ),
     }
+    if name := given.get("model"):  # it has them in its catalogue, with no rows
+        trained(scratch / name, **given | {"dataset": known, "items": items, "test_size": 0})
+        model = partial(Recommender(scratch / name).recommend, only=withheld, ranker="model")
+        lists[name] = np.array([[places[e["item"]] for e in model(u)["items"]] for u in users])
     found = [
         [name, *map(number, user_measures(each, relevant, 10).mean(0))]
         for name, each in lists.items()

@@ -8,6 +8,8 @@ import pandas as pd
 from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import Scale
 from fedrec.data.shard import Shard
+from fedrec.models.named import learner_of
+from fedrec.settings.run import FEATURES
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 from fedrec.strategies import strategy_named
@@ -42,9 +44,11 @@ def data_of(run: RunFolder, clients: list[RunFolder]) -> dict[str, Any]:
     train = pd.concat([_frame(s, s.train, s.times, ids, scale) for s, ids in parts])
     test = pd.concat([_frame(s, s.test, s.test_times, ids, scale) for s, ids in parts])
     genres = list(map("|".join, catalogue.genres))
+    years = [str(year or "") for year in catalogue.years]
+    items = {"item": catalogue.ids, "title": catalogue.titles, "genres": genres, "year": years}
     return {
         "dataset": train,
-        "items": pd.DataFrame({"item": catalogue.ids, "title": catalogue.titles, "genres": genres}),
+        "items": pd.DataFrame(items),
         "scale": f"{scale.low!r},{scale.high!r}" if scale and scale.low < scale.high else None,
     } | ({"test": test} if len(test) else {"test_size": 0})
 
@@ -60,6 +64,8 @@ def method_of(run: RunFolder) -> dict[str, Any]:
         "repeats",
         "ties",
         "time_effects",
+        *FEATURES,
+        *learner_of(settings.model).own_settings(settings.model).model_fields,
         *strategy_named(settings.strategy).Settings.model_fields,
     }
     names -= {"rounds"} if settings.user_clients else set()

@@ -19,11 +19,13 @@ from experiments.studies.measures import Result, measure, measure_baseline, merg
 from experiments.studies.sweep import Trials, one_feedback, settings_grid, values_in
 from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
+from fedrec.data.readers.files import only_file
 from fedrec.data.sources import with_absolute_paths
 from fedrec.errors import FedrecError
 from fedrec.plugins import plugins_digest
 from fedrec.registry import ranker_titles
 from fedrec.settings import TOPICS, Settings, flag
+from fedrec.settings.run import FEATURES
 from fedrec.store.files import read_json, replacing, write_json
 from fedrec.store.run import RunFolder
 from fedrec.strategies import BUILT_IN, all_strategies, model_settings, resolve, without_foreign
@@ -35,6 +37,7 @@ AXES = {
 DATA_SETTINGS = {
     name for topic in ("Data", "Test split", "Reading files") for name in TOPICS[topic].model_fields
 } | {"client_files", "client_column", "prefix_users", "repeats", "at"}
+DATA_SETTINGS -= set(FEATURES)  # they are a model's
 # A setting that means something only with some values of another.
 NEEDS = {
     "concentration": ("partition", ["dirichlet"]),
@@ -111,12 +114,17 @@ class Comparison:
             if (whole := resolve(cell).model_dump()) not in cells:
                 cells.append(whole)
         if unused := {*self.given, *self.axes, *self.trials[0]} - used - {"model"}:
-            raise FedrecError(f"{flag(min(unused))} has no effect with these --strategies.")
+            raise FedrecError(
+                f"{flag(min(unused))} has no effect with these --strategies and --models."
+            )
         return cells
 
     def _cell(
         self, settings: dict[str, Any], name: str, fingerprint: str, with_others: bool
     ) -> dict[str, Result]:
+        fingerprint += "".join(
+            _digest(only_file(settings[n]).read(False)) for n in FEATURES if settings[n]
+        )
         key = json.dumps(
             [settings, fingerprint, with_others, list(ranker_titles()), plugins_digest()],
             sort_keys=True,

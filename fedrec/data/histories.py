@@ -69,6 +69,7 @@ class Histories:
     client_rows: Array | None = None  # each user's row in their client's shard, or -1
     log: Events | None = None  # the events that the entries sum up
     unlisted: Array | None = None  # of one user who is served: held-out items, which no list shows
+    features: Array | None = None  # [users, d], for a Keras model that reads them
 
     def __len__(self) -> int:
         return self.rows.user_count
@@ -104,7 +105,8 @@ class Histories:
     def take(self, users: Array) -> Histories:
         own = None if self.client_rows is None else self.client_rows[users]
         rows, times, _ = Events(self.rows, self.times).take(users)
-        return Histories(rows, times, self.scale, own, self.log and self.log.take(users))
+        log, features = self.log, None if self.features is None else self.features[users]
+        return Histories(rows, times, self.scale, own, log and log.take(users), None, features)
 
     @cached_property
     def _made(self) -> dict[object, Any]:

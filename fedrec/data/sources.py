@@ -22,6 +22,8 @@ PATH_SETTINGS = (
     "dataset",
     "test",
     "items",
+    "item_features",
+    "user_features",
     "init_from",
     "live_from",
     "client_files",

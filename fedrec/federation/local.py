@@ -41,6 +41,9 @@ class Local:
         self.files[name] = arrays
         self.memory.clear()
 
+    def clear_work(self, job: str) -> None:
+        self.files = {n: each for n, each in self.files.items() if not n.startswith(f"{job}.")}
+
     def holding_out(self, rows: str) -> "Local":
         return Local(
             self.settings,

@@ -119,5 +119,8 @@ class Federation(Protocol):
     def publish(self, name: str, arrays: Arrays) -> None:
         """Give every client arrays that several later tasks need."""
 
+    def clear_work(self, job: str) -> None:
+        """Delete what was published as "JOB.NAME"."""
+
     def holding_out(self, rows: str) -> "Federation":
         """The same clients, with their "validation" or "sampled" training rows held out."""

@@ -117,7 +117,10 @@ class Blend(Signal):
 
     @cached_property
     def preferred(self) -> Array:  # type: ignore[override]
-        return np.asarray(self.sides["own"].counts + self.joined * self.signals.counts > 0)
+        known = self.sides["own"].counts + self.joined * self.signals.counts > 0
+        if self.joined and self.signals.has("model"):  # it may know an item by its features
+            known |= self.signals["model"].preferred
+        return np.asarray(known)
 
     def _factor(self, histories: Histories) -> Array:
         """It broadcasts to [users, items]."""

@@ -18,6 +18,7 @@ from fedrec.serving.results import ListedItem
 from fedrec.serving.users import User, together
 from fedrec.signals.base import GeneralSignal
 from fedrec.signals.scorer import Scorer
+from fedrec.signals.trained import TrainedSignal
 
 REPEATS = ("yes", "no", "only")
 
@@ -74,6 +75,8 @@ class Lister:
         # An item that was listed at training but has no history must be asked for by name.
         asked = filters.only is not None and not isinstance(self.scorer, GeneralSignal)
         self.cold = np.flatnonzero(self.allowed & (items.counts == 0)) if asked else items.added
+        if asked and isinstance(self.scorer, TrainedSignal):  # a model may know it by its features
+            self.cold = np.setdiff1d(self.cold, np.flatnonzero(self.scorer.preferred))
         self.scored = self.allowed[: items.trained].copy()
         self.scored[self.cold[self.cold < items.trained]] = False
 

@@ -17,7 +17,7 @@ from fedrec.errors import FedrecError, NotFound
 from fedrec.serving.items import Items
 from fedrec.serving.rankers import Rankers
 from fedrec.serving.trained import Trained
-from fedrec.store.client import ClientStore
+from fedrec.store.client import BY_USER, ClientStore
 from fedrec.store.lineage import live_data, owners
 from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, Versions, forgotten_in
 from fedrec.store.live_data import OWNER
@@ -31,7 +31,7 @@ class Users:
 
     shard: Shard
     vectors: Any  # the model's, if it finds neighbours by vectors
-    private: Arrays = field(default_factory=dict)  # a Keras model's private layers
+    private: dict[str, Arrays] = field(default_factory=dict)  # the files of `BY_USER` that it has
     tastes: Array | None = None  # their rows of taste, once a neighbour was sought
     grades: dict[object, Array] = field(default_factory=dict)  # of distances, by kind of search
     rows: dict[str, int] = field(init=False)
@@ -42,7 +42,10 @@ class Users:
     def without(self, gone: set[str]) -> "Users":
         others = np.flatnonzero([user not in gone for user in self.shard.users])
         vectors = None if self.vectors is None else self.vectors.take(others)
-        private = {n: a[others] if n.startswith("users/") else a for n, a in self.private.items()}
+        private = {
+            file: {n: a[others] if n.startswith("users/") else a for n, a in arrays.items()}
+            for file, arrays in self.private.items()
+        }
         tastes = None if self.tastes is None else self.tastes[others]
         return Users(self.shard.take(others), vectors, private, tastes)
 
@@ -132,8 +135,8 @@ class Member:
             check_scale(np.array([event.value for event in events], np.float32), scale)
 
     def kept(self, name: str) -> Arrays:
-        if name == "private":
-            return self.users.private
+        if name in BY_USER:
+            return self.users.private.get(name, {})
         return self.store.read(name) if self.store and self.store.has(name) else {}
 
     @cached_property
@@ -146,8 +149,9 @@ class Member:
         if self.store is None:
             return Users(Shard([], nothing, nothing, self.trained.scale), None)
         shard = Shard.from_arrays(self.store.read("ratings"))
-        private = self.store.read("private") if self.store.has("private") else {}
-        if len(private.get("users/trained", shard.users)) != len(shard.users):
+        private = {name: self.store.read(name) for name in filter(self.store.has, BY_USER)}
+        tables = (a for each in private.values() for n, a in each.items() if n.startswith("users/"))
+        if any(len(table) != len(shard.users) for table in tables):
             raise FedrecError(f"{self.store.path} changed while it was read. Try again.")
         return Users(shard, model and model.user_vectors(shard, self.store.read), private)
 

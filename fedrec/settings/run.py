@@ -9,6 +9,8 @@ from fedrec.settings.addresses import without_password
 from fedrec.settings.base import Options, refuse_conflicts, setting
 from fedrec.settings.files import FileOptions
 
+FEATURES = ("item_features", "user_features")
+
 
 class DataSettings(Options):
     dataset: str = setting(
@@ -17,6 +19,8 @@ class DataSettings(Options):
         "or the path of a file, a folder or a zip, or a database's URL.",
     )
     items: str | None = setting(None, "File of item ids, titles and genres.")
+    item_features: str | None = setting(None, "Table of features by item, for a Keras model.")
+    user_features: str | None = setting(None, "Table of features by user; it stays on the clients.")
     scale: str | None = setting(
         None, "Lowest and highest rating, as 1,5. Default: each member's own, as observed."
     )
@@ -29,7 +33,7 @@ class DataSettings(Options):
     min_user_rows: int = setting(1, "In a simulation: leave out users with fewer rows.", ge=1)
     min_item_rows: int = setting(1, "In a simulation: leave out items with fewer rows.", ge=1)
 
-    @field_validator("dataset", "items", "test", "client_files", check_fields=False)
+    @field_validator("dataset", "items", "test", "client_files", *FEATURES, check_fields=False)
     @classmethod
     def _holds_no_password(cls, text: str | None) -> str | None:
         return text and without_password(text)

@@ -17,6 +17,7 @@ from fedrec.store.files import damaged, read_arrays, write_arrays, write_text
 from fedrec.store.run import PublicFiles, RunFolder, array_file
 
 OWNER_ONLY = 0o600
+BY_USER = ("private", "features")  # a model's files, in which "users/NAME" has a row for each user
 
 
 class ClientStore:
@@ -181,7 +182,7 @@ class ClientStore:
         others = np.flatnonzero([user not in users for user in shard.users])
         for job in ("guard", "lists"):
             self.clear_work(job)
-        whole_files = map(self._files.file, filter(self.has, ("users", "private")))
+        whole_files = map(self._files.file, filter(self.has, ("users", *BY_USER)))
         for path in (*self._state_files("test").values(), *whole_files):
             arrays = read_arrays(path)
             for name, array in arrays.items():

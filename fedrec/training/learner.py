@@ -32,11 +32,18 @@ class Learner(ABC):
     largest_weight: ClassVar[float] = 1e9  # past this, training has diverged
     sees_validation_rows: ClassVar[bool]
 
-    def __init__(self, federation: Federation, catalogue: Catalogue, scale: Scale | None) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        catalogue: Catalogue,
+        scale: Scale | None,
+        features: Arrays | None = None,
+    ) -> None:
         self.federation = federation
         self.settings = federation.settings
         self.catalogue = catalogue
         self.scale = scale
+        self.features = features or {}
 
     @classmethod
     def own_settings(cls, model: str) -> type[Options]:
@@ -60,7 +67,7 @@ class Learner(ABC):
 
     @classmethod
     @abstractmethod
-    def check(cls, request: Packet, known: Known) -> None:
+    def check(cls, client: Client, request: Packet, known: Known) -> None:
         """On a client: refuse arrays that are not this run's model."""
 
     @classmethod  # noqa: B027
@@ -69,12 +76,15 @@ class Learner(ABC):
 
     @classmethod
     @abstractmethod
-    def exported(cls, arrays: Arrays, settings: Settings) -> bytes:
+    def exported(cls, arrays: Arrays, settings: Settings, catalogue: Catalogue) -> bytes:
         """The content of model.keras, from that of the file "model"."""
 
     def notes(self, given: Mapping[str, Any]) -> list[str]:
         """Warnings that the run keeps. `given` are the settings that the user asked for."""
         return []
+
+    def publish_constants(self, state: State) -> None:  # noqa: B027
+        """Before the rounds: give the clients what no round changes."""
 
     @abstractmethod
     def start(self) -> State:

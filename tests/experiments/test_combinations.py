@@ -33,6 +33,8 @@ SHOPS = ("north", "south", "west")
 TEXTS = {
     "dataset": [],
     "items": ["items.csv"],
+    "item_features": ["items.csv"],
+    "user_features": ["items.csv"],
     "scale": ["0,5"],
     "live_from": ["earlier"],
     "init_from": ["earlier"],

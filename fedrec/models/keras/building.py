@@ -38,13 +38,18 @@ def sample_batch(definition: KerasModel, items: int) -> Batch:
     """Two made-up examples of one user."""
     rows = Rows.single(np.arange(min(items, 2)), np.full(min(items, 2), 4))
     scale = Scale(1, 5) if definition.examples == "ratings" else None
-    examples = examples_of(definition, Histories(rows, None, scale), items)
+    width = definition.user_feature_width
+    features = np.ones((1, width), np.float32) if width else None
+    examples = examples_of(definition, Histories(rows, None, scale, features=features), items)
     return examples.batches(np.zeros(2, int), np.random.default_rng(0))
 
 
 def inputs_for(model: Any, inputs: dict[str, Any]) -> Any:
     """A model of histories or sequences gets the user only if it has a layer for users."""
-    return inputs if "item" in inputs or model.takes_users else inputs["history"]
+    if "item" in inputs or model.takes_users:
+        return inputs
+    others = {name: each for name, each in inputs.items() if name != "user"}
+    return others if len(others) > 1 else inputs["history"]
 
 
 def built(definition: KerasModel, items: int, users: int, takes_users: bool | None = None) -> Any:
@@ -122,6 +127,15 @@ def _refusing(definition: KerasModel, failure: str) -> Iterator[None]:
 def _check_output(definition: KerasModel, model: Any, items: int) -> None:
     batch = sample_batch(definition, items)
     inputs = inputs_for(model, tf.nest.map_structure(tf.constant, batch.inputs))
+    declared = getattr(model, "input", None) if hasattr(model, "_inputs_struct") else None
+    reads_features = isinstance(declared, dict) and "user_features" in declared
+    if declared is not None and reads_features != ("user_features" in batch.inputs):
+        problem = (
+            'has an input "user_features", and needs'
+            if reads_features
+            else ('has no input "user_features" in a dict of inputs, and so no use for')
+        )
+        raise refusal(definition, f"{problem} --user-features")
     shapes = tf.nest.map_structure(lambda each: str(each.shape), inputs)
     wanted = batch.labels.shape + ((items,) if definition.examples == "sequences" else ())
     failure = f"fails on {definition.examples} of the shape {shapes}"
@@ -144,16 +158,20 @@ def _check_output(definition: KerasModel, model: Any, items: int) -> None:
         )
 
 
-def check_training(definition: KerasModel, model: Any, items: int) -> None:
-    """It takes a step, so give it a model that is of no further use."""
+def check_training(definition: KerasModel, model: Any, items: int) -> list[str]:
+    """Returns the frozen weights. It takes a step, so give it a model that is of no further use."""
     loss = keras.losses.get(model.loss) if isinstance(model.loss, str) else model.loss
     config = loss.get_config() if isinstance(loss, keras.Loss) else {}
     if config.get("from_logits") is False or loss in BARE_ENTROPIES:
         raise refusal(definition, "must return logits, so its loss needs from_logits=True")
     if not model.trainable_weights:
         raise refusal(definition, "has no weight that its loss depends on")
+    frozen = [w for layer in layers_of(model) if not layer.trainable for w in layer.weights]
+    before = {weight.path: np.array(weight) for weight in frozen if not weight.trainable}
     with _refusing(definition, "fails in train_step((x, y, sample_weight)), which returns a dict"):
         step(model, sample_batch(definition, items))
+    # A train_step of its own may still assign to one, as to a target network.
+    return [w.path for w in frozen if np.array_equal(w, before.get(w.path, ()))]
 
 
 def weights_by_name(definition: KerasModel, model: Any) -> dict[str, Any]:

@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, blocks, prefixed, unprefixed
+from fedrec.data.catalogue import Catalogue
 from fedrec.data.histories import Histories
+from fedrec.federation.protocol import digest_of
 from fedrec.models.keras.building import built, sample_batch
 from fedrec.models.keras.examples import Examples, epochs_of, examples_of
 from fedrec.models.keras.layout import layout_of
-from fedrec.models.keras.model import KerasModel
+from fedrec.models.keras.model import KerasModel, described_items
 from fedrec.models.keras.replica import Replica, padded
-from fedrec.settings import Settings
 
 CHUNK_CELLS = 2**22  # the most numbers that are handed to a compiled loop at a time
 USERS_AT_ONCE = 64
@@ -28,10 +29,10 @@ _lock = threading.Lock()
 _engines: dict[object, "Engine"] = {}
 
 
-def engine_of(kind: type[KerasModel], settings: Settings, items: int) -> "Engine":
+def engine_of(definition: KerasModel, catalogue: Catalogue, features: Arrays) -> "Engine":
     """Compiling takes seconds, so the last few are kept."""
-    definition = kind(settings)
-    key = (kind, items, repr(definition.settings))
+    items = len(catalogue)
+    key = (type(definition), repr(definition.settings), digest_of(catalogue.as_json(), features))
     with _lock:
         engine = _engines.pop(key, None) or Engine(definition, items)
         _engines[key] = engine
@@ -45,6 +46,7 @@ class Engine:
         self.definition = definition
         self.items = items
         self.layout = layout_of(definition, items)
+        self.described = described_items(definition)
         self._replicas: dict[object, Replica] = {}
         self._lock = threading.Lock()
 
@@ -94,11 +96,12 @@ class Engine:
                 replica.train(padded(batches, size), np.int32(len(batches.labels)))
             if len(steps):
                 replica.end_fit()
-            trained, loss = replica.read(variables), replica.loss()
+            changing = {n: each for n, each in variables.items() if n not in self.layout.frozen}
+            trained, loss = replica.read(changing), replica.loss()
         own = {n: each for n, each in trained.items() if n not in shared and n not in by_user}
         tables = {name: trained[name][:users, None] for name in by_user}
         state = prefixed("own", own) | prefixed("users", tables)
-        return {name: trained[name] for name in shared}, state, loss
+        return {name: trained[name] for name in self.layout.shared}, state, loss
 
     def _follows_users(self, name: str, replica: Replica, rows: int) -> bool:
         """A table of users, or what the optimiser remembers of one."""
@@ -139,7 +142,7 @@ class Engine:
         ]
         lengths = np.array([len(each) for each in steps], int)
         room = max(self._steps_at_once(batch_size), 1 << int(lengths.max(initial=1)).bit_length())
-        sums = {name: np.zeros_like(weight) for name, weight in shared.items()}
+        sums = {name: np.zeros_like(shared[name]) for name in self.layout.shared}
         replica = self.replica()
         with replica.lock:
             replica.load(shared, int(random.integers(2**31)), rate)
@@ -227,7 +230,8 @@ class Engine:
     @property
     def _shapes(self) -> str:
         layout = self.layout
-        return json.dumps([[n, a.shape, n in layout.shared] for n, a in layout.first.items()])
+        shared = {*layout.shared, *layout.frozen}
+        return json.dumps([[n, a.shape, n in shared] for n, a in layout.first.items()])
 
     def _probe(self, shared: Arrays) -> Array:
         """Some outputs for a made-up user."""

@@ -21,6 +21,11 @@ class Batch(NamedTuple):
     weights: Array
 
 
+def _of_one_user(batch: Batch) -> Batch:
+    """For a model whose table of users has one row."""
+    return batch._replace(inputs=batch.inputs | {"user": 0 * batch.inputs["user"]})
+
+
 class Examples(ABC):
     """Some users' training examples. They know those users' histories, and no other row."""
 
@@ -42,6 +47,10 @@ class Examples(ABC):
     def inputs(self) -> dict[str, Array]:
         """For scoring: one row for each user."""
 
+    def _about(self, users: Array) -> dict[str, Array]:
+        features = self.histories.features
+        return {} if features is None else {"user_features": features[users]}
+
     def entries_read(self) -> Array:
         """Of one user's history, the entries that scoring reads."""
         return np.arange(len(self.histories.rows.items))
@@ -55,7 +64,7 @@ class Examples(ABC):
         batch = self.batches(
             np.tile(last[:, None, None], (1, steps, 1)), np.random.default_rng(seed)
         )
-        return batch._replace(inputs=batch.inputs | {"user": 0 * batch.inputs["user"]})
+        return _of_one_user(batch)
 
 
 class Pairs(Examples):
@@ -81,8 +90,9 @@ class Pairs(Examples):
         items = np.concatenate([own[..., None], negatives], axis=-1).astype(np.int32)
         labels = np.zeros(items.shape, np.float32)
         labels[..., 0] = 1
-        users = np.broadcast_to(users[..., None], items.shape).astype(np.int32)
-        return Batch({"user": users, "item": items}, labels, weights[..., None].astype(np.float32))
+        rows = np.broadcast_to(users[..., None], items.shape).astype(np.int32)
+        inputs = {"user": rows, "item": items} | self._about(users)
+        return Batch(inputs, labels, weights[..., None].astype(np.float32))
 
     def batches(self, chosen: Array, random: np.random.Generator) -> Batch:
         users = self.owners[chosen]
@@ -91,7 +101,7 @@ class Pairs(Examples):
 
     def inputs(self) -> dict[str, Array]:
         items = np.tile(np.arange(self.items, dtype=np.int32), (len(self.histories), 1))
-        return {"user": 0 * items, "item": items}
+        return {"user": 0 * items, "item": items} | self._about(np.arange(len(items)))
 
     def _latest(self, steps: int) -> tuple[Array, Array]:
         """[users, steps, HOME_ENTRIES]: places in `rows`, and weights whose mean is 1."""
@@ -114,21 +124,21 @@ class Pairs(Examples):
         shape = (steps, NEGATIVE_LISTS, self.definition.negatives)
         lists = np.random.default_rng(seed).integers(self.items, size=shape, dtype=np.int32)
         negatives = lists[np.arange(steps)[:, None], own % NEGATIVE_LISTS]
-        return self._labelled(0 * own, own, negatives, weights)
+        return _of_one_user(self._labelled(self.owners[places], own, negatives, weights))
 
 
 class Ratings(Pairs):
     def _rated(self, users: Array, places: Array, weights: Array) -> Batch:
         inputs = {"user": users[..., None], "item": self.rows.items[places][..., None]}
         stars = self.histories.stars.values[places][..., None]
-        return Batch(inputs, stars, weights[..., None].astype(np.float32))
+        return Batch(inputs | self._about(users), stars, weights[..., None].astype(np.float32))
 
     def batches(self, chosen: Array, random: np.random.Generator) -> Batch:
         return self._rated(self.owners[chosen], chosen, np.ones(chosen.shape))
 
     def fine_tuning_batches(self, steps: int, seed: int) -> Batch:
         places, weights = self._latest(steps)
-        return self._rated(np.zeros(places.shape, np.int32), places, weights)
+        return _of_one_user(self._rated(self.owners[places], places, weights))
 
 
 class WholeHistories(Examples):
@@ -145,13 +155,12 @@ class WholeHistories(Examples):
     def batches(self, chosen: Array, random: np.random.Generator) -> Batch:
         users = self.owners[chosen]
         marks = self._marks(users)
-        return Batch(
-            {"user": users, "history": marks}, marks, np.ones((*users.shape, 1), np.float32)
-        )
+        inputs = {"user": users, "history": marks} | self._about(users)
+        return Batch(inputs, marks, np.ones((*users.shape, 1), np.float32))
 
     def inputs(self) -> dict[str, Array]:
         users = np.arange(len(self.histories), dtype=np.int32)
-        return {"user": 0 * users, "history": self._marks(users)}
+        return {"user": 0 * users, "history": self._marks(users)} | self._about(users)
 
 
 class Sequences(Examples):
@@ -176,11 +185,13 @@ class Sequences(Examples):
         users, ends = self.owners[chosen], self._ends[chosen]
         seen = self._window(users, ends - 1)
         following = np.maximum(self._window(users, ends) - 1, 0)
-        return Batch({"user": users, "history": seen}, following, (seen > 0).astype(np.float32))
+        inputs = {"user": users, "history": seen} | self._about(users)
+        return Batch(inputs, following, (seen > 0).astype(np.float32))
 
     def inputs(self) -> dict[str, Array]:
         users = np.arange(len(self.histories), dtype=np.int32)
-        return {"user": 0 * users, "history": self._window(users, self.rows.starts[1:])}
+        latest = self._window(users, self.rows.starts[1:])
+        return {"user": 0 * users, "history": latest} | self._about(users)
 
     def entries_read(self) -> Array:
         return np.unique(self.histories.wanted_events[1][-self.definition.length - 1 :])

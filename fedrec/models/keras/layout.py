@@ -21,21 +21,21 @@ OTHER_USERS = 7919  # a size that no layer has by chance
 @dataclass(frozen=True)
 class Layout:
     first: Arrays  # every weight before training, in a model of one user
-    shared: list[str]
+    shared: list[str]  # those that travel in each round
+    frozen: list[str]  # those that travel once
     by_client: list[str]
     by_user: list[str]  # under --clients users, all private weights
     tables: list[str]  # those of `by_user` that have a row for each user
     personal: list[str]
-    item_axes: dict[str, list[int]]
     takes_users: bool
     has_schedule: bool
-    without_gradient: list[str]  # frozen weights, and a normalisation's moving averages
+    without_gradient: list[str]  # such as a normalisation's moving averages
 
 
 def layout_of(definition: KerasModel, items: int) -> Layout:
-    """Found by building the model for other numbers of users and items, and comparing shapes."""
-    many = built(definition, items + 1, OTHER_USERS)
-    check_training(definition, many, items + 1)
+    """Found by building the model for another number of users, and comparing shapes."""
+    many = built(definition, items, OTHER_USERS)
+    frozen = check_training(definition, many, items)
     model = built(definition, items, 1, many.takes_users)
     first = {name: np.array(each) for name, each in weights_by_name(definition, model).items()}
     larger = {name: each.shape for name, each in weights_by_name(definition, many).items()}
@@ -54,20 +54,22 @@ def layout_of(definition: KerasModel, items: int) -> Layout:
         if larger[name][0] != OTHER_USERS:
             raise refusal(definition, f"must give {name} exactly `users` rows")
     shared = [name for name in first if name not in private]
-    if not shared:
-        raise refusal(definition, "has only private layers, so there is nothing to federate")
+    if set(shared) <= set(frozen):
+        raise refusal(
+            definition, "has only private or frozen layers, so there is nothing to federate"
+        )
     for name in shared:
         if first[name].dtype != np.float32:
             raise refusal(definition, f"has the weight {name}, which is not float32")
     by_user = private if definition.settings.user_clients else tables
     return Layout(
         first,
-        shared,
+        [name for name in shared if name not in frozen],
+        [name for name in shared if name in frozen],
         [name for name in private if name not in by_user],
         by_user,
         tables,
         names_within(definition, model, definition.personal),
-        {name: np.flatnonzero(growth[name] == 1).tolist() for name in shared},
         many.takes_users,
         learning_rate_of(model) is None,
         [weight.path for weight in model.non_trainable_weights],

@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, prefixed, unprefixed
+from fedrec.data.catalogue import Catalogue
 from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import ratio, root_mean
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
+from fedrec.federation.tasks import Client
 from fedrec.graph.tasks import DEGREES
-from fedrec.models.keras.model import BUILT_FROM
+from fedrec.models.keras.model import BUILT_FROM, ignores_item_features
 from fedrec.models.keras.named import keras_model_named
 from fedrec.models.keras.update import (
+    CONSTANTS,
     ERRORS,
     KEEP,
     UPDATE,
     WEIGHTS,
     Quality,
+    engine_at,
     engine_for,
     trained_names,
 )
@@ -30,6 +34,7 @@ from fedrec.training.settings import FedAvgSettings
 from fedrec.training.state import NamedArrays, State
 
 SVDPP_ONLY = ("engine", "decay", "penalty", "proximal")
+SPARE_ROWS = 3  # that a table may have beside the items', as for padding and a mask
 BASELINE = ("scale", "mean", "baseline_bias")
 
 
@@ -82,25 +87,33 @@ class KerasLearner(Learner):
         return True
 
     @classmethod
-    def check(cls, request: Packet, known: checks.Known) -> None:
+    def check(cls, client: Client, request: Packet, known: checks.Known) -> None:
         if str(request.arrays.get("model")) == "biases":  # the baseline of a model of ratings
             check_model(request, known)
             return
         checks.require(str(request.arrays.get("model")) == known.settings.model, "model")
         checks.floats("counts", checks.ITEMS)(request, known)
-        layout = engine_for(known.settings, known.items).layout
-        checks.require(unprefixed(WEIGHTS, request.arrays).keys() == set(layout.shared), WEIGHTS)
-        for name in layout.shared:
+        if "settings" in request.arrays:  # the final file, which holds the constants too
+            layout = engine_for(known.settings, client.catalogue, request.arrays).layout
+            names = layout.shared + layout.frozen
+        else:
+            layout = engine_at(client).layout
+            names = layout.shared
+        checks.require(unprefixed(WEIGHTS, request.arrays).keys() == set(names), WEIGHTS)
+        for name in names:
             checks.floats(f"{WEIGHTS}/{name}", *layout.first[name].shape)(request, known)
 
     @classmethod
-    def exported(cls, arrays: Arrays, settings: Settings) -> bytes:
-        return engine_for(settings, len(arrays["counts"])).saved(unprefixed(WEIGHTS, arrays))
+    def exported(cls, arrays: Arrays, settings: Settings, catalogue: Catalogue) -> bytes:
+        return engine_for(settings, catalogue, arrays).saved(unprefixed(WEIGHTS, arrays))
 
     def __init__(self, *given: Any) -> None:
         """A model that does not fit is refused here, before the run has a folder."""
         super().__init__(*given)
-        self.layout = engine_for(self.settings, len(self.catalogue)).layout
+        self.engine = engine_for(self.settings, self.catalogue, self.features)
+        self.layout = self.engine.layout
+        frozen = {name: self.layout.first[name] for name in self.layout.frozen}
+        self.constants = self.features | prefixed(WEIGHTS, frozen)
         if self.layout.has_schedule and FedAvgSettings.within(self.settings).learning_rate:
             raise FedrecError(
                 f"--model {self.settings.model} has a schedule of step sizes, which "
@@ -108,12 +121,18 @@ class KerasLearner(Learner):
             )
 
     def notes(self, given: Mapping[str, Any]) -> list[str]:
-        if self.settings.feedback != "events" or "feedback" in given:
-            return []
-        name = self.settings.model
-        return [
-            f"--model {name} ranks items, so every row counts as an event, and no rating is read."
-        ]
+        name, notes = self.settings.model, []
+        if self.settings.feedback == "events" and "feedback" not in given:
+            notes.append("ranks items, so every row counts as an event, and no rating is read")
+        if ignores_item_features(self.engine.definition):
+            notes.append("does not read self.item_features, so it learns nothing from them")
+        return [f"--model {name} {note}." for note in notes]
+
+    def publish_constants(self, state: State) -> None:
+        self.federation.publish(CONSTANTS, self.constants)
+        # A checkpoint of format 4 holds the frozen weights too.
+        arrays = state.model.arrays.items()
+        state.model = NamedArrays({n: each for n, each in arrays if n not in self.constants})
 
     def start(self) -> State:
         items = len(self.catalogue)
@@ -126,13 +145,23 @@ class KerasLearner(Learner):
         arrays |= prefixed(WEIGHTS, weights) | {"model": np.array(self.settings.model)}
         return State(NamedArrays(arrays))
 
+    def _item_axes(self, name: str, earlier: Arrays) -> list[int]:
+        """Those that have a row for each item, here and in the earlier model."""
+        shape, found = self.layout.first[name].shape, earlier.get(f"{WEIGHTS}/{name}")
+        if found is not None and found.ndim == len(shape):
+            growth, more = (
+                np.subtract(shape, found.shape),
+                len(self.catalogue) - len(earlier["counts"]),
+            )
+            spare = np.subtract(shape, len(self.catalogue))
+            by_item = (growth == more) & (spare >= 0) & (bool(more) | (spare <= SPARE_ROWS))
+            if not growth[~by_item].any():
+                return list(np.flatnonzero(by_item).tolist())
+        raise FedrecError(f"--init-from holds a model of another shape: {name} differs.")
+
     def require_alike(self, earlier: Arrays) -> None:
-        more_items = len(self.catalogue) - len(earlier["counts"])
         for name in self.layout.shared:
-            shape = np.array(self.layout.first[name].shape, int)
-            shape[self.layout.item_axes[name]] -= more_items
-            if (found := earlier.get(f"{WEIGHTS}/{name}")) is None or found.shape != tuple(shape):
-                raise FedrecError(f"--init-from holds a model of another shape: {name} differs.")
+            self._item_axes(name, earlier)
 
     def warm_start(self, state: State, earlier: NamedArrays, rows: Array) -> None:
         """A table has an item where the inputs number it. Its other rows keep their order."""
@@ -141,7 +170,7 @@ class KerasLearner(Learner):
             key = f"{WEIGHTS}/{name}"
             taken, first = earlier[key], state.model[key]
             known = np.ones(first.shape, bool)
-            for axis in self.layout.item_axes[name]:
+            for axis in self._item_axes(name, earlier.arrays):
                 extra = first.shape[axis] - len(rows)
                 before = min(extra, int(padded))
                 after = np.arange(taken.shape[axis] - extra + before, taken.shape[axis])
@@ -203,6 +232,7 @@ class KerasLearner(Learner):
         names = {*BUILT_FROM, *self.own_settings(self.settings.model).model_fields}
         built_from = self.settings.model_dump_json(include=names)
         marks = {"round": best, "settings": np.array(built_from)}
-        arrays = unprefixed("best", state.memory)
-        marks |= engine_for(self.settings, len(self.catalogue)).marks(unprefixed(WEIGHTS, arrays))
+        arrays = self.constants | unprefixed("best", state.memory)
+        marks |= self.engine.marks(unprefixed(WEIGHTS, arrays))
+        self.federation.clear_work("model")
         return arrays | marks, self.figures(total["progress"])

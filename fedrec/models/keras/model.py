@@ -4,7 +4,11 @@ from abc import ABC, abstractmethod
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fedrec import settings as run_settings
+from fedrec.compute.arrays import Array, Arrays
+from fedrec.data.catalogue import Catalogue
 from fedrec.errors import FedrecError
 from fedrec.settings import Options, flag, setting
 from fedrec.training.flower import Flower
@@ -47,6 +51,8 @@ class KerasModel(ABC):
         user_client_defaults: further defaults under `--clients users`.
         settings: for `build`: the fields of its `Settings`, and the run's `factors`, `seed` and
             `user_clients`.
+        user_feature_width: the d of the input "user_features", [batch, d], which the model gets
+            under `--user-features`. Histories and sequences then come as `{"history": ...}`.
     """
 
     name: ClassVar[str]
@@ -66,7 +72,12 @@ class KerasModel(ABC):
         length: int | None = setting(None, "Latest items of a sequence.", ge=1, le=10_000)
         batch_size: int | None = setting(None, "Examples in a step.", ge=1, le=2**16)
 
-    def __init__(self, settings: run_settings.Settings) -> None:
+    def __init__(
+        self, settings: run_settings.Settings, catalogue: Catalogue, features: Arrays
+    ) -> None:
+        self._catalogue, self._item_features = catalogue, features.get("item_features")
+        self._read: set[str] = set()
+        self.user_feature_width = len(features.get("user_columns", ()))
         values = settings.model_dump()
         own = self.Settings.of({n: values[n] for n in self.Settings.model_fields if n in values})
         chosen = {name: values[name] for name in BUILT_FROM} | own.model_dump()
@@ -74,6 +85,18 @@ class KerasModel(ABC):
             chosen[name] = chosen[name] or getattr(self, name)
             setattr(self, name, chosen[name])
         self.settings = BuildSettings(**chosen)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """Its `ids`, `titles`, `genres` and `years` are lists, in the order of the items' rows."""
+        self._read.add("catalogue")
+        return self._catalogue
+
+    @property
+    def item_features(self) -> Any:
+        """Of `--item-features`: [items, d] float32, in the same order. None without that file."""
+        self._read.add("item_features")
+        return None if self._item_features is None else self._item_features.copy()
 
     @abstractmethod
     def build(self, items: int, users: int) -> Any:
@@ -112,3 +135,19 @@ class KerasModel(ABC):
 
 
 added: dict[str, type[KerasModel]] = {}
+
+
+def described_items(definition: KerasModel) -> Array:
+    """Marks the items that `build` has read something of. They need no rows to be listed."""
+    catalogue, features = definition._catalogue, definition._item_features
+    marks = np.zeros(len(catalogue), bool)
+    if "catalogue" in definition._read:
+        marks |= np.array(catalogue.titles) != np.array(catalogue.ids)
+        marks |= list(map(bool, catalogue.genres))
+    if "item_features" in definition._read and features is not None:
+        marks |= features.any(1)
+    return marks
+
+
+def ignores_item_features(definition: KerasModel) -> bool:
+    return definition._item_features is not None and "item_features" not in definition._read

@@ -16,7 +16,7 @@ from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import user_biases
 from fedrec.models.keras.examples import examples_of
 from fedrec.models.keras.named import keras_models
-from fedrec.models.keras.update import WEIGHTS, engine_for
+from fedrec.models.keras.update import WEIGHTS, engine_for, with_features
 from fedrec.settings import Settings
 from fedrec.signals.base import Signals, Summand, Views
 from fedrec.signals.scorer import AS_A_WHOLE, POPULAR, Contributions, Reason
@@ -35,6 +35,7 @@ class KerasSignal(TrainedSignal, Summand):
     def __init__(self, signals: Signals) -> None:
         super().__init__(signals)
         self.private: Arrays = {}  # a member's own layers
+        self.features: Arrays = {}  # of its users
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
@@ -46,19 +47,23 @@ class KerasSignal(TrainedSignal, Summand):
 
     def with_private_layers(self, kept: Callable[[str], Arrays]) -> KerasSignal:
         own = copy(self)
-        own.private = kept("private")
+        own.private, own.features = kept("private"), kept("features")
         return own
 
     @cached_property
     def engine(self) -> Engine:
         settings = Settings.of(json.loads(str(self.tables["settings"])))
-        engine = engine_for(settings, len(self.counts))
+        engine = engine_for(settings, self.signals.catalogue, self.tables)
         if not engine.made(self.tables, unprefixed(WEIGHTS, self.tables)):
             raise FedrecError(
                 f"The model {settings.model!r} has other layers now than when this run was "
                 "trained. Use the plug-in as it was, or train again."
             )
         return engine
+
+    @property
+    def preferred(self) -> Array:
+        return np.asarray((self.counts > 0) | self.engine.described)
 
     def _rows(self, histories: Histories) -> Array:
         """Each user's row among the private weights, or -1 for a newcomer."""
@@ -72,6 +77,7 @@ class KerasSignal(TrainedSignal, Summand):
         from fedrec.models.keras.engine import KNOWN_USER, NEWCOMER
 
         engine, rows = self.engine, self._rows(histories)
+        histories = with_features(histories, self.features, self.tables)
         weights = unprefixed(WEIGHTS, self.tables) | unprefixed("own", self.private)
         if not (engine.layout.by_user or engine.layout.personal):
             return engine.scores(weights, {}, histories)
@@ -79,9 +85,9 @@ class KerasSignal(TrainedSignal, Summand):
             np.arange(len(rows)), examples_of(engine.definition, histories, engine.items).owners
         )
         scores = np.empty((len(histories), len(self.counts)), np.float32)
-        if not active.all():
-            nobody = histories.take(np.flatnonzero(~active)[:1])
-            scores[~active] = engine.scores(weights, engine.own_weights({}, np.array([-1])), nobody)
+        if len(idle := np.flatnonzero(~active)):
+            first = engine.own_weights({}, np.full(len(idle), -1))
+            scores[idle] = engine.scores(weights, first, histories.take(idle))
         for fit, chosen in ((KNOWN_USER, rows >= 0), (NEWCOMER, rows < 0)):
             if len(users := np.flatnonzero(chosen & active)):
                 own = engine.own_weights(self.private, rows[users])

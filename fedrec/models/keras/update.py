@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, prefixed, unprefixed
 from fedrec.compute.top_n import best_of, tiers
+from fedrec.data.catalogue import Catalogue
+from fedrec.data.features import in_columns
+from fedrec.data.histories import Histories
 from fedrec.data.shard import Shard
 from fedrec.data.split import user_draws
 from fedrec.evaluation.lists import relevant_items, seen, user_measures
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
     from fedrec.models.keras.engine import Engine
 
 WEIGHTS = "weights"  # before each shared weight's Keras name
+CONSTANTS = "model.constants"  # the published file of the features and the frozen weights
+FEATURES = ("item_features", "user_columns")
 CURVE_USERS = 2000  # over all clients
 
 
@@ -46,11 +52,42 @@ class Quality(NamedTuple):
 PROGRESS = 2 + 2 * len(Quality._fields)
 
 
-def engine_for(settings: Settings, items: int) -> Engine:
+def engine_for(settings: Settings, catalogue: Catalogue, arrays: Arrays) -> Engine:
+    """`arrays` hold the public features, if there are any."""
     require_tensorflow()
     from fedrec.models.keras.engine import engine_of  # TensorFlow takes seconds to import
 
-    return engine_of(keras_model_named(settings.model), settings, items)
+    features = {name: arrays[name] for name in FEATURES if name in arrays}
+    definition = keras_model_named(settings.model)(settings, catalogue, features)
+    return engine_of(definition, catalogue, features)
+
+
+def engine_at(client: Client) -> Engine:
+    def make() -> Engine:
+        return engine_for(client.settings, client.catalogue, client.published(CONSTANTS, dict))
+
+    return client.shared("engine", make)
+
+
+def with_features(histories: Histories, kept: Arrays, model: Arrays) -> Histories:
+    """From a client's file "features", in the model's columns. A newcomer's are zero."""
+    if "user_columns" not in model:
+        return histories
+    wanted, rows = model["user_columns"].tolist(), histories.client_rows
+    features = np.zeros((len(histories), len(wanted)), np.float32)
+    if kept and rows is not None:
+        values = kept["users/values"][rows[rows >= 0]]
+        features[rows >= 0] = in_columns(values, kept["columns"].tolist(), wanted)
+    return replace(histories, features=features)
+
+
+def _histories(client: Client, shard: Shard) -> Histories:
+    kept = client.cached("features", lambda: client.kept("features"))
+    return with_features(shard.histories, kept, client.published(CONSTANTS, dict))
+
+
+def _shared_weights(client: Client, request: Packet) -> Arrays:
+    return unprefixed(WEIGHTS, client.published(CONSTANTS, dict) | request.arrays)
 
 
 def _learning_rows(client: Client) -> Shard:
@@ -61,15 +98,15 @@ def _learning_rows(client: Client) -> Shard:
 
 def _quality(client: Client, request: Packet, state: Arrays, shard: Shard) -> Array:
     """Of the model as it was sent, on a fixed sample of the users."""
-    settings, engine = client.settings, engine_for(client.settings, len(client.catalogue))
+    settings, engine = client.settings, engine_at(client)
     draws = client.cached("curve", lambda: user_draws(shard.users, settings.data_seed, "curve"))
     users = np.flatnonzero(shard.test_stars.lengths * shard.stars.lengths)
     users = users[np.argsort(draws[users])[: max(CURVE_USERS // settings.clients, 20)]]
-    weights = unprefixed(WEIGHTS, request.arrays) | unprefixed("own", state)
-    listed = tiers(request.arrays["counts"] > 0, client.assortment)
-    relevant, sums = relevant_items(shard), np.zeros(5)
+    weights = _shared_weights(client, request) | unprefixed("own", state)
+    listed = tiers((request.arrays["counts"] > 0) | engine.described, client.assortment)
+    everyone, relevant, sums = _histories(client, shard), relevant_items(shard), np.zeros(5)
     for block in user_blocks(len(users), len(client.catalogue)):
-        histories = shard.histories.take(users[block])
+        histories = everyone.take(users[block])
         scores = engine.scores(weights, engine.own_weights(state, users[block]), histories)
         if shard.scale:
             held = shard.test_stars.take(users[block])
@@ -94,16 +131,16 @@ def _progress(client: Client, request: Packet, state: Arrays) -> Array:
 def _state(client: Client, request: Packet) -> Arrays:
     """A client that meets trained weights with none of its own fits its users to them first."""
     state = client.state_before(request["round"], request["best"])
-    engine = engine_for(client.settings, len(client.catalogue))
+    engine = engine_at(client)
     if state or not request["trained"] or not engine.layout.by_user:
         return state
     from fedrec.models.keras.engine import NEWCOMER
 
-    histories = _learning_rows(client).histories
+    histories = _histories(client, _learning_rows(client))
     own = engine.own_weights({}, np.arange(len(histories)))
     active = np.flatnonzero(histories.rows.lengths)
     first = {name: table[active] for name, table in own.items()}
-    weights = unprefixed(WEIGHTS, request.arrays)
+    weights = _shared_weights(client, request)
     for name, table in engine.fitted(weights, first, histories.take(active), NEWCOMER)[1].items():
         own[name][active] = table
     return prefixed("users", own)
@@ -112,11 +149,11 @@ def _state(client: Client, request: Packet) -> Arrays:
 def _update(client: Client, request: Packet) -> Arrays:
     """The change in each shared weight, times the client's number of rows."""
     settings, own_settings = client.settings, FedAvgSettings.within(client.settings)
-    engine = engine_for(settings, len(client.catalogue))
+    engine = engine_at(client)
     state = _state(client, request)
     upload = {"progress": _progress(client, request, state)}
-    shared = unprefixed(WEIGHTS, request.arrays)
-    histories = _learning_rows(client).histories
+    shared = _shared_weights(client, request)
+    histories = _histories(client, _learning_rows(client))
     examples = examples_of(engine.definition, histories, engine.items, client.assortment)
     random = np.random.default_rng([settings.seed, request["round"], client.index])
     how = own_settings.local_epochs, own_settings.learning_rate, random
@@ -127,13 +164,13 @@ def _update(client: Client, request: Packet) -> Arrays:
         own = engine.own_weights(state, np.arange(len(histories)))
         changes, loss = engine.train_each_alone(shared, own, examples, shares, *how)
         state, weight = prefixed("users", own), float(shares.sum())
-        sent = sum(each.nbytes for each in shared.values())
+        sent = sum(each.nbytes for each in changes.values())
         upload |= prefixed(WEIGHTS, changes) | {"examples": np.array([weight])}  # weighted already
         upload["played"] = np.array([len(present), len(present) * sent], np.float64)
     else:
         trained, state, loss = engine.train(shared, state, examples, *how)
         weight = float(len(histories.rows.items))
-        changes = {f"{WEIGHTS}/{name}": np.array(trained[name] - shared[name]) for name in shared}
+        changes = {f"{WEIGHTS}/{name}": np.array(trained[name] - shared[name]) for name in trained}
         upload |= weighted(changes, weight)
     state["loss"] = np.array([weight, weight * loss])
     state["users/trained"] = histories.rows.lengths > 0

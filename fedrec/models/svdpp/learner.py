@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows, aligned_copy
+from fedrec.data.catalogue import Catalogue
 from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import root_mean
 from fedrec.federation.checks import Known
@@ -73,7 +74,7 @@ class SvdppLearner(Learner):
         return settings.feedback == "ratings"
 
     @classmethod
-    def check(cls, request: Packet, known: Known) -> None:
+    def check(cls, client: Client, request: Packet, known: Known) -> None:
         check_model(request, known)
 
     @classmethod
@@ -87,7 +88,7 @@ class SvdppLearner(Learner):
         engine(objective, weights, history_vectors(model, stars), np.arange(1), 0)
 
     @classmethod
-    def exported(cls, arrays: Arrays, settings: Settings) -> bytes:
+    def exported(cls, arrays: Arrays, settings: Settings, catalogue: Catalogue) -> bytes:
         from fedrec.models.svdpp import keras_graph  # TensorFlow takes seconds to import
 
         if FedAvgSettings.within(settings).engine != "keras" and keras_graph.is_edited(

@@ -16,7 +16,7 @@ from fedrec.models.keras.building import built
 from fedrec.models.keras.update import engine_for
 from fedrec.store.files import read_arrays
 from fedrec.strategies import resolve
-from tests.support import cli, generated_events, listed, metrics, train
+from tests.support import cli, generated_events, listed, metrics, numbered, train
 
 EVENTS = generated_events(900, 60, 40)
 SGD, LOGITS = keras.optimizers.SGD, keras.losses.BinaryCrossentropy(from_logits=True)
@@ -75,7 +75,8 @@ def test_one_client_gets_the_weights_of_model_fit(name, monkeypatch):
     monkeypatch.setattr(examples.WholeHistories, "batches", recorded)
     kind = registered(UNLIKE[name])
     shared = read_arrays(trained(clients=1) / "server/model.npz")
-    model, rows = built(kind(resolve({"model": "mine"})), len(shared["counts"]), 1), np.vstack(seen)
+    items, rows = len(shared["counts"]), np.vstack(seen)
+    model = built(kind(resolve({"model": "mine"}), numbered(items), {}), items, 1)
     first = np.array(model.weights[-1])
     model.fit(rows, rows, batch_size=10, shuffle=False, verbose=0)
     assert np.abs(model.weights[-1] - first).max() > 1e-3
@@ -100,7 +101,7 @@ def test_moving_averages_get_the_plain_mean_under_any_server_optimiser():
 
 def test_a_learning_rate_reaches_a_wrapped_optimiser():
     registered(UNLIKE["wrapped"])
-    replica = engine_for(resolve({"model": "mine"}), 40).replica()
+    replica = engine_for(resolve({"model": "mine"}), numbered(40), {}).replica()
     replica.load({}, rate=0.125)
     assert float(replica.model.optimizer.inner_optimizer.learning_rate) == 0.125
 

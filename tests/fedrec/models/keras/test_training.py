@@ -22,6 +22,7 @@ from tests.support import (
     generated_events,
     generated_tastes,
     metrics,
+    numbered,
     shell,
     snapshot,
     tapped,
@@ -74,7 +75,7 @@ def test_with_one_client_a_round_is_model_fit_on_the_same_batches(monkeypatch):
     monkeypatch.setattr(examples_module.Pairs, "batches", recorded)
     run = train("run", EVENTS, model="personal", clients=1, rounds=1, lists="off")
     shared = read_arrays(run / "server/model.npz")
-    definition = keras_model_named("personal")(resolve({"model": "personal"}))
+    definition = keras_model_named("personal")(resolve({"model": "personal"}), numbered(0), {})
     model = built(definition, len(shared["counts"]), 256)
     inputs = {
         n: np.concatenate([b.inputs[n].reshape(-1, 5) for b in seen]) for n in ("user", "item")
@@ -89,7 +90,7 @@ def test_with_one_client_a_round_is_model_fit_on_the_same_batches(monkeypatch):
 
 
 def test_users_who_are_clients_each_start_from_the_servers_weights():
-    engine = engine_for(resolve({"model": "personal", "clients": "users"}), 20)
+    engine = engine_for(resolve({"model": "personal", "clients": "users"}), numbered(20), {})
     rows = Rows.group(np.array([0, 0, 1, 1, 1]), np.array([1, 2, 2, 5, 7]), np.ones(5), 2)
     shared = {name: engine.layout.first[name] for name in engine.layout.shared}
 
