@@ -11,7 +11,7 @@ from flwr.common.constant import ErrorCode
 
 from clients.context import Context
 from clients.dispatch import answer
-from clients.flower_messages import Mod, is_plain, train_plainly
+from clients.flower_messages import Mod, answer_plainly, is_plain
 from clients.node import Node, Refusal, node_with
 from fedrec.federation.masking import ProtocolError
 from fedrec.federation.protocol import INLINE_BYTES, BadRequest, BadUpload, serialise, unpack
@@ -25,7 +25,7 @@ def make_app(mods: Sequence[Mod] = ()) -> ClientApp:
     def train(message: Message, context: FlowerContext) -> Message:
         try:
             if is_plain(message):
-                return train_plainly(message, context, mods)
+                return answer_plainly(message, context, mods)
             return _handle(message, context)
         except Exception as error:
             reason = _reason(error, node_with(context.node_config))

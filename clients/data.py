@@ -248,7 +248,14 @@ def load_simulation(settings: Settings, run: RunFolder, session: str) -> Loaded:
             )
         if settings.init_from and not run.has("run"):
             _note_missing_users(simulation.dataset, RunFolder(Path(settings.init_from)))
-        features = _user_features(settings, simulation.dataset)
+        if features := _user_features(settings, simulation.dataset):
+            has_all = _has_begun(run) and all(client.has("run") for client in run.clients())
+            first = [RunFolder(Path(settings.init_from)).whole()] if settings.init_from else []
+            stores = (
+                ClientStore(c) for each in ([run] if has_all else first) for c in each.clients()
+            )
+            before = [store.read("features") for store in stores if store.has("features")]
+            features = features.numbered(before, simulation.dataset.train.user_ids)
         return Loaded(simulation.dataset, live, earlier, simulation, features=features)
 
     return by_session.get(session, "simulation", load)

@@ -24,7 +24,6 @@ from fedrec.data.matching.table import COLUMNS, link_rows
 from fedrec.data.shard import Shard
 from fedrec.data.split import Window
 from fedrec.errors import FedrecError
-from fedrec.federation.protocol import digest_of
 from fedrec.models.named import learner_of
 from fedrec.settings import Settings
 from fedrec.store import lineage
@@ -87,7 +86,6 @@ def describe(context: Context) -> Reply:
         reply["users"] = len(dataset.train.user_ids)
         if features := loaded.features:
             reply["user_columns"] = features.columns
-            reply["fingerprint"] += digest_of(features.ids, {"values": features.values})
         reply |= _described_members(loaded, settings, context.request["session"])
     return reply
 
@@ -155,6 +153,9 @@ def store_rows(
     if linking and not known:
         _write_links(store, linking, catalogue, scale)
     if known and store.has("ratings"):
+        now = loaded.features and loaded.features.as_stored(store.user_ids())
+        if now and not np.array_equal(now["users/values"], store.read("features")["users/values"]):
+            log.warning("Users' features have changed. This run goes on with those it began with.")
         return
     if linking and (store.has("links") or not known):
         scale = linking.scale

@@ -28,6 +28,7 @@ from fedrec.retraining.promotion import (
 )
 from fedrec.retraining.rows import Keys
 from fedrec.serving.recommender import Recommender
+from fedrec.settings.run import FEATURES
 from fedrec.store.link import Link
 from fedrec.store.run import RunFolder
 from server.job import TrainingJob
@@ -77,6 +78,7 @@ class Simulated:
         settings = self.job.settings()
         lists = filter(None, (settings.client_items, settings.client_links))
         files = [Path(name_and_path(entry)[1]) for text in lists for entry in text.split(",")]
+        files += [Path(getattr(settings, name)) for name in FEATURES if getattr(settings, name)]
         return files + ([file.path] if (file := items_file(settings)) else [])
 
     def train(self) -> None:
@@ -99,7 +101,9 @@ class AtHome:
         return keys.of_export(dataset.train, dataset.test), {}
 
     def item_files(self) -> list[Path]:
-        names = filter(None, map(self.node.config.get, ("assortment-path", "links-path")))
+        names = filter(
+            None, map(self.node.config.get, ("assortment-path", "links-path", "user-features-path"))
+        )
         return [self.node.root / name for name in (*names, "node.json")]
 
     def train(self) -> None:
@@ -114,7 +118,7 @@ def _before_training(training: Training, served: RunFolder, force: bool) -> Prom
     try:
         rows, by_member = training.read(check.keys)
     except FedrecError as error:
-        cure = "The flags are the served run's, so mend the source. It may be cut off."
+        cure = "The flags are the served run's, so mend the source."
         raise FedrecError(f"{error} {cure}") from None
     if force:
         return None

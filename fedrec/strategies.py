@@ -16,7 +16,7 @@ from fedrec.plugins import VARIABLE, load_plugins
 from fedrec.settings import Options, Settings, flag
 from fedrec.settings.run import FEATURES
 from fedrec.training.fedavg import FedAvg
-from fedrec.training.flower import SINGLE_UPDATES, Flower
+from fedrec.training.flower import MEDIAN, SINGLE_UPDATES, Flower
 from fedrec.training.strategy import BaseStrategy
 
 BUILT_IN: dict[str, type[BaseStrategy]] = {
@@ -82,6 +82,12 @@ def resolve(values: Mapping[str, Any]) -> Settings:
         given.setdefault("clients", 1)
     private = given.get("epsilon") is not None
     usual = "flower:FedAvg" if given.get("mods") else "private" if private else "fedavg"
+    if (
+        given.get("aggregate") == "median"
+        and given.get("strategy", "fedavg") == "fedavg"
+        and not private
+    ):
+        given["strategy"] = MEDIAN
     strategy = strategy_named(given.setdefault("strategy", usual))
     if private and strategy is Flower:
         raise FedrecError(SINGLE_UPDATES)
@@ -138,7 +144,8 @@ def departures(settings: Settings) -> dict[str, Any]:
     """The fewest settings from which `resolve` gives these again."""
     strategy, whole = strategy_named(settings.strategy), without_foreign(settings.model_dump())
     usual = Settings().model_dump() | strategy.Settings().model_dump() | strategy.defaults
-    chosen = {name: whole[name] for name in ("model", "user_clients")}
+    chosen = {name: whole[name] for name in ("model", "user_clients", "strategy")}
+    chosen["server_optimizer"] = whole.get("server_optimizer")
     learner = learner_of(settings.model)
     fields = learner.own_settings(settings.model).model_fields
     usual |= {name: field.default for name, field in fields.items()} | learner.defaults(chosen)

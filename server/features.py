@@ -27,12 +27,14 @@ def settled_columns(
         if not set(found.get(role, ())) & set(settled.get(role, ())):
             raise FedrecError(
                 f"--{role}-features has no column in common with those that the earlier weights "
-                "were trained on. Give the same columns, or begin a new run without --init-from."
+                "were trained on. Give the same columns under the same header, or begin a new run "
+                "without --init-from."
             )
-        if new := set(found[role]) - set(settled[role]):
+        new, gone = set(found[role]) - set(settled[role]), set(settled[role]) - set(found[role])
+        if new and source != run:
             notes.append(
                 f"{len(new)} column(s) or categories of --{role}-features are new since the run "
-                "of --init-from, and are left out."
+                f"of --init-from, and are left out. {len(gone)} of that run's are zero."
             )
     return settled
 

@@ -17,7 +17,6 @@ from fedrec.federation.protocol import (
     Shapes,
     add_upload,
     check_upload,
-    with_empty_rows,
 )
 from fedrec.federation.tasks import SumTask, Total
 from fedrec.settings import Settings
@@ -179,8 +178,6 @@ class Aggregator:
                 total.dropped[client] = str(error)
                 continue
             add_upload(total.sums, upload, shapes)
-            if requests[client].config.get("apart"):
-                total.apart.append(with_empty_rows(upload, shapes))
             total.members.append(client)
             total.reports[client] = reply.config
             del reply, upload

@@ -1,34 +1,47 @@
 """Rounds under one of Flower's own strategies, as plain Flower messages."""
 
 import inspect
-import json
+import itertools
 import logging
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message
 from flwr.clientapp import mod as stock_mods
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import strategy as stock
-from flwr.serverapp.exception import AggregationError, InconsistentMessageReplies
+from flwr.serverapp.exception import (
+    AggregationError,
+    InconsistentMessageReplies,
+    PrivacyBudgetExhausted,
+)
 
 from fedrec.compute.arrays import Arrays
 from fedrec.errors import FedrecError
-from fedrec.federation.protocol import ENVELOPE, serialise
+from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Total
 from fedrec.training.flower import AS_OBJECT, Flower, is_mod, parts_named
 from fedrec.training.learner import Learner
 from fedrec.training.state import State
 from server.federation import Aggregator
+from server.played import PlayedGrid, array_bytes
 
-MISTAKES = (ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ErrorCode.MOD_FAILED_PRECONDITION)
 CLIPPING_MODS = {
     stock.DifferentialPrivacyClientSideFixedClipping: "fixedclipping_mod",
     stock.DifferentialPrivacyClientSideAdaptiveClipping: "adaptiveclipping_mod",
 }
+PRIVATE = (
+    *CLIPPING_MODS,
+    stock.DifferentialPrivacyServerSideFixedClipping,
+    stock.DifferentialPrivacyServerSideAdaptiveClipping,
+)
+COVERS = (
+    "Flower's accountant counts the shared weights of these rounds, for one {unit}. It does not "
+    "cover the items' counts and first biases, the lists, the figures, or the choice of the round."
+)
 
 
 def _is_strategy(part: Any) -> bool:
@@ -36,13 +49,14 @@ def _is_strategy(part: Any) -> bool:
 
 
 class FlowerRounds(Flower):
-    """`configure_train` and `aggregate_train` are the strategy's. Evaluation stays ours."""
+    """`configure_train` and `aggregate_train` are the strategy's. Evaluation stays ours, but what
+    `configure_evaluate` sends a client after the last round is that client's model."""
 
     resumes = False
     federation: Aggregator
     _left_some_out = False
 
-    def __init__(self, learner: Learner, given: Any = None) -> None:
+    def __init__(self, learner: Learner, given: Any, users: int) -> None:
         super().__init__(learner)
         text = self.settings.strategy.partition(":")[2] or "FedAvg"
         self.flower, *more = (
@@ -52,18 +66,29 @@ class FlowerRounds(Flower):
             raise FedrecError("--strategy takes one strategy. For several, use `fedrec compare`.")
         if self.own.mods and AS_OBJECT not in self.own.mods:
             parts_named(self.own.mods, vars(stock_mods), is_mod, "--mods")
-        inner = self.flower
-        while inner is not None:  # a wrapper holds its strategy
-            self._require_fitting(inner)
-            inner = getattr(inner, "strategy", None)
+        self.parts = [self.flower]
+        while inner := getattr(self.parts[-1], "strategy", None):  # a wrapper holds its strategy
+            self.parts.append(inner)
+        for part in self.parts:
+            self._require_fitting(part)
+        self._require_nodes(users if self.settings.user_clients else self.settings.clients)
 
-    def _require_fitting(self, flower: Any) -> None:
-        for name in ("min_train_nodes", "min_available_nodes"):
-            if (wanted := getattr(flower, name, 0)) > self.settings.clients:
+    def _require_nodes(self, nodes: int) -> None:
+        names = ("min_train_nodes", "min_evaluate_nodes", "min_available_nodes")
+        for part, name in itertools.product(self.parts, names):
+            if (wanted := getattr(part, name, 0)) > nodes:
                 raise FedrecError(
                     f"The strategy has {name}={wanted}, and would wait for ever. Lower that, or "
                     "raise --clients."
                 )
+
+    @cached_property
+    def grid(self) -> PlayedGrid:
+        grid = PlayedGrid(self.federation)
+        self._require_nodes(len(grid.homes))
+        return grid
+
+    def _require_fitting(self, flower: Any) -> None:
         if getattr(flower, "current_arrays", None):
             raise FedrecError("This strategy object remembers an earlier run. Make a new one.")
         for wrapper, mod in CLIPPING_MODS.items():
@@ -76,7 +101,7 @@ class FlowerRounds(Flower):
 
     @property
     def _leaves_clients_out(self) -> bool:
-        return self._left_some_out
+        return self._left_some_out or self.settings.user_clients
 
     @contextmanager
     def _calling_flower(self, number: int) -> Iterator[None]:
@@ -87,67 +112,95 @@ class FlowerRounds(Flower):
         random.seed(f"{self.settings.seed}/{number}")
         try:
             yield
-        except (AggregationError, InconsistentMessageReplies) as error:
+        except (
+            AggregationError,
+            InconsistentMessageReplies,
+            PrivacyBudgetExhausted,
+            ValueError,
+        ) as error:
             raise FedrecError(f"The strategy failed in round {number}: {error}") from None
         finally:
             random.setstate(before)
             logger.setLevel(level)
 
-    def _addressed(self, message: Message, number: int, state: State) -> Message:
-        """With a copy of its records, and with what our clients need beside the weights."""
-        trained = self.learner.trained_names(state.model)
-        layout, rest = serialise({n: a for n, a in state.model.arrays.items() if n not in trained})
-        channel = self.federation.channel
-        request = channel.header | self.learner.round_config(number, state)
-        request |= {"task": self.learner.update.name, "round": number}
-        request |= channel.places.get(message.metadata.dst_node_id, {})
-        content = message.content
-        key, config = next(iter(content.config_records.items()), ("config", ConfigRecord()))
-        envelope = {ENVELOPE: [json.dumps(request).encode(), layout.encode(), rest]}
-        copies = {name: ArrayRecord(dict(each)) for name, each in content.array_records.items()}
-        message.content = RecordDict(
-            {**content, **copies, key: ConfigRecord({**config, **envelope})}
-        )
-        channel.bytes_down += len(rest) + sum(each.count_bytes() for each in copies.values())
-        return message
+    def _weights(self, state: State) -> Arrays:
+        return {name: state.model[name] for name in self.learner.trained_names(state.model)}
 
-    def _total(self, replies: dict[int, Message]) -> Total:
-        total = Total()
-        for client, reply in replies.items():
-            if reply.has_error():
-                if reply.error.code in MISTAKES:
-                    raise FedrecError(f"Client {client} failed to train: {reply.error.reason}")
-                total.dropped[client] = str(reply.error.reason)
-                continue
-            metrics: Any = reply.content["metrics"]
-            total.sums["progress"] = total.sums.get("progress", 0) + np.array(metrics["progress"])
-            total.members.append(client)
-            total.reports[client] = {"seconds": metrics["seconds"]}
-            records = reply.content.array_records.values()
-            self.federation.channel.bytes_up += sum(each.count_bytes() for each in records)
-        return total
+    def _request(self, number: int, state: State, evaluate: bool) -> Packet:
+        """What our clients need beside the strategy's messages."""
+        config = self.learner.round_config(number, state) | {"round": number, "evaluate": evaluate}
+        return Packet(config | {"names": list(self._weights(state))}, state.model.arrays)
 
     def round(self, number: int, state: State) -> Total:
-        weights = {name: state.model[name] for name in self.learner.trained_names(state.model)}
-        record = ArrayRecord({name: Array(np.asarray(each)) for name, each in weights.items()})
-        grid, nodes = self.federation.channel.grid, self.federation.nodes
+        weights, grid = self._weights(state), self.grid
         with self._calling_flower(number):
-            messages = self.flower.configure_train(number, record, ConfigRecord(), grid)
-            messages = [self._addressed(each, number, state) for each in messages]
-            received = grid.send_and_receive(messages, timeout=self.settings.timeout)
-            by_client = {nodes.index(each.metadata.src_node_id): each for each in received}
-            replies = dict(sorted(by_client.items()))
-            total = self._total(replies)
-            aggregated, _ = self.flower.aggregate_train(number, list(replies.values()))
-        if not total.members:
-            raise FedrecError(f"No client trained in round {number}. Let the strategy sample some.")
-        if number > 1 and self._measured_before != number:
+            messages = list(
+                self.flower.configure_train(number, _record(weights), ConfigRecord(), grid)
+            )
+            if not messages:
+                raise FedrecError(
+                    f"No client trained in round {number}. Let the strategy sample some."
+                )
+            replies, total = grid.exchange(messages, self._request(number, state, False))
+            total.sums["played"] = np.array([len(replies), sum(map(array_bytes, replies))])
+            sent = sum(map(array_bytes, messages)) * len(total.members) // len(messages)
+            self.federation.channel.bytes_down += sent
+            if any(isinstance(part, PRIVATE) for part in self.parts):
+                for reply in replies:  # their noise is scaled for a mean with equal weights
+                    reply.content.metric_records["metrics"]["num-examples"] = 1
+            aggregated, _ = self.flower.aggregate_train(number, replies)
+        if number > 1 and self._measured_before != number and "progress" in total.sums:
             self.learner.observe(number - 1, state, total["progress"])
-        self._left_some_out = len(total.members) < len(nodes)
+        self._left_some_out = len(messages) < len(grid.homes)
         if aggregated is None:
             raise FedrecError(f"The strategy gave no weights in round {number}. Its log says why.")
         state.model = state.model.updated(**_like(aggregated, weights))
+        self._note_privacy(state)
+        if number == self.settings.rounds:
+            self._personalise(number, state)
         return total
+
+    def _note_privacy(self, state: State) -> None:
+        for part in self.parts:
+            if spent := hasattr(part, "privacy_spent") and part.privacy_spent():
+                state.memory["privacy"] = np.array([spent.epsilon, spent.delta])
+
+    def _personalise(self, number: int, state: State) -> None:
+        """Give each client the weights that it would be evaluated with, if they are its own."""
+        record = _record(self._weights(state))
+        with self._calling_flower(number):
+            given = ArrayRecord(dict(record))
+            sent = self.flower.configure_evaluate(number, given, ConfigRecord(), self.grid)
+            own = [message for message in sent if _differs(message, record)]
+        if own and self.settings.user_clients and not self.learner.has_personal_users:
+            raise FedrecError(
+                "The strategy gives each user a model of their own, which needs a Keras model. "
+                "Give one as --model, or a number of --clients."
+            )
+        self.grid.exchange(own, self._request(number, state, True))
+        state.memory["personalised"] = np.array([len(own), len(self.grid.homes)])
+
+    def facts(self, state: State) -> dict[str, Any]:
+        facts = super().facts(state)
+        own, clients = state.memory.get("personalised", np.zeros(2)).tolist()
+        if own:
+            facts["personalised"] = {"clients": own, "of": clients}
+        if "privacy" in state.memory:
+            epsilon, delta = state.memory["privacy"].tolist()
+            covers = COVERS.format(unit="user" if self.settings.user_clients else "client")
+            facts["strategy_privacy"] = {"epsilon": epsilon, "delta": delta, "covers": covers}
+        return facts
+
+
+def _record(weights: Arrays) -> ArrayRecord:
+    return ArrayRecord({name: Array(np.asarray(each)) for name, each in weights.items()})
+
+
+def _differs(message: Message, weights: ArrayRecord) -> bool:
+    sent = next((each for each in message.content.values() if isinstance(each, ArrayRecord)), None)
+    return sent is not None and any(
+        n not in sent or sent[n].data != a.data for n, a in weights.items()
+    )
 
 
 def _like(record: ArrayRecord, weights: Arrays) -> Arrays:

@@ -114,7 +114,7 @@ class TrainingJob:
         strategy = strategy_for(federation, public.catalogue, public.scale, public.features)
         earlier = None
         if isinstance(strategy, Flower):
-            strategy = FlowerRounds(strategy.learner, self.flower)
+            strategy = FlowerRounds(strategy.learner, self.flower, public.users)
         if strategy and not (strategy.resumes and self.run.server.has("checkpoint")):
             earlier = earlier_model(strategy.learner)
         if strategy and not strategy.follows_rounds and self.given.get("rounds"):
@@ -143,7 +143,8 @@ class TrainingJob:
     def _open(self, federation: Mode, public: Public) -> None:
         if self.resuming and self.run.record()["fingerprint"] != public.fingerprint:
             raise FedrecError(
-                "Cannot resume: the data (its rows, test rows or items) is not what "
+                "Cannot resume: the data (its rows, test rows, items or their "
+                "features) is not what "
                 f"{self.run.path} was trained on. Use the same files, or start a new run with "
                 "--init-from."
             )
@@ -176,17 +177,18 @@ class TrainingJob:
 
     def _publish(
         self, federation: Mode, strategy: BaseStrategy, checkpoint: Checkpoint, before: int | None
-    ) -> int:
-        """The files that the rounds have made. Returns the round whose weights they hold."""
+    ) -> dict[str, Any]:
+        """The files that the rounds have made. Returns what metrics.json says of them."""
         files, figures = strategy.final(len(checkpoint.rounds), checkpoint.state)
         checkpoint.note(figures)
+        facts = strategy.facts(checkpoint.state)
         checkpoint.state = None  # it may be large
         chosen = int(files["model"]["round"]) if "model" in files else len(checkpoint.rounds)
         if chosen != before:  # an earlier round's file must not pass for this one's
             self.run.server.keras_file.unlink(missing_ok=True)
         for name, arrays in files.items():
             federation.publish(name, arrays)
-        return chosen
+        return facts | {"model_round": chosen}
 
     def _finish(
         self,
@@ -200,7 +202,7 @@ class TrainingJob:
         metrics: dict[str, Any] = {}
         earlier_round = before.get("model_round")
         if strategy:
-            metrics["model_round"] = self._publish(federation, strategy, checkpoint, earlier_round)
+            metrics = self._publish(federation, strategy, checkpoint, earlier_round)
         self.on_trained(self.run)
         if federation.settings.lists != "off":
             same = earlier_round == metrics.get("model_round")  # else the blend's weights are stale

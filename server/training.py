@@ -105,8 +105,8 @@ def _run_round(strategy: BaseStrategy, federation: Aggregator, checkpoint: Check
     up, down = channel.bytes_up, channel.bytes_down
     total = strategy.round(number, checkpoint.state)
     strategy.learner.require_sane(checkpoint.state, number)
-    if "progress" in total.sums:
-        checkpoint.note(strategy.learner.figures(total["progress"] if errors is None else errors))
+    if (progress := total.sums.get("progress") if errors is None else errors) is not None:
+        checkpoint.note(strategy.learner.figures(progress))
     for client, report in total.reports.items():
         so_far = checkpoint.fit_seconds.get(str(client), 0.0)
         checkpoint.fit_seconds[str(client)] = so_far + report.get("seconds", 0.0)

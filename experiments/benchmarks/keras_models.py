@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.benchmarks.harness import Given
+from experiments.benchmarks.harness import Given, experiment
 from experiments.simulation.driver import run_training
 from experiments.simulation.pooled import pooled_data
 from fedrec.cli.tables import Table
@@ -58,6 +58,23 @@ def user_round(given: Given, scratch: Path) -> Table:
         rows.append([name, f"{many:.2f}", f"{few:.2f}", f"{many / few:.2f}"])
     columns = ["Model", "One user on each (s)", "Five clients (s)", "Ratio"]
     return Table("A round with one user on each client, against one of five clients", columns, rows)
+
+
+def flower_users(given: Given, scratch: Path) -> Table:
+    """`fraction` is the share of the users in a round. Each run is a process of its own."""
+    fraction, rows, seconds = float(given.pop("fraction", 1)), [], []
+    same = {"model": "mf", "clients": "users", "lists": "off"} | given
+    cases: dict[str, Given] = {
+        "ours": {"fraction": fraction},
+        "Flower's": {"strategy": f"flower:FedAvg(fraction_train={fraction})"},
+    }
+    for number, (name, own) in enumerate(cases.items()):
+        whole = experiment(scratch / f"whole-{number}", same | own | {"rounds": 3})[0]
+        seconds.append(_round_seconds(same | own, scratch / str(number)))
+        ratio = seconds[-1] / seconds[0]
+        rows.append([name, f"{seconds[-1]:.2f}", f"{ratio:.2f}", f"{whole.gigabytes:.2f}"])
+    columns = ["FedAvg", "A round (s)", "Ratio", "Peak GB"]
+    return Table(f"One user on each client, {fraction:.0%} of them in a round", columns, rows)
 
 
 def keras_round(given: Given, scratch: Path) -> Table:

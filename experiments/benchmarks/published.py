@@ -10,25 +10,22 @@ import numpy as np
 
 from experiments.benchmarks.harness import Given, trained
 from experiments.simulation.pooled import pooled_data
-from experiments.studies.baselines import Scores, quality, tuned
+from experiments.studies.baselines import quality, sampled, tuned
 from fedrec.cli.tables import Table
-from fedrec.compute.arrays import Array, Rows
-from fedrec.compute.top_n import Lists, best_of
-from fedrec.data.histories import Histories
+from fedrec.compute.arrays import Array
 from fedrec.errors import FedrecError
-from fedrec.evaluation.sampled import sampled_by_user
 from fedrec.models.keras import examples
 from fedrec.serving.recommender import Recommender
-from fedrec.signals.scorer import user_blocks
 
 SAMPLED, AT = 99, 10
 ALONE: Given = {"lists": "off"}
-USERS: Given = {"lists": "off", "clients": "users"}
+USERS: Given = {"lists": "off", "clients": "users", "rounds": 30}
 
 
 class Run(NamedTuple):
     settings: Given
     rows: dict[str, str]  # a row's title, by the ranker that it shows
+    rates: tuple[float, ...] = ()  # the learning rates that are tried
 
 
 RUNS = {
@@ -37,10 +34,14 @@ RUNS = {
     "mf": Run(ALONE | {"model": "mf"}, {"model": "mf"}),
     "ncf": Run(ALONE | {"model": "ncf"}, {"model": "ncf"}),
     "sasrec": Run({"model": "sasrec"}, {"model": "sasrec", "blend": "the blend with sasrec"}),
-    "mf-users": Run(USERS | {"model": "mf"}, {"model": "mf"}),
-    "ncf-users": Run(USERS | {"model": "ncf"}, {"model": "ncf"}),
-    "pfedrec": Run(USERS | {"model": "pfedrec"}, {"model": "pfedrec"}),
-    "leak": Run(USERS | {"model": "pfedrec"}, {"model": "pfedrec, with the leak"}),
+    "mf-users": Run(USERS | {"model": "mf"}, {"model": "FedMF"}, (4, 12, 36)),
+    "ncf-users": Run(USERS | {"model": "ncf"}, {"model": "FedNCF"}, (0.33, 1, 3)),
+    "pfedrec": Run(USERS | {"model": "pfedrec"}, {"model": "PFedRec"}, (1.3, 4, 12)),
+    "gpfedrec": Run(
+        USERS | {"model": "mf", "strategy": "flower:GPFedRec"}, {"model": "GPFedRec"}, (4, 12, 36)
+    ),
+    "fedrap": Run(USERS | {"model": "fedrap"}, {"model": "FedRAP"}, (1.3, 4, 12)),
+    "leak": Run(USERS | {"model": "pfedrec"}, {"model": "PFedRec, with the leak"}),
 }
 
 
@@ -73,40 +74,23 @@ def leaking(settings: Given) -> Iterator[None]:
         examples.KINDS["pairs"] = examples.Pairs
 
 
-class Pooled:
-    """Scores of the pooled users, as a ranker."""
-
-    def __init__(self, scores: Scores, counts: Array) -> None:
-        self.scores, self.counts = scores, counts
-
-    def best(
-        self,
-        histories: Histories,
-        n: int,
-        excluded: Rows,
-        allowed: Array | None = None,
-        losing_ties: Rows | None = None,
-    ) -> Lists:
-        assert histories.client_rows is not None
-        scores = self.scores(histories.client_rows).astype(np.float32)
-        return best_of(scores, n, excluded, self.counts > 0, losing_ties)
-
-    def blocks(self, users: int) -> list[Array]:
-        return user_blocks(users, len(self.counts))
-
-
 def _ease(settings: Given) -> list[float]:
     started, pooled = time.perf_counter(), pooled_data(**settings)
     shard, scores = pooled.shard, tuned("EASE", pooled)[1]
-    counts = np.bincount(shard.train.items, minlength=len(pooled.catalogue))
     _, ndcg, hit_rate = quality(scores, shard, AT)
-    how = {"count": SAMPLED, "at": AT, "stars": 0, "seed": settings["seed"]}
-    sampled = sampled_by_user({"ease": (Pooled(scores, counts), None)}, shard, counts > 0, **how)
-    return [*sampled["ease"].mean(0), hit_rate, ndcg, 0, 0, time.perf_counter() - started]
+    return [
+        *sampled(scores, pooled, SAMPLED),
+        hit_rate,
+        ndcg,
+        ndcg,
+        0,
+        0,
+        time.perf_counter() - started,
+    ]
 
 
 def _measured(name: str, settings: Given, out: Path) -> dict[str, list[float]]:
-    """By ranker: the four figures, the rounds, a client's megabytes in them, and the seconds."""
+    """By ranker: the five figures, the rounds, all of a client's megabytes, and the seconds."""
     if name == "ease":
         return {"ease": _ease(settings)}
     with leaking(settings) if name == "leak" else nullcontext():
@@ -114,19 +98,31 @@ def _measured(name: str, settings: Given, out: Path) -> dict[str, list[float]]:
         rankers: Any = Recommender(out).evaluate(at=AT, sampled=SAMPLED)["rankers"]
     rounds, found = metrics["rounds"], {}
     sent = sum(each["bytes_up"] / each["clients"] for each in rounds) / 1e6
+    sent += metrics.get("graph", {}).get("bytes_up", 0) / len(metrics["clients"]) / 1e6
     for ranker in RUNS[name].rows:
-        whole, sampled = rankers[ranker], rankers[ranker]["sampled"]
-        figures = [sampled["hit_rate"], sampled["ndcg"], whole["hit_rate"], whole["ndcg"]]
-        found[ranker] = [*figures, len(rounds), sent, metrics["seconds"]["total"]]
+        whole, among = rankers[ranker], rankers[ranker]["sampled"]
+        figures = [among["hit_rate"], among["ndcg"], whole["hit_rate"], whole["ndcg"]]
+        plain = metrics.get("without_home_fit", whole) if ranker == "model" else whole
+        found[ranker] = [*figures, plain["ndcg"], len(rounds), sent, metrics["seconds"]["total"]]
     return found
 
 
 def _cells(by_seed: Array) -> list[str]:
     means = by_seed.mean(0)
-    spread = [f" ± {each:.3f}" for each in by_seed.std(0, ddof=1)] if len(by_seed) > 1 else [""] * 4
-    figures = [f"{mean:.3f}{each}" for mean, each in zip(means[:4], spread, strict=False)]
-    rounds, sent, seconds = means[4:]
+    spread = [f" ± {each:.3f}" for each in by_seed.std(0, ddof=1)] if len(by_seed) > 1 else [""] * 5
+    figures = [f"{mean:.3f}{each}" for mean, each in zip(means[:5], spread, strict=False)]
+    rounds, sent, seconds = means[5:]
     return [*figures, f"{rounds:.0f}", f"{sent:.1f}", f"{seconds:.0f}"]
+
+
+def _best_rate(name: str, settings: Given, scratch: Path) -> float:
+    """By the sampled NDCG of each user's last training item. No test row is used."""
+
+    def ndcg(rate: float) -> float:
+        trial = settings | {"learning_rate": rate, "validation": 0.1}
+        return _measured(name, trial, scratch / f"{name}-rate-{rate}")["model"][1]
+
+    return max(RUNS[name].rates, key=ndcg)
 
 
 def published(given: Given, scratch: Path) -> Table:
@@ -137,13 +133,22 @@ def published(given: Given, scratch: Path) -> Table:
     rows = []
     for name in names:
         settings = {"feedback": "events", "split": "last"} | RUNS[name].settings | given
+        if RUNS[name].rates and "learning_rate" not in given:
+            settings["learning_rate"] = _best_rate(name, settings, scratch)
         found = [
             _measured(name, settings | {"seed": seed}, scratch / f"{name}-{seed}")
             for seed in range(seeds)
         ]
         for ranker, title in RUNS[name].rows.items():
             cells = _cells(np.array([each[ranker] for each in found]))
-            rows.append([title, str(settings.get("clients", 5)), *cells])
+            rows.append(
+                [
+                    title,
+                    str(settings.get("clients", 5)),
+                    *cells,
+                    str(settings.get("learning_rate", "")),
+                ]
+            )
     figures = [f"{measure}, {among}" for among in ("sampled", "all") for measure in ("HR", "NDCG")]
-    columns = ["Method", "Clients", *figures, "Rounds", "MB", "Seconds"]
+    columns = ["Method", "Clients", *figures, "NDCG, as trained", "Rounds", "MB", "Seconds", "Rate"]
     return Table(f"Each user's last item, at 10: mean ± deviation of {seeds} seeds", columns, rows)

@@ -96,6 +96,10 @@ def _try_option(required: bool) -> Any:
 @_listed("seeds", "0,1,2", "Seeds; the split stays that of --split-seed")
 @_try_option(required=False)
 @click.option(
+    "--sampled", type=click.IntRange(min=1),
+    help="Also rank each held-out item among so many others. A Keras model then ranks alone.",
+)  # fmt: skip
+@click.option(
     "--out", default="comparison", help="Folder for the tables, plots and finished cells."
 )
 def compare(out: str, trials: tuple[str, ...], **flags: Any) -> None:

@@ -46,6 +46,8 @@ def show_results(run: RunFolder, page: Path, tensorboard: bool = False) -> None:
         )
     if "privacy" in metrics:
         say(tables.privacy_sentence(metrics["privacy"]))
+    for sentence in tables.training_sentences(metrics, settings.at):
+        say(sentence)
     if rounds := metrics["rounds"]:
         upload = rounds[-1]["bytes_up"] / max(rounds[-1]["clients"], 1) / 1e6
         say(

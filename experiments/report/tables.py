@@ -216,3 +216,26 @@ def privacy_sentence(privacy: dict[str, Any]) -> str:
         f"{privacy['epsilon_against_server']:.3g}. "
         "Errors and data figures are a simulation's, and are outside that guarantee."
     )
+
+
+def training_sentences(metrics: dict[str, Any], at: int) -> list[str]:
+    """What a Keras model or one of Flower's strategies has made of the run."""
+    sentences = []
+    if own := metrics.get("personalised"):
+        rest = " The others have the global model." * (own["clients"] < own["of"])
+        sentences.append(
+            f"The strategy gave {own['clients']:,} of {own['of']:,} clients a model of their own, "
+            f"which is scored and served.{rest}"
+        )
+    if (plain := metrics.get("without_home_fit", {}).get("ndcg")) is not None:
+        served = metrics["rankers"]["model"]["ndcg"]
+        sentences.append(
+            f"The model's NDCG@{at} is {plain:.4f} as trained, and {served:.4f} as served, after "
+            "each user's own weights are fitted at home."
+        )
+    if spent := metrics.get("strategy_privacy"):
+        sentences.append(
+            f"The strategy spent epsilon {spent['epsilon']:.3g} at delta {spent['delta']:g}. "
+            + spent["covers"]
+        )
+    return sentences

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fedrec.compute.arrays import Array
-from fedrec.compute.top_n import top_items
+from fedrec.compute.arrays import Array, Rows
+from fedrec.compute.top_n import Lists, best_of, top_items
+from fedrec.data.histories import LIKED_STARS, Histories
 from fedrec.data.shard import Shard
 from fedrec.evaluation.lists import relevant_items, seen, user_measures
+from fedrec.evaluation.sampled import sampled_by_user
 from fedrec.federation.local import Local
+from fedrec.signals.scorer import user_blocks
 
 EASE_ITEMS = 8192  # the most popular; the inverse of more would not fit in memory
 RECENT_SHARES = (1.0, 0.3, 0.1, 0.03)
@@ -96,3 +99,36 @@ def tuned(name: str, pooled: Local) -> tuple[str, Scores]:
 def tuned_ease(pooled: Local) -> tuple[str, Array]:
     name, scores = tuned("EASE", pooled)
     return name, quality(scores, pooled.shard, pooled.settings.at)
+
+
+class Pooled:
+    """Scores of the pooled users, as a ranker."""
+
+    def __init__(self, scores: Scores, counts: Array) -> None:
+        self.scores, self.counts = scores, counts
+
+    def best(
+        self,
+        histories: Histories,
+        n: int,
+        excluded: Rows,
+        allowed: Array | None = None,
+        losing_ties: Rows | None = None,
+    ) -> Lists:
+        assert histories.client_rows is not None
+        scores = self.scores(histories.client_rows).astype(np.float32)
+        return best_of(scores, n, excluded, self.counts > 0, losing_ties)
+
+    def blocks(self, users: int) -> list[Array]:
+        return user_blocks(users, len(self.counts))
+
+
+def sampled(scores: Scores, pooled: Local, count: int) -> Array:
+    """Hit rate and NDCG among so many sampled items."""
+    shard, settings = pooled.shard, pooled.settings
+    counts = np.bincount(shard.train.items, minlength=len(pooled.catalogue))
+    found = sampled_by_user(
+        {"": (Pooled(scores, counts), None)}, shard, counts > 0,
+        count=count, at=settings.at, stars=LIKED_STARS, seed=settings.seed,
+    )  # fmt: skip
+    return np.asarray(found[""].mean(0))

@@ -67,13 +67,15 @@ def _trained(path: Path, settings: dict[str, Any]) -> RunFolder:
         return train_quietly(path, given)
 
 
-def _alone(run: RunFolder, scratch: Path) -> Result:
+def _alone(run: RunFolder, scratch: Path, sampled: int | None) -> Result:
     """Each client trains the same method on its own rows only."""
     parts = []
     for index, client in enumerate(run.clients()):
         data = data_of(run, [client])
         if len(data["dataset"]):
-            parts.append((index, measure(_trained(scratch / str(index), method_of(run) | data))))
+            parts.append(
+                (index, measure(_trained(scratch / str(index), method_of(run) | data), sampled))
+            )
     return merged(parts)
 
 
@@ -86,6 +88,9 @@ class Comparison:
         on_step: Callable[[str], None],
     ) -> None:
         self.out, self.on_step, self.trials = out, on_step, settings_grid(trials)
+        self.sampled: int | None = given.pop("sampled", None)
+        if self.sampled is not None and self.sampled < int(given.get("at") or Settings().at):
+            raise FedrecError("--sampled must be at least --at, the list's length. Give 99.")
         self.axes = {AXES[name]: values_in(given.pop(name)) for name in AXES if name in given}
         listed = [n for n, value in given.items() if "," in str(value) and _takes_a_list(n)]
         self.axes |= {name: given.pop(name).split(",") for name in listed}
@@ -108,6 +113,8 @@ class Comparison:
             if cell["strategy"] != "private":
                 cell.pop("epsilon", None)
             used |= cell.keys()
+            if self.sampled and cell.get("model") in model_settings():
+                cell.setdefault("lists", "off")  # a paper's row is the model's own
             for name, (other, values) in NEEDS.items():
                 if name in cell and len(self.axes.get(other, ())) > 1 and cell[other] not in values:
                     del cell[name]
@@ -126,7 +133,14 @@ class Comparison:
             _digest(only_file(settings[n]).read(False)) for n in FEATURES if settings[n]
         )
         key = json.dumps(
-            [settings, fingerprint, with_others, list(ranker_titles()), plugins_digest()],
+            [
+                settings,
+                fingerprint,
+                with_others,
+                self.sampled,
+                list(ranker_titles()),
+                plugins_digest(),
+            ],
             sort_keys=True,
         )
         path = self.out / "cells" / f"{_digest(key.encode())}.json"
@@ -137,22 +151,25 @@ class Comparison:
             with tempfile.TemporaryDirectory() as folder:
                 scratch = Path(folder)
                 run = train_quietly(scratch / "federated", settings)
-                results = {"federated": measure(run)}
+                results = {"federated": measure(run, self.sampled)}
                 if with_others:
                     pooled = method_of(run) | data_of(run, run.clients())
-                    results["pooled"] = measure(_trained(scratch / "pooled", pooled))
+                    results["pooled"] = measure(_trained(scratch / "pooled", pooled), self.sampled)
                 if with_others and not settings["user_clients"]:
-                    results["alone"] = _alone(run, scratch)
+                    results["alone"] = _alone(run, scratch, self.sampled)
             write_json(path, {"settings": settings, "results": results}, 0o600, indent=None)
         return dict(read_json(path)["results"])
 
     def _baselines(self, general: dict[str, Any], fingerprint: str) -> dict[str, Result]:
-        key = json.dumps([resolve(general).model_dump(), fingerprint], sort_keys=True)
+        key = json.dumps([resolve(general).model_dump(), fingerprint, self.sampled], sort_keys=True)
         if not (path := self.out / "baselines" / f"{_digest(key.encode())}.json").exists():
             self.on_step("Tuning popularity and EASE on pooled data")
             pooled = pooled_data(**general)
             write_json(
-                path, {name: measure_baseline(name, pooled) for name in METHODS}, 0o600, indent=None
+                path,
+                {name: measure_baseline(name, pooled, self.sampled) for name in METHODS},
+                0o600,
+                indent=None,
             )
         return dict(read_json(path))
 

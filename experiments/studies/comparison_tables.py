@@ -10,16 +10,24 @@ import pandas as pd
 
 from experiments.report import charts
 from experiments.studies.latex import latex
-from experiments.studies.measures import Result, by_user, influences, interval, paired_p, totals
+from experiments.studies.measures import (
+    OF_LISTS,
+    Result,
+    by_user,
+    influences,
+    interval,
+    paired_p,
+    totals,
+)
 from fedrec.cli.tables import Table, number
 from fedrec.models.keras.named import keras_models
 from fedrec.strategies import without_foreign
 
-PLOTS = ("rmse", "ndcg", "gains", "setting-rmse", "setting-ndcg", "setting-exposure")
+PLOTS = ("rmse", "ndcg", "gains", "setting-rmse", "setting-ndcg", "setting-exposure", "curves")
 FILES = [
     f"{stem}.{kind}" for stem in ("table", "gains", "rankers") for kind in ("csv", "md", "tex")
 ]
-FILES += [f"{stem}.{kind}" for stem in PLOTS for kind in ("svg", "pdf")]
+FILES += ["curves.csv", *(f"{stem}.{kind}" for stem in PLOTS for kind in ("svg", "pdf"))]
 MEASURES = (
     "ndcg recall coverage rmse mae seconds train_seconds list_seconds "
     "rating_ndcg rating_recall rating_coverage"
@@ -29,6 +37,9 @@ INTERVAL = "± gives the 95% interval over users."
 LEGEND = {
     "NDCG": "Lists are the served ones, from the whole catalogue.",
     " p": "p is from a paired t-test over users, against the first federated row.",
+    "HR@": "HR is the hit rate.",
+    "Sampled": "Sampled figures rank each held-out item among a few that its user never had.",
+    "as trained": "As trained is the Keras model before its users' weights are fitted at home.",
     "Coverage": "Coverage is the share of the items that are in some list.",
     "spread": "A spread is the standard deviation over clients.",
     "Seconds": "Seconds are for the rounds and the lists.",
@@ -159,8 +170,8 @@ def _figures(results: list[Result], reference: pd.DataFrame | None) -> dict[str,
         for r in results
     ]
     found: dict[str, float | None] = {}
-    for name in MEASURES.split():
-        found[name], found[f"{name}_deviation"] = _over_seeds(each[name] for each in by_seed)
+    for name in (*MEASURES.split(), *OF_LISTS):
+        found[name], found[f"{name}_deviation"] = _over_seeds(each.get(name) for each in by_seed)
     for name in TESTED:
         own = influences(users, name)
         p = None if reference is None else paired_p((own - influences(reference, name)).dropna())
@@ -222,6 +233,7 @@ def render(rows: dict[Label, list[Result]], names: list[str], at: int) -> tuple[
             *label,
             *(cell for n in TESTED
               for cell in (_with_interval(f[n], f[f"{n}_interval"]), _chance(f[f"{n}_p"]))),
+            *(number(f[name]) for name in OF_LISTS),
             number(f["mae"]), number(f["recall"]), number(f["coverage"], 3),
             number(f["seconds"], 1),
             *(number(further[label][f"{n}_spread"]) for n in TESTED),
@@ -235,6 +247,10 @@ def render(rows: dict[Label, list[Result]], names: list[str], at: int) -> tuple[
         "NDCG p",
         "RMSE",
         "RMSE p",
+        f"HR@{at}",
+        "Sampled HR",
+        "Sampled NDCG",
+        "NDCG as trained",
         "MAE",
         f"Recall@{at}",
         "Coverage",
@@ -264,9 +280,31 @@ def render(rows: dict[Label, list[Result]], names: list[str], at: int) -> tuple[
             values, halves = zip(*drawn.values(), strict=True)
             shorts = _short_names(list(drawn))
             files |= _plot(name, charts.dots, shorts, values, f"{axis}, 95% interval", halves)
-    gains, gain_files = _gains(rows, names, at)
     rankers, ranker_files = _rankers(rows, at)
-    return files | gain_files | ranker_files, [table, rankers, gains]
+    files, tables = files | ranker_files | _curves(rows, at), [table, rankers]
+    if any(label.training == "alone" for label in rows):  # single users do not train alone
+        gains, gain_files = _gains(rows, names, at)
+        files, tables = files | gain_files, [*tables, gains]
+    return files, tables
+
+
+def _curves(rows: dict[Label, list[Result]], at: int) -> Files:
+    """Each method's held-out figure after each round, as the mean over the seeds."""
+    trained = {label: results for label, results in rows.items() if label.training == "federated"}
+    lines: list[list[Any]] = []
+    series, axis = {}, ""
+    for short, results in zip(_short_names(list(trained)), trained.values(), strict=True):
+        for measure in results[0].get("curve", ()):
+            curve = pd.DataFrame([each["curve"][measure] for each in results], dtype=float)
+            means = curve.mean().dropna()
+            lines += [
+                [short, n + 1, measure, mean, curve[n].std(ddof=0)] for n, mean in means.items()
+            ]
+            if len(means):
+                series[short] = (means.index + 1, means.to_numpy())
+                axis = "Held-out RMSE" if measure == "rmse" else f"Held-out NDCG@{at}, as trained"
+    files = {"curves.csv": _csv([["method", "round", "measure", "value", "deviation"], *lines])}
+    return files | (_plot("curves", charts.lines, series, "Round", axis) if series else {})
 
 
 def _rankers(rows: dict[Label, list[Result]], at: int) -> tuple[Table, Files]:

@@ -15,10 +15,11 @@ from fedrec.serving.recommender import Recommender
 from fedrec.store.run import RunFolder
 
 Result = dict[str, Any]
+OF_LISTS = ("hit_rate", "sampled_hit_rate", "sampled_ndcg", "ndcg_without_home_fit")
 COLUMNS = ["user", "client", "ndcg", "recall", "count", "squares", "absolutes"]
 
 
-def measure(run: RunFolder) -> Result:
+def measure(run: RunFolder, sampled: int | None = None) -> Result:
     """A simulation can read each client's own figures, which secure aggregation never sends."""
     served, metrics, parts = Recommender(run.path), run.read("metrics"), []
     ranker, common = metrics["lists"]["ranker"], served.trained.scale
@@ -40,7 +41,17 @@ def measure(run: RunFolder) -> Result:
             for key, row in zip(keys, table.tolist(), strict=True)
         ]
     by_rating = metrics.get("ranking", dict.fromkeys(("ndcg", "recall", "coverage")))
+    among: Any = (
+        served.evaluate(sampled=sampled, at=run.settings().at)["rankers"][ranker]["sampled"]
+        if sampled
+        else {}
+    )
+    figure = "rmse" if common else "ndcg"
     return {f"rating_{name}": by_rating[name] for name in ("ndcg", "recall", "coverage")} | {
+        **{f"sampled_{name}": value for name, value in among.items()},
+        "hit_rate": metrics["lists"]["hit_rate"],
+        "ndcg_without_home_fit": metrics.get("without_home_fit", {}).get("ndcg"),
+        "curve": {figure: [each.get(figure) for each in metrics["rounds"]]},
         "coverage": metrics["lists"]["coverage"],
         "train_seconds": metrics["seconds"]["train"],
         "list_seconds": metrics["seconds"]["lists"],
@@ -60,11 +71,11 @@ def merged(parts: list[tuple[int, Result]]) -> Result:
         known = [
             (part[key], size)
             for (_, part), size in zip(parts, sizes, strict=True)
-            if part[key] is not None
+            if part.get(key) is not None
         ]
         return sum(value * size for value, size in known) / sum(sizes) if known else None
 
-    return {key: average(key) for key in ("rating_ndcg", "rating_recall")} | {
+    return {key: average(key) for key in ("rating_ndcg", "rating_recall", *OF_LISTS)} | {
         "rating_coverage": None,
         "coverage": None,
         **{key: sum(part[key] for _, part in parts) for key in ("train_seconds", "list_seconds")},
@@ -112,11 +123,11 @@ def paired_p(differences: pd.Series) -> float | None:
     return float(stats.ttest_1samp(differences, 0).pvalue) if differences.std() > 1e-12 else 1.0
 
 
-def measure_baseline(name: str, pooled: Local) -> Result:
+def measure_baseline(name: str, pooled: Local, sampled: int | None) -> Result:
     started = time.perf_counter()
-    users, found = baselines.by_user(
-        baselines.tuned(name, pooled)[1], pooled.shard, pooled.settings.at
-    )
+    scores = baselines.tuned(name, pooled)[1]
+    users, found = baselines.by_user(scores, pooled.shard, pooled.settings.at)
+    among = baselines.sampled(scores, pooled, sampled).tolist() if sampled else (None, None)
     keys = (id_hashes(pooled.shard.users, 0, "comparison") >> np.uint64(12))[users].tolist()
     rows = [
         [key, 0, ndcg, recall, None, None, None]
@@ -124,6 +135,9 @@ def measure_baseline(name: str, pooled: Local) -> Result:
     ]
     unknown: Result = dict.fromkeys(("rating_ndcg", "rating_recall", "rating_coverage", "coverage"))
     return unknown | {
+        "hit_rate": float(found[:, 2].mean()) if len(found) else None,
+        "sampled_hit_rate": among[0],
+        "sampled_ndcg": among[1],
         "train_seconds": 0.0,
         "list_seconds": time.perf_counter() - started,
         "users": rows,

@@ -23,7 +23,7 @@ from fedrec.data.readers.items import read_items
 from fedrec.data.scales import require_within, within_scale
 from fedrec.data.shard import Shard
 from fedrec.data.sources import GENERATED, locate, table_files
-from fedrec.data.split import Window, id_hashes, split, split_kind, validation_rows
+from fedrec.data.split import FOUND, Window, id_hashes, split, split_kind, split_of, validation_rows
 from fedrec.data.ties import with_ties_settled
 from fedrec.data.user_ids import prefixed_id
 from fedrec.errors import FedrecError
@@ -79,6 +79,11 @@ class Dataset:
                 notes += report_join(f"{kind}(s) of --test", ids, known, "the training data")
             notes += given.notes
             given = with_ties_settled(given, settings)
+        if given is not None and not settings.split:
+            settings = settings.model_copy(update={"split": split_of(data, given)})
+            notes.append(
+                f"--test {FOUND[str(settings.split)]}, so validation rows are cut that way."
+            )
         settings = settings.model_copy(update={"split": split_kind(data, settings)})
         if (
             given is not None

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 
 from fedrec.compute.arrays import Array
+from fedrec.data.ids import positions
 from fedrec.data.moments import parse_time
 from fedrec.errors import FedrecError
 
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 
 
 VALIDATION_SHARE = 0.15
+FOUND = {
+    "last": "is taken for each user's last rows",
+    "time": "is taken for the newest rows",
+    "random": "is taken for a random share",
+}
 
 
 class Window(TypedDict):
@@ -64,6 +70,21 @@ def user_draws(users: Iterable[str], seed: int, purpose: str) -> Array:
 def split_kind(data: Interactions, settings: Settings) -> str:
     timed = settings.split_at or (data.is_events and data.times is not None)
     return settings.split or ("time" if timed else "random")
+
+
+def split_of(train: Interactions, test: Interactions) -> str:
+    """How a given test file was cut from the training rows: one of `FOUND`."""
+    if train.times is None or not len(test) or not len(train):
+        return "random"
+    one_each = np.bincount(test.users).max() == 1
+    if test.times is None:
+        return "last" if one_each else "time" if train.is_events else "random"
+    if test.times.min() >= train.times.max():
+        return "time"
+    latest = np.full(len(train.user_ids) + 1, -np.inf)
+    np.maximum.at(latest, train.users, train.times)
+    owners = positions(test.user_ids, train.user_ids)[test.users]
+    return "last" if np.mean(test.times >= latest[owners]) > 0.9 else "random"
 
 
 def within(times: Array | None, count: int, window: Window) -> Array:

@@ -94,8 +94,6 @@ class Total:
     dropped: dict[int, str] = field(default_factory=dict)
     # What each member said beside its upload. Empty under secure aggregation.
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
-    # Each member's upload, if the request says "apart". Only the median of a simulation does.
-    apart: list[Arrays] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> Array:
         return self.sums[name]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fedrec.compute.arrays import unprefixed
 from fedrec.data.attributes import ATTRIBUTE
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import Events
@@ -38,7 +39,7 @@ def exported(name: str, user: User, items: Items) -> Export:
         | ({"list_id": e.list_id} if e.list_id else {})
         for e in user.events
     ]
-    return {
+    result: Export = {
         "user": name,
         "client": user.member.name,
         "history": history + [entry(row, *latest) for row, latest in added.items()],
@@ -50,6 +51,14 @@ def exported(name: str, user: User, items: Items) -> Export:
         if vectors is not None and user.row >= 0
         else None,
     }
+    files = user.peers.private if user.row >= 0 else {}
+    if stored := files.get("features"):
+        pairs = zip(stored["names"].tolist(), stored["users/values"][user.row], strict=True)
+        result["features"] = {name: plain(value) for name, value in pairs if value}
+    tables = unprefixed("users", files.get("private", {}) | files.get("personal", {}))
+    if weights := {n: table[user.row].tolist() for n, table in tables.items() if n != "trained"}:
+        result["weights"] = weights
+    return result
 
 
 def one_item(member: Member, item: str) -> DescribedItem:

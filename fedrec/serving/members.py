@@ -125,10 +125,12 @@ class Member:
     @cached_property
     def trained(self) -> Trained:
         store, shared = self.store, self._shared
-        if store is None or not store.has_own_items:
+        is_personal = store and store.has("personal") and not shared.settings.user_clients
+        if store is None or not (store.has_own_items or is_personal):
             return shared
+        personal = store.read("personal") if is_personal else {}
         shard = Shard.from_arrays(store.read("ratings"))
-        return shared.for_member(store.own_items(shared.catalogue), shard)
+        return shared.for_member(store.own_items(shared.catalogue), shard, personal)
 
     def require_in_scale(self, events: Sequence[Event]) -> None:
         if scale := self.trained.scale:

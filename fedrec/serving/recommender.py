@@ -264,8 +264,8 @@ class Recommender(LiveMethods):
             raise FedrecError(f"The distance is {' or '.join(DISTANCES)}, not {distance[:100]!r}.")
         if not all(member.trained.is_like(trained) for member in members):
             raise FedrecError(
-                "The members' items or scales differ, so one's users cannot be compared with "
-                "another's. Keep to one member."
+                "The members' items, scales or models differ, so one's users cannot be "
+                "compared with another's. Keep to one member."
             )
         among = [user.peers if m is user.member else m.catch_up().users for m in members]
         return NeighbourSearch(trained, among or [user.peers], distance)

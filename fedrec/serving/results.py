@@ -1,7 +1,7 @@
 """What serving answers. These are the keys of `--json`, of the Python API and of HTTP."""
 
 from collections.abc import Sequence
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -146,6 +146,8 @@ class Export(TypedDict):
     live_events: list[Row]
     lists_served: dict[str, int]
     vector: list[float] | None
+    features: NotRequired[dict[str, float]]  # those that are not zero
+    weights: NotRequired[dict[str, list[Any]]]  # their own in a Keras model, by name
 
 
 class RunDescription(TypedDict):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fedrec.all_signals import over_own_items, signals_from
+from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Scale
 from fedrec.data.odd_rows import fees
 from fedrec.data.own_items import OwnData, OwnItems
@@ -20,6 +21,8 @@ from fedrec.store.run import RunFolder
 
 
 class Trained:
+    is_personal = False
+
     def __init__(self, run: RunFolder) -> None:
         self.run, self.stamp, files = run, run.stamp(), run.public()
         self.settings, self.catalogue = run.settings(), files.catalogue()
@@ -36,16 +39,22 @@ class Trained:
             StoredFormula(files.read("ranker"), self.signals) if files.has("ranker") else None
         )
 
-    def for_member(self, items: OwnItems, shard: Shard) -> "Trained":
-        """Over its own items, and on its own scale."""
+    def for_member(self, items: OwnItems, shard: Shard, personal: Arrays) -> "Trained":
+        """Over its own items, on its own scale, and with any weights that a strategy gave it."""
         own = copy(self)
         vars(own).pop("regression", None)
+        own.is_personal = bool(personal)
         own.items, own.catalogue, own.scale = items, items.catalogue, shard.scale
-        own.signals = over_own_items(self.signals, OwnData(items, shard))
+        own.signals = over_own_items(
+            self.signals.for_member(lambda name: personal if name == "personal" else {}),
+            OwnData(items, shard),
+        )
         own.model, own.counts = own.signals.model, own.signals.counts
         return own
 
     def is_like(self, other: "Trained") -> bool:
+        if self is not other and (self.is_personal or other.is_personal):
+            return False
         return self.scale == other.scale and np.array_equal(self.items.links, other.items.links)
 
     def require_ratings(self, what: str) -> Scale:

@@ -28,7 +28,7 @@ class DataSettings(Options):
         None, "A served run whose live events and forgotten users count. Default: --init-from."
     )
     ties: Literal["hash", "file"] = setting(
-        "hash", "What orders a user's rows of one time: a hash, or the file's order as in papers."
+        "hash", "What orders a user's rows of one time: a hash, or the file's order."
     )
     min_user_rows: int = setting(1, "In a simulation: leave out users with fewer rows.", ge=1)
     min_item_rows: int = setting(1, "In a simulation: leave out items with fewer rows.", ge=1)
@@ -259,11 +259,6 @@ class Settings(
             }
         )
         return self
-
-    @property
-    def shows_updates(self) -> bool:
-        """Whether the server can see each client's own update."""
-        return not (self.secure or self.user_clients)
 
     @property
     def simulation_only(self) -> list[str]:

@@ -270,7 +270,7 @@ class Signals:
         own = self.model and self.model.with_private_layers(kept)
         if not own:
             return self
-        more = self.including({})
+        more = self.including({own.name: own.tables})
         more._made[own.name] = own
         return more
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Arrays
 from fedrec.data.catalogue import Catalogue, Scale
+from fedrec.data.features import without_unused
 from fedrec.data.own_items import OwnItems
 from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError
@@ -17,7 +18,7 @@ from fedrec.store.files import damaged, read_arrays, write_arrays, write_text
 from fedrec.store.run import PublicFiles, RunFolder, array_file
 
 OWNER_ONLY = 0o600
-BY_USER = ("private", "features")  # a model's files, in which "users/NAME" has a row for each user
+BY_USER = ("private", "personal", "features")  # in these, "users/NAME" has a row for each user
 
 
 class ClientStore:
@@ -189,5 +190,5 @@ class ClientStore:
                 by_user = name in ("factors", "vectors") or name.startswith("users/")
                 if by_user and len(array) == len(shard.users):
                     arrays[name] = array[others]
-            write_arrays(path, arrays, OWNER_ONLY)
+            write_arrays(path, without_unused(arrays) if "names" in arrays else arrays, OWNER_ONLY)
         self.write("ratings", shard.take(others).as_arrays())

@@ -43,7 +43,6 @@ class FedAvg(BaseStrategy):
             learner.update,
             state.model.arrays,
             round=number,
-            apart=self.own.aggregate == "median",  # a median needs the individual updates
             **sampling.request(number),
             **learner.round_config(number, state),
             **quantisation.request(sampling.upload_bits, self.settings, number, state, names),
@@ -56,10 +55,7 @@ class FedAvg(BaseStrategy):
         # and divides item by item. `state.memory` is the server optimiser's state.
         examples, stepped = max(float(total["examples"][0]), 1.0), {}
         for name in names:
-            if total.apart:
-                change = _median_change(name, total)
-            else:
-                change = total[name] / learner.divisor(name, examples, state)
+            change = total[name] / learner.divisor(name, examples, state)
             if learner.has_gradient(name):
                 change = server_step(self.own, name, change, state.memory)
             stepped[name] = state.model[name] + change.astype(np.float32, copy=False)
@@ -84,16 +80,6 @@ class FedAvg(BaseStrategy):
         if settings.secure and sampling_of(settings).count < min(FEWEST_MEMBERS, settings.clients):
             raise FedrecError("--secure needs at least three clients in a round: raise --fraction.")
         own = cls.own_settings(settings)
-        if own.aggregate == "median" and not settings.shows_updates:
-            raise FedrecError(
-                "--aggregate median needs each client's whole update, and so neither --secure nor "
-                "--clients users. Use --aggregate clipped."
-            )
         if 16 < (own.upload_bits or 32) < 32:
             raise FedrecError("--upload-bits is 2 to 16, or 32.")
         return settings
-
-
-def _median_change(name: str, total: Total) -> Array:
-    changes = [each[name] / max(float(each["examples"][0]), 1) for each in total.apart]
-    return np.asarray(np.median(changes, axis=0), np.float32)

@@ -8,26 +8,45 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from fedrec import plugins
 from fedrec import settings as run_settings
+from fedrec.compute.arrays import Array
 from fedrec.errors import FedrecError
+from fedrec.federation.tasks import Client, SumTask
 from fedrec.training.fedavg import FedAvg
 from fedrec.training.settings import FedAvgSettings
 
 SINGLE_UPDATES = (
     "Flower's strategies and mods need each client's own update, so they run only in a "
-    "simulation, without --secure, --epsilon or --clients users. Leave those out, or else leave "
-    "out --mods and --strategy."
+    "simulation, without --secure or --epsilon. Leave those out, or else leave out --mods, "
+    "--strategy and --aggregate median."
 )
 AS_OBJECT = "..."  # in a name, the sign that it cannot be made again from that name
-FLOWERS_PART = (
-    *("server_optimizer", "server_rate", "momentum"),
-    *("fraction", "dropout", "upload_bits", "aggregate"),
+FLOWERS_PART = ("server_optimizer", "server_rate", "momentum", "fraction", "dropout")
+MEDIAN = "flower:FedMedian"
+FIRST_USER = 1000  # the node id of the first user who is a client
+
+
+def players(client: Client) -> Array:
+    """The users that it plays as nodes, in the order of their node ids."""
+    return np.flatnonzero(client.shard.stars.lengths)
+
+
+PLAYERS = SumTask(
+    "flower.players",
+    lambda request: {"users": (request["clients"],)},
+    lambda client, request: {
+        "users": np.eye(request["clients"])[client.index] * len(players(client))
+    },
+    reveals="its number of users",
 )
 
 
 class Flower(FedAvg):
     name = "flower"
+    tasks = (PLAYERS,)
 
     class Settings(FedAvgSettings):
         mods: str | None = run_settings.setting(
@@ -36,17 +55,21 @@ class Flower(FedAvg):
 
     @classmethod
     def checked(cls, settings: run_settings.Settings) -> run_settings.Settings:
-        if not settings.shows_updates:
+        if settings.secure:
             raise FedrecError(SINGLE_UPDATES)
         own, usual = cls.own_settings(settings), cls.Settings()
+        if own.aggregate == "median" and settings.strategy != MEDIAN:
+            raise FedrecError(
+                f"--aggregate median stands for --strategy {MEDIAN}. Give one of them."
+            )
         for name in FLOWERS_PART:
             if getattr(own, name) != getattr(usual, name):
                 raise FedrecError(
                     f"{run_settings.flag(name)} has no effect, since Flower's strategy samples and "
                     "aggregates. Give it its own arguments, as in "
-                    "'flower:FedAvgM(fraction_train=0.5)'."
+                    "--strategy 'flower:FedMedian(fraction_train=0.5)'."
                 )
-        return settings
+        return super().checked(settings)
 
 
 def name_of(part: Any) -> str:

@@ -26,11 +26,13 @@ class Learner(ABC):
     """
 
     update: ClassVar[SumTask]
+    local_training: ClassVar[Any]  # the `LocalTraining` that `update` runs
     errors: ClassVar[SumTask]
     tasks: ClassVar[tuple[SumTask, ...]]
     weights_type: ClassVar[type[NamedArrays]] = NamedArrays
     largest_weight: ClassVar[float] = 1e9  # past this, training has diverged
     sees_validation_rows: ClassVar[bool]
+    has_personal_users: ClassVar[bool] = False  # whether it can serve each user other weights
 
     def __init__(
         self,
@@ -44,6 +46,7 @@ class Learner(ABC):
         self.catalogue = catalogue
         self.scale = scale
         self.features = features or {}
+        self.facts: dict[str, Any] = {}  # for metrics.json
 
     @classmethod
     def own_settings(cls, model: str) -> type[Options]:

@@ -30,7 +30,7 @@ class FedAvgSettings(BaseStrategy.Settings):
         None, "Quantise each uploaded number to this many bits. Default: 32.", ge=2, le=32
     )
     aggregate: Literal["sum", "clipped", "median"] = setting(
-        "sum", "A defence: bound each client's change to an item, or take the median."
+        "sum", "A defence: bound each client's change to an item, or take Flower's FedMedian."
     )
 
     @classmethod

@@ -74,6 +74,10 @@ class BaseStrategy(ABC):
     def finished(self, rounds_done: int, state: State) -> bool:
         return rounds_done >= self.settings.rounds
 
+    def facts(self, state: State) -> dict[str, Any]:
+        """What metrics.json says of the finished training, beside its rounds."""
+        return dict(self.learner.facts)
+
     def final(self, rounds: int, state: State) -> tuple[dict[str, Arrays], Figures]:
         """The files that the training has made, by name, and any figures of the last round."""
         model, figures = self.learner.final(rounds, state)

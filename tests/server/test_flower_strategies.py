@@ -91,7 +91,7 @@ def test_a_resumed_run_is_the_straight_one_though_the_strategy_remembers():
     [
         ({"strategy": flower.Krum(), "secure": True}, "each client's own update"),
         ({"mods": [fixedclipping_mod], "epsilon": 1}, "each client's own update"),
-        ({"strategy": "flower:Krum", "clients": "users"}, "each client's own update"),
+        ({"strategy": "flower:Krum", "aggregate": "median"}, "Give one of them"),
         ({"strategy": "flower:Krum", "fraction": 0.5}, "--fraction has no effect"),
         ({"strategy": "flower:Yogi"}, "no Yogi. Choose from .*FedYogi"),
         ({"strategy": "flower:FedYogi(rate=1)"}, "unexpected keyword argument 'rate'"),

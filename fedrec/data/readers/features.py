@@ -1,6 +1,5 @@
 """Reading a features file: an id column, numbers that stay, and categories that become one-hot."""
 
-import hashlib
 import logging
 import re
 import unicodedata
@@ -42,7 +41,8 @@ def read_features(path: str, role: str, options: FileOptions, known: list[str]) 
     if known and rows.keys().isdisjoint(known):
         raise FedrecError(
             f"{table.place_of(0)}, {table.label(place)}: the data has no {role} {ids[0]!r}, nor "
-            f"any other of this file.{near_miss(ids, known)} Name the column of ids {role}_id."
+            f"any other of this file.{near_miss(ids, known)} Its ids are like {known[0]!r}: write "
+            f"them so, in a column named {role}_id."
         )
     names, parts = list[str](), list[Array]()
     for other in range(len(table.columns)):
@@ -54,10 +54,9 @@ def read_features(path: str, role: str, options: FileOptions, known: list[str]) 
     log.info(
         "Read %s: %s = %s, and %d features.", table.source, role, table.label(place), len(names)
     )
-    hashes = [hashlib.sha256(name.encode()).hexdigest()[:12] for name in names]
-    if len(set(hashes)) < len(hashes):
+    if len(set(names)) < len(names):
         raise FedrecError(f"{table.source} has two columns of one name. Rename one.")
-    return Features(ids, hashes, np.hstack(parts).astype(np.float32))
+    return Features(ids, names, np.hstack(parts).astype(np.float32), names)
 
 
 def _table(path: str, role: str, own: FileOptions, options: FileOptions) -> tuple[Table, int]:
@@ -69,7 +68,13 @@ def _table(path: str, role: str, own: FileOptions, options: FileOptions) -> tupl
         table = read_table(file, form, own.changed(header="yes"))  # as in "id,0,1,2"
     if not len(table):
         raise FedrecError(f"{table.source} has a header but no rows.")
-    return table, _id_place(table.names, role, options) or 0
+    place, other = _id_place(table.names, role, options), "item" if role == "user" else "user"
+    if place is None and _id_place(table.names, other, options) == 0:
+        raise FedrecError(
+            f"{table.source} has {table.label(0)}, and no {role} ids. Give it as "
+            f"--{other}-features."
+        )
+    return table, place or 0
 
 
 def _id_place(names: list[str], role: str, options: FileOptions) -> int | None:
@@ -81,7 +86,7 @@ def _id_place(names: list[str], role: str, options: FileOptions) -> int | None:
 def _encoded(table: Table, place: int, options: FileOptions) -> Columns:
     cells = Cells(table, {"feature": place}, options)
     texts, codes = cells.distinct("feature")
-    name = table.names[place].casefold() if table.names else str(place)
+    name = table.names[place].casefold() if table.names else f"column {place + 1}"
     # A list, as of genres or of a vector's numbers, comes with bars between its parts.
     lists = [unicodedata.normalize("NFKC", text).split("|") for text in texts]
     parts = [part.strip() for each in lists for part in each]
@@ -101,7 +106,8 @@ def _encoded(table: Table, place: int, options: FileOptions) -> Columns:
             shown = parts[lacking[0]][:40]
             raise refusal(lacking[0], f"{shown!r} is not a finite number. Fill it in.")
         if len(widths := set(map(len, lists))) == 1:
-            names = [f"{name} {n}" for n in range(widths.pop())]
+            width = widths.pop()
+            names = [f"{name} {n}" for n in range(width)] if width > 1 else [name]
             return names, numbers.reshape(len(texts), -1)[codes]
     categories = {c: n for n, c in enumerate(sorted({p for p in parts if not is_blank(p)}))}
     limits.require_within(
@@ -110,7 +116,13 @@ def _encoded(table: Table, place: int, options: FileOptions) -> Columns:
     )  # fmt: skip
     if len(others) - len(lacking) < len(parts) / 2 and categories:
         stray = next((n for n in others if n not in lacking), 0)
-        log.warning(refusal(stray, "it is not one number, so the whole column is categories."))
+        log.warning(
+            refusal(
+                stray,
+                f"{texts[owners[stray]][:40]!r} is no number, so each of this column's values "
+                "is a category.",
+            )
+        )
     marks = np.zeros((len(texts), len(categories)), np.float32)
     for owner, part in zip(owners.tolist(), parts, strict=True):
         if part in categories:

@@ -20,7 +20,7 @@ from fedrec.data.catalogue import Scale
 from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
 from fedrec.models.keras.examples import Batch, examples_of
-from fedrec.models.keras.model import KerasModel
+from fedrec.models.keras.model import KerasModel, lacks_item_features
 
 BARE_ENTROPIES = (
     keras.losses.binary_crossentropy,
@@ -89,6 +89,7 @@ def _as_written(definition: KerasModel, items: int, users: int) -> Any:
         own = [frame for frame in frames if frame.filename == definition.build.__code__.co_filename]
         place = f"at {own[-1].filename}, line {own[-1].lineno}" if own else "in build"
         cause = f"{type(error).__name__}: {_on_one_line(error)}"
+        cause += ". It reads --item-features: give that" * lacks_item_features(definition)
         raise refusal(definition, f"fails {place}: {cause}") from None
 
 

@@ -8,6 +8,7 @@ import json
 import tempfile
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,19 @@ def engine_of(definition: KerasModel, catalogue: Catalogue, features: Arrays) ->
     return engine
 
 
+class Steps(NamedTuple):
+    """How a client trains in a round."""
+
+    epochs: int
+    rate: float | None  # in place of the model's own
+    proximal: float
+    random: np.random.Generator
+
+    @property
+    def pull(self) -> dict[str, Array]:
+        return {"mu": np.array(self.proximal, np.float32)} if self.proximal else {}
+
+
 class Engine:
     def __init__(self, definition: KerasModel, items: int) -> None:
         self.definition = definition
@@ -60,7 +74,7 @@ class Engine:
                 self._replicas[rows, at_home] = made
         return self._replicas[rows, at_home]
 
-    def _steps_at_once(self, batch_size: int) -> int:
+    def steps_at_once(self, batch_size: int) -> int:
         width = {"histories": self.items, "sequences": self.definition.length}
         cells = batch_size * width.get(self.definition.examples, 1 + self.definition.negatives)
         return int(np.clip(CHUNK_CELLS // 16 // cells, 1, 1024))
@@ -70,11 +84,11 @@ class Engine:
         shared: Arrays,
         state: Arrays,
         examples: Examples,
-        epochs: int,
-        rate: float | None,
-        random: np.random.Generator,
-    ) -> tuple[Arrays, Arrays, float]:
-        """One client's round. Returns the new shared weights, its new state, and its mean loss."""
+        how: Steps,
+    ) -> tuple[Arrays, Arrays, Array]:
+        """One client's round. Returns the new shared weights, its new state, and its `losses`."""
+        epochs, rate, _, random = how
+        anchors = {name: shared[name] for name in self.layout.shared if how.pull}
         users = len(examples.histories)
         replica = self.replica(users)
         variables = replica.weights | replica.optimizer
@@ -88,16 +102,18 @@ class Engine:
         steps = epochs_of(
             np.arange(len(examples.owners)), self.definition.batch_size, epochs, random
         )
-        size = self._steps_at_once(self.definition.batch_size)
+        size = self.steps_at_once(self.definition.batch_size)
         with replica.lock:
             replica.load(arrays, int(random.integers(2**31)), rate)
             for span in blocks(len(steps), size):
                 batches = examples.batches(steps[span], random)
-                replica.train(padded(batches, size), np.int32(len(batches.labels)))
+                replica.train(
+                    padded(batches, size), np.int32(len(batches.labels)), how.pull, anchors
+                )
             if len(steps):
                 replica.end_fit()
             changing = {n: each for n, each in variables.items() if n not in self.layout.frozen}
-            trained, loss = replica.read(changing), replica.loss()
+            trained, loss = replica.read(changing), replica.losses()
         own = {n: each for n, each in trained.items() if n not in shared and n not in by_user}
         tables = {name: trained[name][:users, None] for name in by_user}
         state = prefixed("own", own) | prefixed("users", tables)
@@ -111,62 +127,17 @@ class Engine:
         owners = (table.replace("/", "_") for table in self.layout.tables)
         return slot.shape[:1] == (rows,) and any(slot.name.startswith(each) for each in owners)
 
-    def own_weights(self, state: Arrays, rows: Array) -> Arrays:
-        """These users' private weights. Row -1, or a user who has none yet, gets the first ones."""
-        own = {}
-        for name in self.layout.by_user:
-            own[name] = np.repeat(self.layout.first[name][None], len(rows), 0)
+    def own_weights(self, state: Arrays, rows: Array, shared: Arrays) -> Arrays:
+        """These users' private weights, and the `shared` ones that a strategy made their own.
+
+        Row -1, or a user who has none yet, gets the first ones.
+        """
+        own, usual = {}, {n: each for n, each in shared.items() if f"users/{n}" in state}
+        for name, first in ({n: self.layout.first[n] for n in self.layout.by_user} | usual).items():
+            own[name] = np.repeat(first[None], len(rows), 0)
             if f"users/{name}" in state:
                 own[name][rows >= 0] = state[f"users/{name}"][rows[rows >= 0]]
         return own
-
-    def train_each_alone(
-        self,
-        shared: Arrays,
-        own: Arrays,
-        examples: Examples,
-        shares: Array,
-        epochs: int,
-        rate: float | None,
-        random: np.random.Generator,
-    ) -> tuple[Arrays, float]:
-        """Each user with a share trains as a client of their own, and their `own` weights change.
-
-        Returns the sum of their changes to the shared weights, times their shares, and the loss.
-        """
-        batch_size = 32 if self.definition.examples in ("pairs", "ratings") else 1
-        starts = np.searchsorted(examples.owners, np.arange(len(shares) + 1))
-        users = np.flatnonzero((shares > 0) & (np.diff(starts) > 0))
-        steps = [
-            epochs_of(np.arange(*starts[u : u + 2]), batch_size, epochs, random) for u in users
-        ]
-        lengths = np.array([len(each) for each in steps], int)
-        room = max(self._steps_at_once(batch_size), 1 << int(lengths.max(initial=1)).bit_length())
-        sums = {name: np.zeros_like(shared[name]) for name in self.layout.shared}
-        replica = self.replica()
-        with replica.lock:
-            replica.load(shared, int(random.integers(2**31)), rate)
-            while len(users):
-                count = min(
-                    int(np.searchsorted(np.cumsum(lengths), room, "right")), 4 * USERS_AT_ONCE
-                )
-                batches = examples.batches(np.concatenate(steps[:count]), random)
-                batches.inputs["user"][...] = 0
-                changes, trained = replica.train_each_alone(
-                    padded(
-                        {n: table[users[:count]] for n, table in own.items()}, 4 * USERS_AT_ONCE
-                    ),
-                    padded(batches, room),
-                    padded(np.cumsum([0, *lengths[:count]], dtype=np.int32), 4 * USERS_AT_ONCE + 1),
-                    padded(shares[users[:count]].astype(np.float32), 4 * USERS_AT_ONCE),
-                    np.int32(count),
-                )
-                for name, change in changes.items():
-                    sums[name] += change
-                for name, table in own.items():
-                    table[users[:count]] = trained[name][:count]
-                users, steps, lengths = users[count:], steps[count:], lengths[count:]
-            return sums, replica.loss()
 
     def scores(self, weights: Arrays, own: Arrays, histories: Histories) -> Array:
         """[users, items], with each user's `own` weights as they are."""

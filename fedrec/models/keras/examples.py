@@ -1,6 +1,7 @@
 """From users' histories to the batches that a Keras model takes."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,10 +74,14 @@ class Pairs(Examples):
         self.rows = self.histories.rows
         self.owners = self.rows.owners
 
+    @cached_property
+    def _had(self) -> Array:
+        return np.append(self.owners.astype(np.int64) * self.items + self.rows.items, -1)
+
     def _negatives(self, users: Array, random: np.random.Generator) -> Array:
         """Items that their user does not have. A user who has nearly all may get some anyway."""
         pool = np.arange(self.items) if self.sold is None else np.flatnonzero(self.sold)
-        had = np.append(self.owners.astype(np.int64) * self.items + self.rows.items, -1)
+        had = self._had
         users = np.repeat(users.astype(np.int64), self.definition.negatives)
         drawn = np.zeros(len(users), np.int32)
         again = np.arange(len(users))

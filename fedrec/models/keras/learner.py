@@ -21,6 +21,7 @@ from fedrec.models.keras.update import (
     KEEP,
     UPDATE,
     WEIGHTS,
+    KerasTraining,
     Quality,
     engine_at,
     engine_for,
@@ -29,12 +30,13 @@ from fedrec.models.keras.update import (
 from fedrec.models.svdpp.baseline import fit_baseline
 from fedrec.models.svdpp.checks import check_model
 from fedrec.settings import Options, Settings, flag
+from fedrec.training.flower import FLOWERS_PART
 from fedrec.training.learner import Figures, Learner
+from fedrec.training.robustness import SPARE_ROWS
 from fedrec.training.settings import FedAvgSettings
 from fedrec.training.state import NamedArrays, State
 
-SVDPP_ONLY = ("engine", "decay", "penalty", "proximal")
-SPARE_ROWS = 3  # that a table may have beside the items', as for padding and a mask
+SVDPP_ONLY = ("engine", "decay", "penalty")
 BASELINE = ("scale", "mean", "baseline_bias")
 
 
@@ -44,9 +46,11 @@ def _feedback(name: str) -> str:
 
 class KerasLearner(Learner):
     update = UPDATE
+    local_training = KerasTraining
     errors = ERRORS
     tasks = (UPDATE, ERRORS, KEEP)
     sees_validation_rows = False
+    has_personal_users = True
 
     @classmethod
     def own_settings(cls, model: str) -> type[Options]:
@@ -57,7 +61,15 @@ class KerasLearner(Learner):
         kind = keras_model_named(given["model"])
         for_users = kind.user_client_defaults if given.get("user_clients") else {}
         usual = {"feedback": _feedback(kind.name), "learning_rate": None}
-        return usual | kind.defaults | for_users
+        defaults = usual | kind.defaults | for_users
+        # These belong together, and to our own FedAvg.
+        other = given.get("server_optimizer") not in (
+            None,
+            defaults.get("server_optimizer", "plain"),
+        )
+        if other or given.get("strategy", "").startswith("flower"):
+            return {name: value for name, value in defaults.items() if name not in FLOWERS_PART}
+        return defaults
 
     @classmethod
     def checked(cls, settings: Settings) -> Settings:
@@ -66,9 +78,6 @@ class KerasLearner(Learner):
             name for name in SVDPP_ONLY if getattr(own, name) != getattr(FedAvgSettings(), name)
         ]
         unused += ["time_effects"] if settings.time_effects else []
-        unused += ["aggregate"] if own.aggregate == "clipped" else []
-        unused += ["attack"] if settings.attack == "noise" else []
-        unused += ["upload_bits"] if settings.user_clients and own.upload_bits else []
         if unused:
             raise FedrecError(
                 f"{flag(unused[0])} is SVD++'s, and has no effect with --model {settings.model}. "
@@ -157,7 +166,11 @@ class KerasLearner(Learner):
             by_item = (growth == more) & (spare >= 0) & (bool(more) | (spare <= SPARE_ROWS))
             if not growth[~by_item].any():
                 return list(np.flatnonzero(by_item).tolist())
-        raise FedrecError(f"--init-from holds a model of another shape: {name} differs.")
+        raise FedrecError(
+            f"--init-from holds a model of another shape: {name} was "
+            f"{getattr(found, 'shape', 'absent')}, "
+            f"and is now {shape}. Give that run's settings: {earlier['settings']}."
+        )
 
     def require_alike(self, earlier: Arrays) -> None:
         for name in self.layout.shared:
@@ -226,13 +239,20 @@ class KerasLearner(Learner):
         config = self.round_config(rounds + 1, state)
         total = self.federation.sum(self.errors, state.model.arrays, round=rounds + 1, **config)
         self.observe(rounds, state, total["progress"])
-        best = state.memory["best_round"]
-        self.federation.sum(KEEP, round=int(best))
+        best, chosen = state.memory["best_round"], unprefixed("best", state.memory)
+        # The clients' own models are of the last round. An earlier one would also hide an attack.
+        if state.memory.get("personalised", [0])[0] or self.settings.attack != "none":
+            best, chosen = np.array(rounds), state.model.arrays
+        chosen = {name: each for name, each in chosen.items() if name not in self.constants}
+        quality = Quality(*self.federation.sum(KEEP, chosen, round=int(best))["quality"].tolist())
+        if self.layout.by_user or self.layout.personal:
+            hits, ndcg = (ratio(each, quality.users) for each in (quality.hits, quality.ndcg))
+            self.facts["without_home_fit"] = {"ndcg": ndcg, "hit_rate": hits}
         # Serving builds the model again, from what `build` may have read.
         names = {*BUILT_FROM, *self.own_settings(self.settings.model).model_fields}
         built_from = self.settings.model_dump_json(include=names)
         marks = {"round": best, "settings": np.array(built_from)}
-        arrays = self.constants | unprefixed("best", state.memory)
+        arrays = self.constants | chosen
         marks |= self.engine.marks(unprefixed(WEIGHTS, arrays))
         self.federation.clear_work("model")
         return arrays | marks, self.figures(total["progress"])

@@ -151,3 +151,7 @@ def described_items(definition: KerasModel) -> Array:
 
 def ignores_item_features(definition: KerasModel) -> bool:
     return definition._item_features is not None and "item_features" not in definition._read
+
+
+def lacks_item_features(definition: KerasModel) -> bool:
+    return definition._item_features is None and "item_features" in definition._read

@@ -53,7 +53,7 @@ def _compiled(function: Callable[..., Any], by_xla: bool = True) -> Callable[...
 
     def call(*given: Any) -> Any:
         given = tf.nest.map_structure(tf.convert_to_tensor, given)
-        shapes = str([each.shape for each in tf.nest.flatten(given)])
+        shapes = str([each.shape.as_list() for each in tf.nest.flatten(given)])
         if shapes not in by_shapes:
             with PYTHON_PARSER:  # tracing parses the source
                 by_shapes[shapes] = traced.get_concrete_function(*given)
@@ -75,7 +75,7 @@ class Replica:
     ) -> None:
         self.layout = layout
         self.lock = threading.Lock()
-        self._losses = tf.Variable([0.0, 0.0])  # their sum, and their number
+        self._losses = tf.Variable([0.0, 0.0, 0.0])
         self.model = built(definition, items, users, layout.takes_users)
         self.weights = weights_by_name(definition, self.model)
         self._is_sequence = definition.examples == "sequences"
@@ -109,7 +109,7 @@ class Replica:
                 variables[name].assign(value)
             for number, state in enumerate(self._seeds):
                 state.assign(tf.cast([seed + number, 0], state.dtype))
-            self._losses.assign([0.0, 0.0])
+            self._losses.assign([0.0, 0.0, 0.0])
             return seed
 
         return _compiled(assign, by_xla=False)
@@ -125,19 +125,29 @@ class Replica:
             whole[self._rate_name] = np.array(rate, np.float32)
         self._assign(whole, seed % 2**30)
 
-    def loss(self) -> float:
-        """The mean over the steps since `load`."""
-        total, steps = self._losses.numpy()
-        return float(total / max(steps, 1))
+    def losses(self) -> Array:
+        """Of the steps since `load`: the sum of their losses, their number, and the first loss."""
+        return np.asarray(self._losses.numpy())
 
     def _step(self, batch: Batch) -> None:
-        self._losses.assign_add(tf.stack([step(self.model, batch), 1.0]))
+        loss = step(self.model, batch)
+        self._losses.assign_add(tf.stack([loss, 1.0, tf.where(self._losses[1] > 0, 0.0, loss)]))
 
-    def _steps(self, batches: Batch, place: Any, end: Any) -> None:
+    def _steps(self, batches: Batch, place: Any, end: Any, pull: Tensors, anchors: Tensors) -> None:
         # No tf.range here: XLA takes its bounds for constants, and compiles again for each value.
         while place < end:
             self._step(_row(batches, place))
+            if pull:
+                self._pull(pull["mu"], anchors)
             place += 1
+
+    def _pull(self, mu: Any, anchors: Tensors) -> None:
+        """FedProx's term, as a step of its own, so that it holds under any `train_step`."""
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        amount = mu * tf.cast(optimizer.learning_rate, tf.float32)
+        for name, anchor in anchors.items():
+            if (weight := self.weights[name]).trainable:
+                weight.assign((weight + amount * anchor) / (1 + amount))
 
     def forward(self, inputs: Tensors) -> Any:
         inputs = tf.nest.map_structure(tf.convert_to_tensor, inputs)
@@ -165,33 +175,38 @@ class Replica:
     def train(self) -> Callable[..., None]:
         """Take the first `count` of these steps."""
 
-        def train(batches: Batch, count: Any) -> Any:
-            self._steps(batches, tf.constant(0), count)
+        def train(batches: Batch, count: Any, pull: Tensors, anchors: Tensors) -> Any:
+            self._steps(batches, tf.constant(0), count, pull, anchors)
             return count
 
         return _compiled(train)
 
     @cached_property
-    def train_each_alone(self) -> Callable[..., tuple[Arrays, Arrays]]:
-        """Each user starts from the loaded weights, and takes the steps from their `starts` on.
+    def train_each_alone(self) -> Callable[..., tuple[Arrays, Arrays, Array]]:
+        """Each user starts from the loaded weights and their `own`, and takes the steps from their
+        `starts` on. Returns the sum of their changes to the shared weights that are not in `own`,
+        times their `shares`; their new `own` weights; and their `losses`."""
 
-        Returns the sum of their changes times their `shares`, and their new `own` weights.
-        """
-
-        def train(own: Tensors, batches: Batch, starts: Any, shares: Any, count: Any) -> Any:
+        def train(
+            own: Tensors, batches: Batch, starts: Any, shares: Any, count: Any, pull: Tensors
+        ) -> Any:
             start = self._now()
             first = {name: tf.identity(self.weights[name].value) for name in self.layout.shared}
-            sums = {name: tf.zeros_like(weight) for name, weight in first.items()}
-            user = tf.constant(0)
+            sums = {name: tf.zeros_like(each) for name, each in first.items() if name not in own}
+            user, losses = tf.constant(0), tf.zeros((len(shares), 3))
             while user < count:
-                self._start_user(start, _row(own, user))
-                self._steps(batches, starts[user], starts[user + 1])
+                mine = _row(own, user)
+                self._start_user(start, mine)
+                self._losses.assign([0.0, 0.0, 0.0])
+                anchors = {name: mine.get(name, each) for name, each in first.items()}
+                self._steps(batches, starts[user], starts[user + 1], pull, anchors)
                 self.end_fit()
                 sums = {n: sums[n] + shares[user] * (self.weights[n] - first[n]) for n in sums}
                 own = {n: _with_row(own[n], user, self.weights[n].value) for n in own}
+                losses = _with_row(losses, user, self._losses)
                 user += 1
             self._start_user(start, {})
-            return sums, own
+            return sums, own, losses
 
         return _compiled(train)
 
@@ -224,7 +239,7 @@ class Replica:
             user = tf.constant(0)
             while user < count:
                 self._start_user(start, _row(own, user))
-                self._steps(_row(batches, user), tf.constant(0), steps)
+                self._steps(_row(batches, user), tf.constant(0), steps, {}, {})
                 scores = _with_row(scores, user, self.forward(_row(inputs, [user]))[0])
                 own = {n: _with_row(own[n], user, self.weights[n].value) for n in own}
                 user += 1

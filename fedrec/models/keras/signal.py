@@ -16,7 +16,7 @@ from fedrec.errors import FedrecError
 from fedrec.evaluation.errors import user_biases
 from fedrec.models.keras.examples import examples_of
 from fedrec.models.keras.named import keras_models
-from fedrec.models.keras.update import WEIGHTS, engine_for, with_features
+from fedrec.models.keras.update import WEIGHTS, engine_for, with_features, with_personal
 from fedrec.settings import Settings
 from fedrec.signals.base import Signals, Summand, Views
 from fedrec.signals.scorer import AS_A_WHOLE, POPULAR, Contributions, Reason
@@ -47,7 +47,8 @@ class KerasSignal(TrainedSignal, Summand):
 
     def with_private_layers(self, kept: Callable[[str], Arrays]) -> KerasSignal:
         own = copy(self)
-        own.private, own.features = kept("private"), kept("features")
+        own.private = with_personal(kept("private"), kept("personal"))
+        own.features = kept("features")
         return own
 
     @cached_property
@@ -80,17 +81,19 @@ class KerasSignal(TrainedSignal, Summand):
         histories = with_features(histories, self.features, self.tables)
         weights = unprefixed(WEIGHTS, self.tables) | unprefixed("own", self.private)
         if not (engine.layout.by_user or engine.layout.personal):
-            return engine.scores(weights, {}, histories)
+            return engine.scores(
+                weights, engine.own_weights(self.private, rows, weights), histories
+            )
         active = np.isin(
             np.arange(len(rows)), examples_of(engine.definition, histories, engine.items).owners
         )
         scores = np.empty((len(histories), len(self.counts)), np.float32)
         if len(idle := np.flatnonzero(~active)):
-            first = engine.own_weights({}, np.full(len(idle), -1))
+            first = engine.own_weights({}, np.full(len(idle), -1), {})
             scores[idle] = engine.scores(weights, first, histories.take(idle))
         for fit, chosen in ((KNOWN_USER, rows >= 0), (NEWCOMER, rows < 0)):
             if len(users := np.flatnonzero(chosen & active)):
-                own = engine.own_weights(self.private, rows[users])
+                own = engine.own_weights(self.private, rows[users], weights)
                 scores[users] = engine.fitted(weights, own, histories.take(users), fit)[0]
         return scores
 

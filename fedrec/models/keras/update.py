@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,18 +25,18 @@ from fedrec.models.keras.named import keras_model_named
 from fedrec.plugins import require_tensorflow
 from fedrec.settings import Settings
 from fedrec.signals.scorer import user_blocks
-from fedrec.training.fedavg import weighted
 from fedrec.training.learner import update_shapes
-from fedrec.training.quantisation import with_ranges
-from fedrec.training.sampling import present_users
-from fedrec.training.settings import FedAvgSettings
+from fedrec.training.local import LocalTraining, Update
+from fedrec.training.robustness import Items
 
 if TYPE_CHECKING:
+    from fedrec.models.keras.alone import UsersAlone
     from fedrec.models.keras.engine import Engine
 
 WEIGHTS = "weights"  # before each shared weight's Keras name
 CONSTANTS = "model.constants"  # the published file of the features and the frozen weights
 FEATURES = ("item_features", "user_columns")
+CLIPPED_SHARE, SMALLEST_WEIGHT = 0.1, 0.05
 CURVE_USERS = 2000  # over all clients
 
 
@@ -96,18 +98,25 @@ def _learning_rows(client: Client) -> Shard:
     return client.cached("learning rows", lambda: client.shard.for_validation(seed))
 
 
-def _quality(client: Client, request: Packet, state: Arrays, shard: Shard) -> Array:
-    """Of the model as it was sent, on a fixed sample of the users."""
+def with_personal(private: Arrays, personal: Arrays) -> Arrays:
+    """A client's private weights, with those that a strategy has made its own."""
+    return private | {name.replace(f"/{WEIGHTS}/", "/", 1): each for name, each in personal.items()}
+
+
+def _quality(
+    client: Client, request: Packet, state: Arrays, shard: Shard, most: int = CURVE_USERS
+) -> Array:
+    """Of the model as it was sent, with no fit at home, on a fixed sample of the users."""
     settings, engine = client.settings, engine_at(client)
     draws = client.cached("curve", lambda: user_draws(shard.users, settings.data_seed, "curve"))
     users = np.flatnonzero(shard.test_stars.lengths * shard.stars.lengths)
-    users = users[np.argsort(draws[users])[: max(CURVE_USERS // settings.clients, 20)]]
+    users = users[np.argsort(draws[users])[: max(most // settings.clients, 20)]]
     weights = _shared_weights(client, request) | unprefixed("own", state)
     listed = tiers((request.arrays["counts"] > 0) | engine.described, client.assortment)
     everyone, relevant, sums = _histories(client, shard), relevant_items(shard), np.zeros(5)
     for block in user_blocks(len(users), len(client.catalogue)):
         histories = everyone.take(users[block])
-        scores = engine.scores(weights, engine.own_weights(state, users[block]), histories)
+        scores = engine.scores(weights, engine.own_weights(state, users[block], weights), histories)
         if shard.scale:
             held = shard.test_stars.take(users[block])
             held = held.where(held.items >= 0)
@@ -137,7 +146,7 @@ def _state(client: Client, request: Packet) -> Arrays:
     from fedrec.models.keras.engine import NEWCOMER
 
     histories = _histories(client, _learning_rows(client))
-    own = engine.own_weights({}, np.arange(len(histories)))
+    own = engine.own_weights({}, np.arange(len(histories)), {})
     active = np.flatnonzero(histories.rows.lengths)
     first = {name: table[active] for name, table in own.items()}
     weights = _shared_weights(client, request)
@@ -146,37 +155,81 @@ def _state(client: Client, request: Packet) -> Arrays:
     return prefixed("users", own)
 
 
-def _update(client: Client, request: Packet) -> Arrays:
-    """The change in each shared weight, times the client's number of rows."""
-    settings, own_settings = client.settings, FedAvgSettings.within(client.settings)
-    engine = engine_at(client)
-    state = _state(client, request)
-    upload = {"progress": _progress(client, request, state)}
-    shared = _shared_weights(client, request)
-    histories = _histories(client, _learning_rows(client))
-    examples = examples_of(engine.definition, histories, engine.items, client.assortment)
-    random = np.random.default_rng([settings.seed, request["round"], client.index])
-    how = own_settings.local_epochs, own_settings.learning_rate, random
-    if settings.user_clients:
-        shares = np.zeros(len(histories))
-        present = present_users(client, request["round"])
-        shares[present] = histories.rows.lengths[present]
-        own = engine.own_weights(state, np.arange(len(histories)))
-        changes, loss = engine.train_each_alone(shared, own, examples, shares, *how)
-        state, weight = prefixed("users", own), float(shares.sum())
-        sent = sum(each.nbytes for each in changes.values())
-        upload |= prefixed(WEIGHTS, changes) | {"examples": np.array([weight])}  # weighted already
-        upload["played"] = np.array([len(present), len(present) * sent], np.float64)
-    else:
-        trained, state, loss = engine.train(shared, state, examples, *how)
-        weight = float(len(histories.rows.items))
-        changes = {f"{WEIGHTS}/{name}": np.array(trained[name] - shared[name]) for name in trained}
-        upload |= weighted(changes, weight)
-    state["loss"] = np.array([weight, weight * loss])
-    state["users/trained"] = histories.rows.lengths > 0
-    if all(np.isfinite(each).all() for each in state.values()):
-        client.save_state(request["round"], state)
-    return with_ranges(upload, trained_names(request.arrays), request)
+class KerasTraining(LocalTraining):
+    def __init__(self, client: Client, request: Packet, users: Array) -> None:
+        super().__init__(client, request, users)
+        self.engine = engine = engine_at(client)
+        from fedrec.models.keras.engine import Steps
+
+        self.names, self.shared = trained_names(request.arrays), _shared_weights(client, request)
+        self.first_item = int(engine.definition.examples == "sequences")
+        self.state = _state(client, request)
+        histories = _histories(client, _learning_rows(client))
+        self.lengths = histories.rows.lengths
+        self.examples = examples_of(engine.definition, histories, engine.items, client.assortment)
+        own, random = self.fedavg, self._random([client.index])
+        self.steps = Steps(own.local_epochs, own.learning_rate, own.proximal, random)
+        self.loss = np.zeros(2)  # the examples, and their mean loss times that
+
+    @cached_property
+    def progress(self) -> Array:  # type: ignore[override]
+        return _progress(self.client, self.request, self.state)
+
+    @cached_property
+    def _alone(self) -> UsersAlone:
+        from fedrec.models.keras.alone import UsersAlone
+
+        own = self.engine.own_weights(self.state, np.arange(len(self.lengths)), {})
+        return UsersAlone(self.engine, self.shared, own, self.examples, self.users, self.steps)
+
+    def train(self) -> Update:
+        trained, self.state, losses = self.engine.train(
+            self.shared, self.state, self.examples, self.steps
+        )
+        changes = {name: np.array(each - self.shared[name]) for name, each in trained.items()}
+        examples = float(self.lengths.sum())
+        self.loss = examples * np.array([1, losses[0] / max(losses[1], 1)])
+        return Update(prefixed(WEIGHTS, changes), examples, losses[2])
+
+    def train_each(self, users: Array, starts: Sequence[Arrays]) -> Iterator[Update]:
+        each = self._alone.each(users, [unprefixed(WEIGHTS, start) for start in starts])
+        for user, changes in zip(users, each, strict=True):
+            yield Update(
+                prefixed(WEIGHTS, changes), self.lengths[user], self._alone.losses[user, 2]
+            )
+
+    def train_and_sum(self, users: Array) -> tuple[Arrays, float]:
+        sums = self._alone.summed(users, self.lengths)
+        return prefixed(WEIGHTS, sums), float(self.lengths[users].sum())
+
+    def upload_bytes(self, bits: int) -> float:
+        return len(self.users) * bits / 8 * sum(self.request.arrays[n].size for n in self.names)
+
+    def has_gradient(self, name: str) -> bool:
+        return name.removeprefix(f"{WEIGHTS}/") not in self.engine.layout.without_gradient
+
+    def row_bound(self, name: str) -> float:
+        return self._bounds[name]
+
+    @cached_property
+    def _bounds(self) -> dict[str, float]:
+        """A share of a usual row's length, since no step size says how far an honest one moves."""
+        bounds, items = {}, Items(self.engine.items, 0, slice(None))
+        for name in self.names:
+            weights = self.request.arrays[name]
+            cells = weights.size / (1 if items.axis(weights.shape) is None else items.number)
+            size = max(float(np.sqrt(np.square(weights).mean())), SMALLEST_WEIGHT)
+            bounds[name] = CLIPPED_SHARE * size * cells**0.5
+        return bounds
+
+    def save(self) -> None:
+        if self.settings.user_clients:
+            total, steps, _ = self._alone.losses.sum(0)
+            self.state = prefixed("users", self._alone.own)
+            self.loss = self.lengths[self.users].sum() * np.array([1, total / max(steps, 1)])
+        state = self.state | {"loss": self.loss, "users/trained": self.lengths > 0}
+        if all(np.isfinite(each).all() for each in state.values()):
+            self.client.save_state(self.request["round"], state)
 
 
 def trained_names(arrays: Arrays) -> list[str]:
@@ -189,7 +242,8 @@ def _update_shapes(request: Packet) -> Shapes:
 
 def _keep(client: Client, request: Packet) -> Arrays:
     client.keep_state(request["round"])
-    return {"clients": np.ones(1)}
+    state = with_personal(client.kept("private"), client.kept("personal"))
+    return {"quality": _quality(client, request, state, client.shard, most=2**62)}
 
 
 ROUND = checks.number("round", 1, kind=int)
@@ -197,7 +251,7 @@ RECEIVES = (checks.model, ROUND, checks.number("best", 0, kind=int))
 UPDATE = SumTask(
     "model.update",
     _update_shapes,
-    _update,
+    KerasTraining.upload,
     reveals="how its rows move the model's shared weights, and so which items it has; the loss",
     receives=RECEIVES,
 )
@@ -209,5 +263,9 @@ ERRORS = SumTask(
     receives=RECEIVES,
 )
 KEEP = SumTask(
-    "model.keep", lambda request: {"clients": (1,)}, _keep, reveals="nothing", receives=(ROUND,)
+    "model.keep",
+    lambda request: {"quality": (len(Quality._fields),)},
+    _keep,
+    reveals="the final model's list quality",
+    receives=(checks.model, ROUND),
 )

@@ -14,12 +14,18 @@ from fedrec.evaluation.errors import root_mean
 from fedrec.federation.checks import Known
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client
-from fedrec.models.svdpp import baseline, robustness
+from fedrec.models.svdpp import baseline, votes
 from fedrec.models.svdpp.checks import check_model
 from fedrec.models.svdpp.objective import Objective
 from fedrec.models.svdpp.periods import PERIODS, with_periods
 from fedrec.models.svdpp.score import history_vectors
-from fedrec.models.svdpp.update import DEVIATION_PRODUCTS, ERRORS, UPDATE, engine_named
+from fedrec.models.svdpp.update import (
+    DEVIATION_PRODUCTS,
+    ERRORS,
+    UPDATE,
+    SvdppTraining,
+    engine_named,
+)
 from fedrec.models.svdpp.variants import BUILT_IN, NEIGHBOURS, model_named
 from fedrec.models.svdpp.weights import Weights, blank_weights
 from fedrec.plugins import require_tensorflow
@@ -57,8 +63,9 @@ def with_random_factors(model: Weights, settings: Settings, spread: float) -> We
 
 class SvdppLearner(Learner):
     update = UPDATE
+    local_training = SvdppTraining
     errors = ERRORS
-    tasks = (UPDATE, ERRORS, DEVIATION_PRODUCTS, robustness.VOTES, PERIODS, *baseline.TASKS)
+    tasks = (UPDATE, ERRORS, DEVIATION_PRODUCTS, votes.VOTES, PERIODS, *baseline.TASKS)
     weights_type = Weights
     largest_weight = 1e3  # a thousand stars are no less broken than a NaN, and soon are one
     sees_validation_rows = True
@@ -116,7 +123,7 @@ class SvdppLearner(Learner):
         if model.variant.neighbours:
             model = self._with_neighbours(model)
         if self._own.aggregate != "sum" and not self.settings.user_clients:
-            model = robustness.with_voted_biases(self.federation, model)
+            model = votes.with_voted_biases(self.federation, model)
         return State(model)
 
     def _with_neighbours(self, model: Weights) -> Weights:
@@ -149,7 +156,7 @@ class SvdppLearner(Learner):
         return list(model.variant.weight_names)
 
     def _has_small_clients(self, model: Weights) -> bool:
-        averaged = self._own.server_optimizer == "adam" or self._own.aggregate == "median"
+        averaged = self._own.server_optimizer == "adam"
         averaged |= self.settings.strategy.startswith("flower")
         return bool(sampling_of(self.settings).are_small(model["counts"].sum())) and not averaged
 

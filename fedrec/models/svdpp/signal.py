@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.arrays import Array, Arrays, Rows, unprefixed
 from fedrec.data.histories import Histories
 from fedrec.data.own_items import OwnData
 from fedrec.data.shard import Shard
@@ -33,6 +33,11 @@ class PredictedRating(TrainedSignal, KnowsOwnItems):
     @classmethod
     def own_tables(cls, tables: Arrays, own: OwnData) -> Arrays:
         return for_own_items(Weights(tables), own).arrays
+
+    def with_private_layers(self, kept: Callable[[str], Arrays]) -> "PredictedRating | None":
+        if not (personal := unprefixed("own", kept("personal"))):
+            return None
+        return PredictedRating(self.signals.including({self.name: self.tables | personal}))
 
     @property
     def preferred(self) -> Array:

@@ -1,29 +1,25 @@
 """A client's part in a round of FedAvg."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows, aligned_copy
 from fedrec.compute.parallel import in_parallel
-from fedrec.data.attackers import attacking
 from fedrec.federation import checks
-from fedrec.federation.packing import Packing
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, SumTask
-from fedrec.models.svdpp import native_engine, robustness
+from fedrec.models.svdpp import native_engine
 from fedrec.models.svdpp.checks import check_trained_model
 from fedrec.models.svdpp.objective import Objective
 from fedrec.models.svdpp.score import UserVectors, history_vectors, progress_sums
 from fedrec.models.svdpp.solve import solve_users
 from fedrec.models.svdpp.weights import Weights, baseline_biases, deviations
-from fedrec.training.fedavg import weighted
 from fedrec.training.learner import update_shapes
-from fedrec.training.quantisation import with_ranges
-from fedrec.training.sampling import present_users
-from fedrec.training.settings import FedAvgSettings
+from fedrec.training.local import LocalTraining, Update
 
 TUNED_CLIENTS = 5
 MOST_AVERAGED = 20  # the item step grows no further, or it would be unstable
@@ -77,97 +73,91 @@ def _first_vectors(model: Weights, stars: Rows, trained: bool) -> Array:
     return vectors
 
 
-def _users(client: Client, request: Packet) -> tuple[Weights, Array, Array]:
-    """The model, the private vectors as the round finds them, and the errors of both."""
-    model, stars = Weights(request.arrays), client.shard.stars
-    private = client.state_before(request["round"]).get("factors")
-    if private is None:
-        private = _first_vectors(model, stars, request["trained"])
-    users = UserVectors(model, stars, private + history_vectors(model, stars))
-    return model, private, progress_sums(users, client.shard)
+class SvdppTraining(LocalTraining):
+    def __init__(self, client: Client, request: Packet, users: Array) -> None:
+        super().__init__(client, request, users)
+        self.model, self.stars = Weights(request.arrays), client.shard.stars
+        self.names = list(self.model.variant.weight_names)
+        private = client.state_before(request["round"]).get("factors")
+        if private is None:
+            private = _first_vectors(self.model, self.stars, request["trained"])
+        self.private = private
+        vectors = private + history_vectors(self.model, self.stars)
+        self.as_found = UserVectors(self.model, self.stars, vectors)
+        self.progress = progress_sums(self.as_found, client.shard)
+        self.engine = engine_named(self.fedavg.engine)
 
+    @cached_property
+    def objective(self) -> Objective:
+        settings, own, rate = self.settings, self.fedavg, self.request["rate"]
+        # Averaging divides a client's change to an item by the number of clients. Unless the step
+        # makes up for that, one client overfits and twenty barely learn.
+        averaged = MOST_AVERAGED if settings.user_clients else min(settings.clients, MOST_AVERAGED)
+        item_rate = rate * ((1 if self.request.config.get("small") else averaged) / TUNED_CLIENTS)
+        return Objective(self.model, self.stars, own.penalty, own.proximal, rate, item_rate)
 
-def _as_sent(
-    changes: Arrays,
-    rows: Array,
-    client: Client,
-    objective: Objective,
-    attacks: bool,
-    random: np.random.Generator,
-) -> Arrays:
-    if attacks:
-        changes = robustness.poisoned(changes, rows, client, objective.model, random)
-    if (client.settings.model_extra or {}).get("aggregate") == "clipped":
-        changes = robustness.clipped(changes, objective.item_rate)
-    return changes
+    @cached_property
+    def _weights(self) -> Arrays:
+        return {name: aligned_copy(self.model[name]) for name in self.names}
 
+    @cached_property
+    def _seed(self) -> int:
+        return int(self._random([]).integers(2**62))
 
-def _one_client(client: Client, request: Packet, objective: Objective, private: Array) -> Arrays:
-    model, settings, own = objective.model, client.settings, FedAvgSettings.within(client.settings)
-    weights = {name: aligned_copy(model[name]) for name in model.variant.weight_names}
-    random = np.random.default_rng([settings.seed, request["round"], client.index])
-    for _ in range(own.local_epochs):
-        _epoch(engine_named(own.engine), objective, weights, private, random, settings.clients)
-    changes = {name: np.subtract(table, model[name], out=table) for name, table in weights.items()}
-    attacks = bool(attacking(settings, client.index, client.shard.users[:1]).any())
-    changes = _as_sent(changes, np.arange(model.item_count), client, objective, attacks, random)
-    return weighted(changes, 1 if request.config.get("small") else len(objective.stars.items))
+    @cached_property
+    def _losses(self) -> Array:
+        errors = self.as_found.score(self.stars) - self.stars.values
+        return np.asarray(self.stars.user_sums(np.square(errors)) / self.stars.lengths.clip(1))
 
-
-def _user_clients(client: Client, request: Packet, objective: Objective, private: Array) -> Arrays:
-    """The sum of the uploads of users who each train alone from the server's model."""
-    model, settings, own = objective.model, client.settings, FedAvgSettings.within(client.settings)
-    users, stars, names = (
-        present_users(client, request["round"]),
-        objective.stars,
-        model.variant.weight_names,
-    )
-    weights = {name: aligned_copy(model[name]) for name in names}
-    sums = {name: np.zeros_like(table) for name, table in weights.items()}
-    shares = np.where(request["small"], 1, stars.lengths).astype(np.float32)
-    attacks, bits = attacking(settings, client.index, client.shard.users), own.upload_bits or 32
-    random = np.random.default_rng([settings.seed, request["round"]])
-    seed, singly = int(random.integers(2**62)), users
-    if own.engine == "native" and own.aggregate == "sum" and bits == 32:
-        singly, plain = users[attacks[users]], users[~attacks[users]]
-        native_engine.run_each_alone(
-            objective, weights, private, plain, seed, own.local_epochs, shares, sums
-        )
-    for user in singly:
-        for epoch in range(own.local_epochs):
-            engine_named(own.engine)(objective, weights, private, np.array([user]), seed + epoch)
-        rows = stars.of(user)[0]
-        changes = {name: weights[name][rows] - model[name][rows] for name in names}
-        changes = _as_sent(changes, rows, client, objective, attacks[user], random)
-        if bits < 32:
-            packing = Packing(bits, dict.fromkeys(names), seed)
-            changes = packing.unpacked(
-                packing.packed(changes, user), {n: c.shape for n, c in changes.items()}
+    def train(self) -> Update:
+        weights, random = self._weights, self._random([self.client.index])
+        for _ in range(self.fedavg.local_epochs):
+            _epoch(
+                self.engine, self.objective, weights, self.private, random, self.settings.clients
             )
-        for name in names:
-            sums[name][rows] += shares[user] * changes[name]
-            weights[name][rows] = model[name][rows]
-    row_bytes = 4 + bits / 8 * sum(table.shape[1] for table in sums.values())
-    played = np.array([len(users), row_bytes * stars.lengths[users].sum()], np.float64)
-    return sums | {"examples": np.array([shares[users].sum()], np.float64), "played": played}
+        changes = {n: np.subtract(table, self.model[n], out=table) for n, table in weights.items()}
+        return Update(changes, len(self.stars.items), self.progress[1] / max(self.progress[0], 1))
 
+    def train_each(self, users: Array, starts: Sequence[Arrays]) -> Iterator[Update]:
+        for user, start in zip(users, starts, strict=True):
+            rows, objective = self.stars.of(user)[0], self.objective
+            for name, table in self._weights.items():  # a user reads no other rows
+                table[rows] = start[name][rows]
+            if objective.proximal and start is not self.request.arrays:
+                objective = replace(objective, model=self.model.updated(**start))
+            for epoch in range(self.fedavg.local_epochs):
+                self.engine(
+                    objective, self._weights, self.private, np.array([user]), self._seed + epoch
+                )
+            changes = {n: table[rows] - start[n][rows] for n, table in self._weights.items()}
+            yield Update(changes, len(rows), self._losses[user], rows)
 
-def _update(client: Client, request: Packet) -> Arrays:
-    """The change in each shared table, times the number of ratings unless clients are small."""
-    (model, private, progress), settings = _users(client, request), client.settings
-    own, rate = FedAvgSettings.within(settings), request["rate"]
-    # Averaging divides a client's change to an item by the number of clients. Unless the step
-    # makes up for that, one client overfits and twenty barely learn.
-    averaged = MOST_AVERAGED if settings.user_clients else min(settings.clients, MOST_AVERAGED)
-    item_rate = rate * ((1 if request.config.get("small") else averaged) / TUNED_CLIENTS)
-    objective = Objective(model, client.shard.stars, own.penalty, own.proximal, rate, item_rate)
-    with np.errstate(all="ignore"):  # a diverged update is refused by the upload check
-        upload = (_user_clients if settings.user_clients else _one_client)(
-            client, request, objective, private
-        )
-    if np.isfinite(private).all():
-        client.save_state(request["round"], {"factors": private})
-    return with_ranges(upload, list(model.variant.weight_names), request) | {"progress": progress}
+    def train_and_sum(self, users: Array) -> tuple[Arrays, float]:
+        sums = {name: np.zeros_like(table) for name, table in self._weights.items()}
+        shares = np.where(self.request["small"], 1, self.stars.lengths).astype(np.float32)
+        if self.fedavg.engine == "native":
+            native_engine.run_each_alone(
+                self.objective, self._weights, self.private, users, self._seed,
+                self.fedavg.local_epochs, shares, sums,
+            )  # fmt: skip
+        else:
+            updates = self.train_each(users, [self.request.arrays] * len(users))
+            for user, update in zip(users, updates, strict=True):
+                for name, change in update.changes.items():
+                    sums[name][update.rows] += shares[user] * change
+        return sums, float(shares[users].sum())
+
+    def upload_bytes(self, bits: int) -> float:
+        row_bytes = 4 + bits / 8 * sum(self.model[name].shape[1] for name in self.names)
+        return float(row_bytes * self.stars.lengths[self.users].sum())
+
+    def row_bound(self, name: str) -> float:
+        """In steps of one rating that is off by a star."""
+        return self.objective.item_rate * (1.5 if name == "item_bias" else 4.0)
+
+    def save(self) -> None:
+        if np.isfinite(self.private).all():
+            self.client.save_state(self.request["round"], {"factors": self.private})
 
 
 def _update_shapes(request: Packet) -> Shapes:
@@ -189,7 +179,7 @@ def _deviation_products(client: Client, request: Packet) -> Arrays:
 UPDATE = SumTask(
     "fedavg",
     _update_shapes,
-    _update,
+    SvdppTraining.upload,
     reveals="which items were rated, and how the ratings move their weights; the error so far",
     receives=(check_trained_model, checks.number("round", 1, kind=int), checks.number("rate", 0)),
 )
@@ -206,7 +196,7 @@ DEVIATION_PRODUCTS = SumTask(
 ERRORS = SumTask(
     "fedavg.errors",
     lambda request: {"progress": (4,)},
-    lambda client, request: {"progress": _users(client, request)[2]},
+    lambda client, request: {"progress": SvdppTraining(client, request, np.zeros(0, int)).progress},
     reveals="the error so far",
     receives=(check_trained_model, checks.number("round", 1, kind=int)),
 )

@@ -93,7 +93,7 @@ def test_a_promoted_item_is_exposed_unless_defended(ratings_file):
         for how in ("sum", "clipped", "median")
     }
     assert found["sum"] > 0.8 and max(found["clipped"], found["median"]) < 0.1
-    with pytest.raises(FedrecError, match="whole update"):
+    with pytest.raises(FedrecError, match="own update"):
         train("masked", ratings_file, aggregate="median", secure=True)
 
 
@@ -106,7 +106,7 @@ def test_a_promoted_item_is_exposed_unless_defended(ratings_file):
             "dropout": 0.3,
             "upload_bits": 4,
             "attack": "noise",
-            "aggregate": "median",
+            "aggregate": "clipped",
         },
     ],
 )

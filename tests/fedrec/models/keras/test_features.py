@@ -103,16 +103,18 @@ def test_no_user_feature_leaves_and_a_frozen_table_travels_once():
 
     assert has_height(run / "clients") and not has_height(run / "server")
     assert height not in record.read_bytes() and b"guild-" not in record.read_bytes()
-    assert not holds(run, "guild-")
+    assert not holds(run / "server", "guild-") and "guild-" not in (run / "run.json").read_text()
     assert "weights/wanted/kernel" in set().union(*sent)
     assert "weights/table/embeddings" not in set().union(*sent)
     assert "weights/table/embeddings" in read_arrays(run / "server/model.npz")
     served = Recommender(run)
     before = served.recommend("person-99")["items"]
-    for number in range(1, 12):
+    assert served.export("person-7")["features"]["guild=guild-c"] == 1
+    for number in range(2, 150, 5):
         served.forget(f"person-{number}")
+    assert not holds(run, "guild-c")
     assert not has_height(run) and served.recommend("person-99")["items"] == before
-    assert best_new_items(run, range(16, 21)) == RIGHT
+    assert best_new_items(run, [1, 3]) == ["new-1", "new-3"]
 
 
 def test_a_resume_equals_an_unbroken_run_and_refuses_other_features():
@@ -121,7 +123,9 @@ def test_a_resume_equals_an_unbroken_run_and_refuses_other_features():
     resumed = read_arrays(train("run", "events.csv", **QUICK) / "server/checkpoint.npz")
     name = "model/weights/wanted/kernel"
     np.testing.assert_array_equal(whole[name], resumed[name])
-    USERS.assign(height=1).to_csv("guilds.csv", index=False)
+    USERS[1:].to_csv("guilds.csv", index=False)  # as after an erasure
+    train("run", "events.csv", **QUICK)
+    ITEMS.replace({"a": "b", "b": "a"}).to_csv("kinds.csv", index=False)
     with pytest.raises(FedrecError, match="Cannot resume"):
         train("run", "events.csv", **QUICK | {"rounds": 4})
 
@@ -193,6 +197,20 @@ def test_a_bad_file_is_refused_before_anything_is_written(name, text, message):
     with pytest.raises(FedrecError, match=message):
         train("run", "events.csv", **QUICK)
     assert not Path("run").exists()
+
+
+def test_swapped_files_are_refused():
+    with pytest.raises(FedrecError, match="Give it as --item-features"):
+        train("run", "events.csv", **QUICK | {"user_features": "kinds.csv"})
+
+
+def test_a_night_follows_a_changed_file():
+    assert not cli(
+        "fedrec", "promote", train("run", "events.csv", **QUICK, test_size=0), "current"
+    ).failed
+    USERS.replace({"guild-b": "guild-c"}).to_csv("guilds.csv", index=False)
+    done = cli("fedrec", "retrain", "current")
+    assert "Nothing is new" not in done.out + done.err and "guilds.csv" in done.err
 
 
 def test_features_need_a_model_that_takes_them():

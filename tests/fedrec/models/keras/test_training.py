@@ -11,7 +11,9 @@ from fedrec.compute.arrays import Rows
 from fedrec.data.histories import Histories
 from fedrec.models.keras import examples as examples_module
 from fedrec.models.keras import model as keras_model
+from fedrec.models.keras.alone import UsersAlone
 from fedrec.models.keras.building import built
+from fedrec.models.keras.engine import Steps
 from fedrec.models.keras.examples import examples_of
 from fedrec.models.keras.named import keras_model_named
 from fedrec.models.keras.update import engine_for
@@ -98,9 +100,9 @@ def test_users_who_are_clients_each_start_from_the_servers_weights():
         examples = examples_of(
             engine.definition, Histories(rows, None, None), 20, np.arange(20) == 19
         )
-        own = engine.own_weights({}, np.arange(2))
-        how = 1, None, np.random.default_rng(0)
-        return engine.train_each_alone(shared, own, examples, np.array(shares), *how)[0]
+        users, how = np.arange(2), Steps(1, None, 0, np.random.default_rng(0))
+        alone = UsersAlone(engine, shared, engine.own_weights({}, users, {}), examples, users, how)
+        return alone.summed(users, np.array(shares))
 
     [both], [first], [second] = (changes(*each).values() for each in ((1, 3), (1, 0), (0, 1)))
     np.testing.assert_allclose(both, first + 3 * second, atol=1e-5)

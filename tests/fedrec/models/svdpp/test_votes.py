@@ -1,11 +1,11 @@
-"""The defences against a poisoned update."""
+"""The first biases of a defended run."""
 
 import numpy as np
 import pandas as pd
 
 from experiments.simulation.pooled import pooled_data
 from fedrec.data.catalogue import Scale
-from fedrec.models.svdpp import robustness
+from fedrec.models.svdpp.votes import LARGEST_VOTE, VOTES
 from fedrec.models.svdpp.weights import Weights
 
 
@@ -18,7 +18,7 @@ def test_a_clients_vote_on_an_item_is_bounded():
 
     def votes(mean):
         model = Weights.biases(Scale(1, 5), mean, np.full(8, 30.0), np.zeros(8))
-        return client.sum(robustness.VOTES, model.arrays)["votes"][targets]
+        return client.sum(VOTES, model.arrays)["votes"][targets]
 
-    assert votes(mean=3.0)[0] == robustness.LARGEST_VOTE
-    assert votes(mean=5.0)[1] == -2 * robustness.LARGEST_VOTE
+    assert votes(mean=3.0)[0] == LARGEST_VOTE
+    assert votes(mean=5.0)[1] == -2 * LARGEST_VOTE
