@@ -99,7 +99,7 @@ def _described_members(loaded: Loaded, settings: Settings, session: str) -> Repl
     }
     if settings.client_files:
         shared, members = link_members(loaded, session)
-        reply["catalogue"] = shared.as_json()
+        reply["catalogue"] = shared.with_details(()).as_json()
         reply["scales"] = [member.scale for member in members]
         reply["summaries"] = [m.summary(n, shared) for n, m in zip(names, members, strict=True)]
     return reply
@@ -129,7 +129,7 @@ def _prepared(
 def _write_links(
     store: ClientStore, linking: Linking, catalogue: Catalogue, scale: Scale | None
 ) -> None:
-    items, plain = linking.items(catalogue), replace(catalogue, barcodes={})
+    items, plain = linking.items(catalogue), replace(catalogue, barcodes={}, details={})
     write_csv(COLUMNS, link_rows(linking.own, catalogue, linking.links), text := io.StringIO())
     store.write_links_table(text.getvalue())
     if not items.are_shared or items.catalogue != plain or linking.scale != scale:

@@ -55,7 +55,7 @@ class Simulation(Aggregator):
         if self.settings.secure:
             note = "This simulation takes its catalogue and scale from the data, as public."
             reply["notes"].append(note)
-        return listed, [reply]
+        return listed.with_details(()), [reply]
 
     def titled(self, catalogue: Catalogue) -> Catalogue:
         """With the titles of the items that have left the files since the earlier run."""

@@ -25,7 +25,7 @@ MODULES = {
     "explanations": "faithfulness",
     "live": "model_change large_shop",
     "leak": "leak lone_buyer rivals",
-    "keras_models": "keras_round user_round flower_users",
+    "keras_models": "keras_round flower_users",
     "published": "published",
     "studies": "user_clients dropouts upload_bits poisoning time_effects",
 }

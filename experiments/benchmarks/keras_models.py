@@ -46,20 +46,6 @@ def _epoch_seconds(given: Given) -> float:
     return float(np.median(seconds[2:]))
 
 
-def user_round(given: Given, scratch: Path) -> Table:
-    rows = []
-    for name in given.get("model", "mf,pfedrec").split(","):
-        few, many = (
-            _round_seconds(
-                given | {"model": name, "clients": clients}, scratch / f"{name}-{clients}"
-            )
-            for clients in (5, "users")
-        )
-        rows.append([name, f"{many:.2f}", f"{few:.2f}", f"{many / few:.2f}"])
-    columns = ["Model", "One user on each (s)", "Five clients (s)", "Ratio"]
-    return Table("A round with one user on each client, against one of five clients", columns, rows)
-
-
 def flower_users(given: Given, scratch: Path) -> Table:
     """`fraction` is the share of the users in a round. Each run is a process of its own."""
     fraction, rows, seconds = float(given.pop("fraction", 1)), [], []

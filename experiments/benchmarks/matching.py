@@ -1,7 +1,8 @@
 """How many links `fedrec match` finds, how many are right, and how its time grows.
 
-Settings: products=FOLDER (abt-buy), films=FOLDER (ml-1m), latest=FOLDER (ml-latest-small),
-old=FOLDER (ml-100k), and titles=N, the larger of the two generated lists (0 for none).
+Settings: products=FOLDER (abt-buy), brands=FOLDER (walmart-amazon), films=FOLDER (ml-1m),
+latest=FOLDER (ml-latest-small), old=FOLDER (ml-100k), and titles=N, the larger
+of the two generated lists (0 for none).
 """
 
 import csv
@@ -9,6 +10,9 @@ import hashlib
 import random
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from experiments.benchmarks.harness import Given, command
 from fedrec.cli.tables import Table, number
@@ -18,7 +22,7 @@ from fedrec.data.readers.files import File
 from fedrec.data.readers.items import read_items
 from fedrec.settings import FileOptions
 
-Truth = Mapping[str, str]
+Truth = set[tuple[str, str]]
 Case = tuple[str, Catalogue, Catalogue, Truth]
 
 
@@ -31,11 +35,7 @@ def _coin(salt: str, item: str) -> bool:
 
 
 def _part(items: Catalogue, kept: Callable[[str], bool]) -> Catalogue:
-    rows = [row for row, item in enumerate(items.ids) if kept(item)]
-    return Catalogue(
-        [items.ids[row] for row in rows], [items.titles[row] for row in rows],
-        [items.genres[row] for row in rows], [items.years[row] for row in rows],
-    )  # fmt: skip
+    return items.only(filter(kept, items.ids))
 
 
 def _whole_and_halved(name: str, own: Catalogue, shared: Catalogue, truth: Truth) -> Iterator[Case]:
@@ -48,27 +48,41 @@ def _whole_and_halved(name: str, own: Catalogue, shared: Catalogue, truth: Truth
     )
 
 
+def _products(folder: str, own: str, shared: str) -> tuple[Catalogue, Catalogue, Truth]:
+    with (Path(folder) / "same.csv").open() as stream:
+        truth = {(row[own], row[shared]) for row in csv.DictReader(stream)}
+    return _read(folder, f"{own}.csv"), _read(folder, f"{shared}.csv"), truth
+
+
 def cases(given: Given) -> Iterator[Case]:
     if folder := given.get("products"):
-        with (Path(folder) / "same.csv").open() as stream:
-            truth = {row["abt"]: row["buy"] for row in csv.DictReader(stream)}
-        own, shared = _read(folder, "abt.csv"), _read(folder, "buy.csv")
-        yield from _whole_and_halved("abt-buy", own, shared, truth)
+        yield from _whole_and_halved("abt-buy", *_products(folder, "abt", "buy"))
+    if folder := given.get("brands"):
+        yield "walmart-amazon", *_products(folder, "walmart", "amazon")
     if "films" in given and "latest" in given:
         own, shared = _read(given["films"], "movies.dat"), _read(given["latest"], "movies.csv")
-        yield from _whole_and_halved("films", own, shared, {item: item for item in own.ids})
+        yield from _whole_and_halved("films", own, shared, {(item, item) for item in own.ids})
 
 
-def _exact(own: Catalogue, shared: Catalogue) -> dict[str, str]:
-    ids = dict(zip(shared.titles, shared.ids, strict=True))
-    return {item: ids[own.titles[row]] for item, row in own.rows.items() if own.titles[row] in ids}
+def baseline(own: Catalogue, shared: Catalogue) -> dict[str, str]:
+    """TF-IDF over character triples of all common text columns; mutual best matches above 0.5,
+    with a margin of 0.05."""
+    columns = sorted(own.detail_columns & shared.detail_columns)
+    texts = [
+        " ".join([title, *(side.details.get(item, {}).get(name, "") for name in columns)])
+        for side in (own, shared)
+        for item, title in zip(side.ids, side.titles, strict=True)
+    ]
+    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(texts)
+    cosines = (vectors[: len(own)] @ vectors[len(own) :].T).toarray()
+    best, (second, first) = cosines.argmax(1), np.partition(cosines, -2)[:, -2:].T
+    kept = (first > 0.5) & (first - second > 0.05) & (cosines.argmax(0)[best] == range(len(own)))
+    return {own.ids[row]: shared.ids[best[row]] for row in np.flatnonzero(kept)}
 
 
-def _quality(links: Truth, truth: Truth, items: list[str]) -> str:
-    made = [item for item in items if item in links]
-    right = sum(links[item] == truth.get(item) for item in made)
-    possible = sum(item in truth for item in items)
-    return f"{number(right / max(len(made), 1), 3)} at {number(right / max(possible, 1), 3)}"
+def _quality(links: Mapping[str, str], truth: Truth) -> str:
+    right = len(truth.intersection(links.items()))
+    return f"{number(right / max(len(links), 1), 3)} at {number(right / max(len(truth), 1), 3)}"
 
 
 def _generate(count: int, own: Path, shared: Path) -> None:
@@ -91,23 +105,18 @@ def _generate(count: int, own: Path, shared: Path) -> None:
 def matching(given: Given, scratch: Path) -> Table:
     rows = []
     for name, own, shared, pairs in cases(given):
-        truth = {item: each for item, each in pairs.items() if each in shared.rows}
+        truth = {pair for pair in pairs if pair[0] in own.rows and pair[1] in shared.rows}
         links = {item: link.shared for item, link in match(own, shared, "titles").items()}
-        tuning = [item for item in own.ids if _coin("tuning", item)]
-        other = [item for item in own.ids if not _coin("tuning", item)]
-        found = [_quality(links, truth, items) for items in (own.ids, tuning, other)]
-        rows.append([name, _quality(_exact(own, shared), truth, own.ids), *found])
+        rows.append([name, _quality(baseline(own, shared), truth), _quality(links, truth)])
     if "old" in given and "films" in given:  # no truth is published for these
         own, shared = _read(given["old"], "u.item"), _read(given["films"], "movies.dat")
-        counts = len(_exact(own, shared)), len(match(own, shared))
-        rows.append(
-            ["ml-100k in ml-1m", *(f"{n:,} of {len(own):,} linked" for n in counts), "", ""]
-        )
+        counts = len(baseline(own, shared)), len(match(own, shared))
+        rows.append(["ml-100k in ml-1m", *(f"{n:,} of {len(own):,} linked" for n in counts)])
     most = int(given.get("titles", 100_000))
     for count in (most // 10, most) if most else ():
         _generate(count, scratch / "own.csv", scratch / "shared.csv")
         took = command("fedrec", "match", scratch / "own.csv", scratch / "shared.csv")
         cost = f"{took.seconds:.1f} s, {took.gigabytes:.2f} GB"
-        rows.append([f"{count:,} generated titles a side", "", cost, "", ""])
-    columns = ["Lists", "Exact titles", "fedrec match", "Tuning half", "Other half"]
+        rows.append([f"{count:,} generated titles a side", "", cost])
+    columns = ["Lists", "Baseline", "fedrec match"]
     return Table("Matching by title: precision at recall", columns, rows)

@@ -91,22 +91,24 @@ def poisoning(given: Given, scratch: Path) -> Table:
             f"{attack}, {how}": {"attack": attack, "aggregate": how} | lists
             for how in ("sum", "clipped", "median")
         }
+    if "model" in given:  # a Keras model, under the promotion alone
+        cases = {n: own | {"lists": "off"} for n, own in cases.items() if not n.startswith("noise")}
     runs = _runs({"clients": 100, "target_item": target} | given, scratch, cases)
     shown = [run["exposure"] for run in runs.values()]
-    write_text(
-        Path("poisoning.svg"), charts.ranked_bars(list(runs), shown, "Exposure by predicted rating")
-    )
+    write_text(Path("poisoning.svg"), charts.ranked_bars(list(runs), shown, "Exposure"))
     rows = [
         [
             name,
             number(run["rmse"]),
-            *(number(run["exposure_by_ranker"].get(r), 3) for r in ("rating", "blend")),
+            number(run["lists"]["ndcg"]),
+            number(run["exposure"], 3),
+            number(run["exposure_by_ranker"].get("blend"), 3),
         ]
         for name, run in runs.items()
     ]
     return Table(
-        f"5 of 100 clients attack; item {target}",
-        ["Run", "RMSE", "Exposure by rating", "By the blend"],
+        f"A twentieth of the clients attack; item {target}",
+        ["Run", "RMSE", "NDCG", "Exposure", "By the blend"],
         rows,
     )
 

@@ -30,7 +30,7 @@ def _read(path: str, flags: dict[str, Any]) -> Catalogue:
     from fedrec.data.readers.files import only_file
     from fedrec.data.readers.items import read_items
 
-    return read_items(only_file(path), FileOptions.of(given(flags)))
+    return read_items(only_file(path), FileOptions.of(given(flags)), flagged=True)
 
 
 @click.command(**READS)
@@ -40,14 +40,14 @@ def _read(path: str, flags: dict[str, Any]) -> Catalogue:
 def match(own: str, shared: str, by: str, **flags: Any) -> None:
     """Link the items of the product list OWN to a shared CATALOGUE, as CSV.
 
-    "shared" is empty for an item without a link. The flags that name columns describe OWN.
+    "shared" is empty for an item without a link. The flags describe OWN.
     """
     from fedrec.cli.display import write_csv
     from fedrec.data import matching
     from fedrec.data.matching.table import COLUMNS, link_rows
 
     listed = _read(own, flags)
-    public = _read(shared, {name: flags[name] for name in flags if not name.endswith("_column")})
+    public = _read(shared, {})
     links = matching.match(listed, public, by)
 
     write_csv(COLUMNS, link_rows(listed, public, links))
@@ -84,6 +84,12 @@ def catalogue(paths: tuple[str, ...], out: str, by: str, **flags: Any) -> None:
         raise FedrecError(f"No two of the lists share an item, so {out} was not written.")
     write_text(target, _as_csv(shared))
     progress(printable(f"Wrote {len(shared):,} items, each sold by two members or more, to {out}."))
+    if columns := ", ".join(sorted(shared.detail_columns)):
+        progress(
+            printable(
+                f"For matching, it keeps these columns, which all members will see: {columns}."
+            )
+        )
 
 
 def _strangers(lists: Mapping[str, Catalogue], links: Mapping[str, dict[str, Link]]) -> list[str]:
@@ -98,14 +104,16 @@ def _strangers(lists: Mapping[str, Catalogue], links: Mapping[str, dict[str, Lin
 
 
 def _as_csv(shared: Catalogue) -> str:
+    columns = sorted(shared.detail_columns)
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(["item", "title", "genres", "year", "barcode"])
+    writer.writerow(["item", "title", "genres", "year", "barcode", *columns])
     # Without a "|" in the column, the reader would part "Home, Garden" at its comma.
     end = "|" if any(set(name) & set(",;") for row in shared.genres for name in row) else ""
     for item, title, genres, year in zip(
         shared.ids, shared.titles, shared.genres, shared.years, strict=True
     ):
-        writer.writerow([item, title, "|".join(genres) + end, year, shared.barcodes.get(item)])
+        more = shared.barcodes.get(item), *map(shared.details.get(item, {}).get, columns)
+        writer.writerow([item, title, "|".join(genres) + end, year, *more])
     return text.getvalue()
 
 

@@ -75,6 +75,7 @@ class Catalogue:
     genres: list[list[str]]
     years: list[int | None]
     barcodes: dict[str, str] = field(default_factory=dict)  # by id, as written; "|" parts several
+    details: dict[str, dict[str, str]] = field(default_factory=dict)  # by id: other text columns
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -89,7 +90,19 @@ class Catalogue:
 
     def as_json(self) -> dict[str, Any]:
         lists = {"ids": self.ids, "titles": self.titles, "genres": self.genres, "years": self.years}
-        return lists | ({"barcodes": self.barcodes} if self.barcodes else {})
+        for_matching = {"barcodes": self.barcodes, "details": self.details}
+        return lists | {name: each for name, each in for_matching.items() if each}
+
+    @property
+    def detail_columns(self) -> set[str]:
+        return {name for cells in self.details.values() for name in cells}
+
+    def with_details(self, columns: Iterable[str]) -> Catalogue:
+        kept, details = set(columns), self.details.items()
+        own = (
+            (item, {n: cell for n, cell in cells.items() if n in kept}) for item, cells in details
+        )
+        return replace(self, details={item: cells for item, cells in own if cells})
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -116,6 +129,7 @@ class Catalogue:
             [self.genres[row] if row >= 0 else [] for row in rows],
             [self.years[row] if row >= 0 else None for row in rows],
             self.barcodes,
+            self.details,
         )
 
     def only(self, ids: Iterable[str]) -> Catalogue:
@@ -124,7 +138,8 @@ class Catalogue:
         columns = (self.ids, self.titles, self.genres, self.years)
         kept: list[Any] = [[column[row] for row in rows] for column in columns]
         barcodes = {item: self.barcodes[item] for item in kept[0] if item in self.barcodes}
-        return Catalogue(kept[0], kept[1], kept[2], kept[3], barcodes)
+        details = {item: self.details[item] for item in kept[0] if item in self.details}
+        return Catalogue(kept[0], kept[1], kept[2], kept[3], barcodes, details)
 
     def filled_from(self, other: Catalogue) -> Catalogue:
         """With the other's items too, and with what it knows and this one does not."""
@@ -135,7 +150,9 @@ class Catalogue:
                 both.titles[row] = other.titles[theirs] or item
             both.genres[row] = both.genres[row] or other.genres[theirs]
             both.years[row] = both.years[row] or other.years[theirs] or year_in(both.titles[row])
-        return replace(both, barcodes=other.barcodes | self.barcodes)
+        return replace(
+            both, barcodes=other.barcodes | self.barcodes, details=other.details | self.details
+        )
 
     def titled_from(self, other: Catalogue) -> Catalogue:
         """Its items that have no title get what the other knows of them."""
@@ -148,7 +165,7 @@ class Catalogue:
         new = [item for item in changes if add and item not in self.rows]
         edited = Catalogue(
             self.ids + new, self.titles + new, self.genres + [[]] * len(new),
-            self.years + [None] * len(new), self.barcodes,
+            self.years + [None] * len(new), self.barcodes, self.details,
         )  # fmt: skip
         for item, change in changes.items():
             if (row := edited.rows.get(item)) is not None:

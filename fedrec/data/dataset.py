@@ -69,7 +69,13 @@ class Dataset:
             raise FedrecError("--scale needs ratings, and this data holds events. Leave it out.")
         if settings.test:
             own = settings.model_copy(
-                update={"title_column": None, "client_column": None, "basket_column": None}
+                update={
+                    "title_column": None,
+                    "client_column": None,
+                    "basket_column": None,
+                    "split": None,
+                    "test": None,
+                }
             )
             given = read_interactions(
                 table_files(settings.test), own.model_copy(update={"feedback": data.feedback})

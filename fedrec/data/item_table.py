@@ -7,6 +7,9 @@ from typing import Any
 
 from fedrec.data.attributes import ATTRIBUTE, Value, is_blank
 from fedrec.data.catalogue import Catalogue, year_in
+from fedrec.data.titles import NO_TITLE
+
+LONGEST_DETAIL = 300  # characters
 
 
 def _year(cell: str, title: str) -> int | None:
@@ -25,6 +28,7 @@ class ItemTable:
     available: list[bool | None]
     attributes: dict[str, list[Value]]  # its other columns
     barcodes: list[list[str]] = field(default_factory=list)  # each column that holds some
+    details: dict[str, list[str]] = field(default_factory=dict)  # columns of text, for matching
 
     def catalogue(self) -> Catalogue:
         titles, years = (each or [""] * len(self.ids) for each in (self.titles, self.years))
@@ -35,7 +39,12 @@ class ItemTable:
                 codes.setdefault(item, set()).add(code)
         barcodes = {item: "|".join(sorted(each)) for item, each in codes.items()}
         genres = self.genres or [[] for _ in self.ids]
-        return Catalogue(self.ids, titles, genres, dated, barcodes).including([])
+        details: dict[str, dict[str, str]] = {}
+        for name, cells in self.details.items():
+            for item, cell in zip(self.ids, cells, strict=True):
+                if not NO_TITLE.fullmatch(cell):
+                    details.setdefault(item, {})[name] = cell[:LONGEST_DETAIL]
+        return Catalogue(self.ids, titles, genres, dated, barcodes, details).including([])
 
     def fields(self) -> dict[str, dict[str, Any]]:
         """By item, as live changes have them. An empty cell says nothing."""

@@ -78,7 +78,7 @@ def split_of(train: Interactions, test: Interactions) -> str:
         return "random"
     one_each = np.bincount(test.users).max() == 1
     if test.times is None:
-        return "last" if one_each else "time" if train.is_events else "random"
+        return "last" if one_each else "random"
     if test.times.min() >= train.times.max():
         return "time"
     latest = np.full(len(train.user_ids) + 1, -np.inf)
@@ -137,6 +137,10 @@ def _held_out(
     if settings.split not in ("time", "last"):
         drawn = draws()
         return np.asarray((drawn >= share[0]) & (drawn < share[1]))
+    if data.times is None and settings.split == "last" and settings.ties == "hash":
+        raise FedrecError(
+            "--split last needs times, or else --ties file, if each user's rows are in order."
+        )
     times, places = data.required_times(f"--split {settings.split}"), np.empty(len(data))
     by_file = settings.ties == "file"
     # Under --epsilon a cut through everyone's times would let one user move another's rows.

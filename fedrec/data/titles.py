@@ -21,8 +21,10 @@ WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0eff]|(?<=\d)\.(?=\d))+")
 YEAR = re.compile(r"\s*[(\[]((?:18|19|20)\d\d)(?:[-\u2013]\d{0,4})?[)\]](?:\s*\(V\))?\s*$")
 BRACKETS = re.compile(r"\(([^()]*)\)")
 ARTICLE = re.compile(rf"^(?:the|an?) (?=\S)|, (?:{ARTICLES})\s*(?=$|[:(])")
-CODE = re.compile(r" - +([A-Z0-9][A-Z0-9./-]{2,})\s*$")
 OTHER_NAME = re.compile(rf"^(?:a\.?k\.?a\.? )?(?:(?:{ARTICLES}) )?")
+NO_TITLE = re.compile(
+    r"[\W_]*(untitled|unknown|unnamed|no title|n/a|null|none|nan|tb[ad])?[\W_]*", re.I
+)
 SIZES = r"x{0,3}[sl]|m|[2-6]xl|(?:x-|extra )?(?:small|large)|medium"
 SIZE = re.compile(rf"[\s,/(-]+(?:size:? ?(?:{SIZES}|\d[\d.,]*)|(?<=[\s(])(?:{SIZES}))\)?$", re.I)
 
@@ -30,7 +32,6 @@ SIZE = re.compile(rf"[\s,/(-]+(?:size:? ?(?:{SIZES}|\d[\d.,]*)|(?<=[\s(])(?:{SIZ
 class Title(NamedTuple):
     text: str  # in lower case, without accents, article or year
     year: int | None
-    code: str = ""  # the maker's, as in "Camera case - LCS-CSJ"
 
     @property
     def words(self) -> list[str]:
@@ -43,11 +44,13 @@ class Title(NamedTuple):
 
     @property
     def names(self) -> list["Title"]:
-        """The title without its brackets, then each other name that they hold."""
-        if "(" not in self.text:
+        """The title without its brackets, then each other name that they hold, and a film's
+        without its subtitle."""
+        if "(" not in self.text and ": " not in self.text:
             return [self]
         others = (OTHER_NAME.sub("", name) for name in BRACKETS.findall(self.text))
         names = (BRACKETS.sub("", self.text).strip() or self.text, *others)
+        names += tuple(names[0].split(": ")[:-1][: bool(self.year)])
         return [Title(ARTICLE.sub("", name), self.year) for name in names if name]
 
 
@@ -57,16 +60,12 @@ def parse(title: str, year: int | None = None) -> Title:
     if not title.isascii():
         title = unicodedata.normalize("NFKD", re.sub("[®™©\u2019]", "", title))
         title = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", title))
-    coded = CODE.search(title)
-    # In a title of capitals only, a last word is just a word.
-    is_code = coded and not (title.isupper() and coded[1].isalpha())
-    code = re.sub("[./-]", "", coded[1].lower()) if coded and is_code else ""
     text = ARTICLE.sub("", title.casefold().replace("&amp;", "&").strip()).replace("'", "")
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
-    text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+    text = re.sub(r"(?<=\d)\.0\b(?!\.)", "", re.sub(r"(?<=\d),(?=\d)", ".", text))
     # These marks tell a Galaxy S8+ from an S8, and C# from C.
     text = re.sub(r"(?<=\w)\+(?!\w)", " plus", text)
-    return Title(re.sub(r"(?<=[a-z])#(?!\w)", " sharp", text), year, code)
+    return Title(re.sub(r"(?<=[a-z])#(?!\w)", " sharp", text), year)
 
 
 def plain_title(title: str) -> str:
@@ -77,14 +76,7 @@ def plain_title(title: str) -> str:
 def titles_of(catalogue: Catalogue) -> dict[str, str]:
     """Of the items that have one."""
     pairs = zip(catalogue.ids, catalogue.titles, strict=True)
-    return {item: title for item, title in pairs if title.strip() and title != item}
-
-
-def parsed_titles(catalogue: Catalogue) -> dict[str, Title]:
-    return {
-        item: parse(title, catalogue.years[catalogue.rows[item]])
-        for item, title in titles_of(catalogue).items()
-    }
+    return {item: title for item, title in pairs if title != item and not NO_TITLE.fullmatch(title)}
 
 
 def without_sizes(titles: Mapping[str, str]) -> dict[str, str]:

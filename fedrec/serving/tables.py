@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -51,13 +52,14 @@ class Tables:
     def interactions(
         self, table: Table, catalogue: Catalogue, newcomer: bool = False
     ) -> Interactions:
+        from fedrec.data.matching.diary import items_by_title
         from fedrec.data.readers.interactions import read_interactions, read_newcomer
         from fedrec.data.ties import with_ties_settled
 
         options = self.options.changed(feedback="ratings" if self.scale else "events")
         source = self._source(table)
         data = (
-            read_newcomer(source, options, catalogue)
+            read_newcomer(source, options, partial(items_by_title, catalogue))
             if newcomer
             else read_interactions(source, options, self.reading)
         )

@@ -266,6 +266,11 @@ class Settings(
         return [n for n in SIMULATION_ONLY if getattr(self, n) != Settings.model_fields[n].default]
 
     @property
+    def orders_by_file(self) -> bool:
+        """Whether the order of a file's rows stands for their times, if they have none."""
+        return self.ties == "file" and (self.split == "last" or bool(self.test))
+
+    @property
     def hides_rare(self) -> bool:
         return (self.min_users or 1) > 1
 

@@ -29,8 +29,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def _triples(text: str) -> list[str]:
-    """Without spaces, so that KX-TG 10 is KXTG10."""
-    return _grams(f" {text.replace(' ', '')} ", 3)
+    return _grams(f" {text} ", 3)
 
 
 def _largest(matrix: Any, count: int) -> tuple[Array, Array]:
@@ -48,9 +47,8 @@ def similar_pairs(
     from scipy.sparse import csr_matrix
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 
-    vectors = TfidfVectorizer(analyzer=_triples, binary=True, dtype=np.float32).fit_transform(
-        [*own, *shared]
-    )
+    triples = TfidfVectorizer(analyzer=_triples, dtype=np.float32)
+    vectors = triples.fit_transform([*own, *shared])
     # Hashing spares a vocabulary of millions of pieces. A collision only adds a candidate.
     hashing = HashingVectorizer(
         analyzer=_pieces, n_features=2**23, binary=True, norm=None, alternate_sign=False,

@@ -9,6 +9,7 @@ from itertools import combinations
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import ordered
 from fedrec.data.matching.barcodes import trusted
+from fedrec.data.matching.evidence import MAKER
 from fedrec.data.matching.links import Link, compare_ids, match
 from fedrec.data.titles import parse, titles_of, without_sizes
 
@@ -41,12 +42,14 @@ class _Product:
     genres: list[str] = field(default_factory=list)
     year: int | None = None
     barcodes: Counter[str] = field(default_factory=Counter)
+    details: dict[str, str] = field(default_factory=dict)
     sellers: set[str] = field(default_factory=set)
 
     def add(self, name: str, own: Catalogue, item: str, title: str, codes: Sequence[str]) -> None:
         self.title = self.title or title
         self.genres = self.genres or own.genres[own.rows[item]]
         self.year = self.year or own.years[own.rows[item]]
+        self.details = own.details.get(item, {}) | self.details
         self.barcodes.update(codes)
         self.sellers.add(name)
 
@@ -55,12 +58,20 @@ class _Product:
         if self.barcodes:
             return min(self.barcodes, key=lambda code: (-self.barcodes[code], code))
         # The letter keeps a spreadsheet from reading the digest as a number.
-        return "t" + hashlib.sha256(_identity(self.title, self.year).encode()).hexdigest()[:12]
+        return (
+            "t"
+            + hashlib.sha256(_identity(self.title, self.year, self.details).encode()).hexdigest()[
+                :12
+            ]
+        )
 
 
-def _identity(title: str, year: int | None) -> str:
+def _identity(title: str, year: int | None, details: Mapping[str, str]) -> str:
     parsed = parse(title, year)
-    return f"{parsed.key} {parsed.year or ''}"
+    naming = (
+        cell for name, cell in sorted(details.items()) if MAKER.search(name) or "model" in name
+    )
+    return " ".join([parsed.key, str(parsed.year or ""), *(parse(cell).key for cell in naming)])
 
 
 def _listed(products: Mapping[str, _Product]) -> Catalogue:
@@ -76,11 +87,16 @@ def _listed(products: Mapping[str, _Product]) -> Catalogue:
             for item in ids
             if products[item].barcodes
         },
+        {item: products[item].details for item in ids if products[item].details},
     )
 
 
 def shared_catalogue(lists: Mapping[str, Catalogue], by: str = "auto") -> tuple[Catalogue, Links]:
     """What two members or more sell, and each member's links to it."""
+    columns = Counter(name for each in lists.values() for name in each.detail_columns)
+    lists = {
+        name: own.with_details(n for n in columns if columns[n] > 1) for name, own in lists.items()
+    }
     if by == "ids" or (by == "auto" and same_ids(list(lists.values()))):
         catalogue = _joined_by_id(lists)
         return catalogue, {name: match(own, catalogue, by) for name, own in lists.items()}
@@ -116,7 +132,9 @@ def _add_member(name: str, own: Catalogue, products: dict[str, _Product]) -> dic
     for item in sorted(own.ids, key=lambda item: (item not in links, titles.get(item, ""), item)):
         marks = list(codes.get(item, ()))
         if item in titles:
-            marks.append(_identity(titles[item], own.years[own.rows[item]]))
+            marks.append(
+                _identity(titles[item], own.years[own.rows[item]], own.details.get(item, {}))
+            )
         if not marks:
             continue
         if item not in links:

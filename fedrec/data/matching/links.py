@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import ordered
 from fedrec.data.matching.barcodes import trusted
-from fedrec.data.matching.by_title import TitleMatcher
+from fedrec.data.matching.by_title import Found, TitleMatcher
 from fedrec.data.matching.evidence import same_item
 from fedrec.data.titles import alike, titles_of
 from fedrec.errors import FedrecError
@@ -35,9 +35,15 @@ def match(own: Catalogue, shared: Catalogue, by: str = "auto") -> dict[str, Link
     # Only an item that has the very same title under its id needs no search.
     settled = {item for item in first if by == "auto" and first[item] == second.get(item)}
     titles = TitleMatcher(own, shared) if second and first.keys() - settled - links.keys() else None
+
+    def add(found: Found, titles: TitleMatcher) -> None:
+        for item, (each, score) in found.items():
+            barcodes_differ = item in codes[0] and each in codes[1]
+            if not barcodes_differ or titles.are_editions(item, each):
+                links[item] = Link(each, score, "title")
+
     if titles:
-        found = titles.equal([item for item in own.ids if item not in links])
-        links |= {item: Link(*each, "title") for item, each in found.items()}
+        add(titles.equal([item for item in own.ids if item not in links]), titles)
     if by == "auto":
         for item in _trusted_ids(equal, *compare_ids(own, shared, *codes), settled, links):
             if item not in links or links[item].how == "title":
@@ -46,9 +52,7 @@ def match(own: Catalogue, shared: Catalogue, by: str = "auto") -> dict[str, Link
     unmoved = sum(item == link.shared for item, link in links.items())
     if titles and not (by == "auto" and unmoved == len(equal) == len(links) >= ONE_NUMBERING):
         taken = {link.shared for link in links.values()}
-        for item, (each, score) in titles.similar(set(own.ids) - set(links), taken).items():
-            if item not in codes[0] or each not in codes[1]:  # else their barcodes differ
-                links[item] = Link(each, score, "title")
+        add(titles.similar(set(own.ids) - set(links), taken), titles)
     return {item: links[item] for item in ordered(links)}
 
 

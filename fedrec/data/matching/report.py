@@ -1,5 +1,6 @@
 """What matching did, in words."""
 
+import re
 from collections.abc import Mapping
 
 from fedrec.data.catalogue import Catalogue
@@ -36,6 +37,12 @@ def summary(name: str, own: Catalogue, shared: Catalogue, links: Mapping[str, Li
     if doubted:
         item, code = doubted[0]
         left.append(f"Barcodes not trusted: {len(doubted):,} ({code!r} of {_named(own, item)}).")
+    for whose, each in (("its list", own), ("the catalogue", shared)):
+        if spoilt := [code for code in each.barcodes.values() if re.search(r"(?i)\de\+\d", code)]:
+            left.append(
+                f"A spreadsheet has spoilt {len(spoilt):,} barcode(s) of {whose}, such as "
+                f"{spoilt[0]!r}. Export it again, with that column as text."
+            )
     equal = [item for item in items if item in shared.rows]
     if parted := [
         item

@@ -22,6 +22,8 @@ from fedrec.data.readers.names import (
 from fedrec.data.readers.search import EVIDENCE, ColumnSearch, either
 from fedrec.errors import FedrecError
 
+COPY = "barcode|copy|accession|serial|itemnumber"
+
 
 def find_ids(search: ColumnSearch) -> None:
     roles, required, headed = search.roles, search.form.required, bool(search.table.names)
@@ -104,12 +106,22 @@ def _name_rivals(search: ColumnSearch, role: str) -> None:
             gaps, other_label = np.mean(~taken.filled), table.label(fuller[0])
             cause = f"{label} is empty in {gaps:.0%} of the rows, and {other_label} in none"
             if not search.options.skip_bad_rows:
-                raise search.refusal(cause, either(f"--{role}-column {p + 1}" for p in fuller[:3]))
+                flags = [f"--{role}-column {p + 1}" for p in fuller[:3]]
+                skip = "--skip-bad-rows to leave those rows out"
+                raise search.refusal(
+                    cause, either([*flags, skip] if suggested[:1] == fuller[:1] else [skip, *flags])
+                )
             search.tell(f"{cause}. To keep those rows, give --{role}-column {fuller[0] + 1}.")
     if len(table) <= EVIDENCE:
         return
     if role == "item" and taken.is_distinct:
         search.tell(f"no item of {label} comes twice. If it numbers the rows, give --item-column.")
+    works = _works(search, fitting) if role == "item" and re.search(COPY, names[place]) else []
+    if works and len(search[works[0]].texts) < len(taken.texts):
+        search.tell(
+            f"one title has several values in {label}, and each counts as an item. If those are "
+            f"copies, give {search.flag('item', works[0])}."
+        )
     for other in fitting:
         if role == "item" and re.fullmatch("(artist|author|brand)(name)?", names[other]):
             is_name = taken.is_wordy and not re.search("id$|sku|code|asin|isbn", names[place])
@@ -131,6 +143,20 @@ def _name_rivals(search: ColumnSearch, role: str) -> None:
                 f"{table.label(other)} has {len(search[other].texts):,}; "
                 f"for that, give --{role}-column {table.names[other]}."
             )
+
+
+def _works(search: ColumnSearch, places: list[int]) -> list[int]:
+    """Where a column numbers the copies of a book, the title and what is one to one with it."""
+    title = search.roles.get("title")
+    if title is None or not any(re.search(COPY, name) for name in search.names):
+        return []
+    count = len(search[title].texts)
+    same = (
+        p
+        for p in places
+        if search[p].distinct_pairs(search[title]) == len(search[p].texts) == count
+    )
+    return list(dict.fromkeys([*same, title]))
 
 
 def _ids_among_names(search: ColumnSearch, missing: list[str]) -> None:
@@ -165,6 +191,8 @@ def _unclear_ids(search: ColumnSearch, missing: list[str], left: list[int]) -> F
         fitting = [p for p in fitting if not re.search(NOT_AN_ID, search.names[p])] or fitting
         fitting = [p for p in fitting if not search[p].is_usual_scale] or fitting
         hints = HINTS[role] + "|title" * (role == "item")
+        if role == "item" and (works := _works(search, fitting)):
+            return works
         return [p for p in fitting if re.search(hints, search.names[p])] or fitting
 
     orders = [each for each in product(*map(likeliest, missing)) if len(set(each)) == len(each)]
@@ -185,7 +213,9 @@ def _ids_by_place(search: ColumnSearch, missing: list[str]) -> None:
     if len(taken) < len(missing):
         raise search.refusal(f"no column is left for the {missing[-1]}", "Correct the flags")
     if search.form is INTERACTIONS and len(spare) > len(missing):
-        if wide and any(map(search.is_index, taken)):
+        # A file of each user's last rating has its users in order.
+        is_usual = len(spare) == 4 and search[2].is_usual_scale and search[3].is_time
+        if wide and not is_usual and any(map(search.is_index, taken)):
             rest = [place for place in spare if not search.is_index(place)]
             flags = " ".join(map(search.flag, missing, rest))
             cause = "it has no header, and an id column may be row numbers"
@@ -210,15 +240,18 @@ def _are_doubtful_ids(search: ColumnSearch, taken: list[int], rest: list[int]) -
 
 def _refuse_a_matrix(search: ColumnSearch) -> None:
     width = len(search.names)
-    if width < 4 or len(search.table) < 3 or search.flagged or not search[0].is_distinct:
+    if width < 4 or len(search.table) < 3 or search.flagged:
+        return
+    if not search[0].is_distinct and (width < 10 or search.table.names):
         return
     cells = [search[place] for place in range(1, min(width, 30))]
     if any(cell.is_wordy for cell in cells) or sum(cell.is_numeric for cell in cells) < 3:
         return
     values = np.concatenate([cell.numbers[1:] for cell in cells])  # the first may be a header
     if np.nanmax(np.abs(values), initial=0) <= 100 and (width > 4 or not search[0].is_row_number):
+        melt = "melt(table.columns[0]" if search[0].is_distinct else "reset_index().melt('index'"
         raise search.refusal(
             "it looks like a user-by-item matrix, and one row for each user and item is needed",
-            "Reshape it, as with pandas: table.melt(table.columns[0], var_name='item', "
+            f"Reshape it, as with pandas: table.{melt}, var_name='item', "
             "value_name='rating').dropna(); --unrated leaves out a code for empty cells",
         )

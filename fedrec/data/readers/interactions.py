@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,8 +12,6 @@ import pyarrow as pa
 
 from fedrec import limits
 from fedrec.compute.arrays import Array
-from fedrec.data.catalogue import Catalogue
-from fedrec.data.diaries import items_by_title
 from fedrec.data.ids import renumbered
 from fedrec.data.interactions import Interactions, in_order
 from fedrec.data.odd_rows import far_off_note, guests, guests_note
@@ -33,6 +31,7 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = Sequence[File] | pd.DataFrame
 
+ByTitle = Callable[[list[str], list[str]], list[str]]  # from titles and years to ids
 log = logging.getLogger("fedrec")
 
 
@@ -56,21 +55,19 @@ def _cells(
     source: Source,
     form: Form,
     options: FileOptions,
-    catalogue: Catalogue | None = None,
+    by_title: ByTitle | None = None,
     reading: Mapping[str, Any] | None = None,
 ) -> Cells:
     read = read_parts if isinstance(source, Sequence) else read_table
     table = read(source, form, options)  # type: ignore[arg-type]
     options = _with_columns_of(reading, options, table.names) if reading else options
     named = named_columns(table.names, Form(("item", "title", "year")), FileOptions())
-    if catalogue and not options.item_column and "title" in named and "item" not in named:
+    if by_title and not options.item_column and "title" in named and "item" not in named:
         titles = table.columns[named["title"]].to_pylist()
         years = table.columns[named["year"]].to_pylist() if "year" in named else [""] * len(titles)
-        ids = items_by_title(titles, years, catalogue)
+        ids = by_title(titles, years)
         table.names.append("item")
         table.columns.append(pa.chunked_array([ids], pa.string()))
-        matched = f"{sum(each in catalogue.rows for each in ids):,} of {len(ids):,} rows"
-        table.notes.append(f"{table.source}: {matched} matched an item by title and year.")
     cells = Cells(table, find_roles(table, form, options), options)
     log.info(cells.summary())
     return cells
@@ -82,13 +79,22 @@ def read_interactions(
     """`reading` holds the `meanings()` of the run that the rows are for."""
     raw = _interactions(_cells(source, forms.INTERACTIONS, options, reading=reading))
     pa.default_memory_pool().release_unused()  # the text is larger than all that is made of it
+    if isinstance(options, Settings) and options.orders_by_file and raw.times is None:
+        raw = replace(raw, times=_steps(raw.users))
     return in_order(raw, not isinstance(options, Settings) or options.ties == "file")
 
 
+def _steps(users: Array) -> Array:
+    """Each row's place among its user's, from 1."""
+    order, steps = np.argsort(users, kind="stable"), np.empty(len(users))
+    steps[order] = np.arange(1, len(users) + 1) - np.searchsorted(users[order], users[order])
+    return steps
+
+
 def read_newcomer(
-    source: Source, options: FileOptions, catalogue: Catalogue | None = None
+    source: Source, options: FileOptions, by_title: ByTitle | None = None
 ) -> Interactions:
-    cells = _cells(source, forms.NEWCOMER, options, catalogue)
+    cells = _cells(source, forms.NEWCOMER, options, by_title)
     found = in_order(_interactions(cells))
     if len(found.user_ids) > 1:
         raise FedrecError(

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
@@ -13,6 +14,7 @@ from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
 from fedrec.data.readers.item_columns import SOLD_OUT
 from fedrec.data.readers.names import ITEM_UPDATE, ITEMS, RECBOLE_TYPE, plain_name
+from fedrec.data.readers.profile import Profile
 from fedrec.data.readers.table import read_table
 from fedrec.data.values import Doubt
 from fedrec.errors import FedrecError
@@ -22,10 +24,11 @@ log = logging.getLogger("fedrec")
 NO_GENRE = {"", "(no genres listed)", "unknown", r"\N"}
 SHARED = {"encoding", "title_column", "available_column", "skip_bad_rows", "numeric_ids"}
 SHARED |= {"decimal", "date_format"}
-OF_UPDATES = {"delimiter", "header"}
+OF_THIS_FILE = {"delimiter", "header"}
 BARCODE = re.compile(
     r"(variant|product|item)?(barcode|gtin|ean|upca?|isbn)s?(8|1[0234])?(code|number|no)?"
 )
+NOT_TEXT = re.compile(rf"^({BARCODE.pattern})$|id$|sku|url|link|image|price|cost|stock|currency")
 # ML-100K's u.item ends in one 0/1 column for each of these.
 FLAGGED_GENRES = (
     "unknown|Action|Adventure|Animation|Children's|Comedy|Crime|Documentary|Drama|Fantasy|"
@@ -33,17 +36,18 @@ FLAGGED_GENRES = (
 )
 
 
-def read_items(file: File, options: FileOptions) -> Catalogue:
-    return read_item_table(file, options, attributes=False).catalogue()
+def read_items(file: File, options: FileOptions, flagged: bool = False) -> Catalogue:
+    """If it is `flagged`, the options describe this file, and not one of ratings."""
+    return read_item_table(file, options, attributes=False, flagged=flagged).catalogue()
 
 
-def _cells(file: Any, options: FileOptions, updating: bool) -> Cells:
+def _cells(file: Any, options: FileOptions, updating: bool, flagged: bool) -> Cells:
     # In a run, most flags describe the ratings file, and need not fit this one.
-    own = FileOptions(**options.model_dump(include=SHARED | (OF_UPDATES if updating else set())))
+    own = FileOptions(**options.model_dump(include=SHARED | (OF_THIS_FILE if flagged else set())))
     table = read_table(
         file, ITEMS, own.changed(item_column=options.item_column), options.items_quoting
     )
-    numbers = [str(place + 1) for place in range(len(table.columns)) if updating]
+    numbers = [str(place + 1) for place in range(len(table.columns)) if flagged]
     names = [*map(plain_name, table.names), *numbers]
     if options.item_column and all(plain_name(n) in names for n in options.item_column.split(",")):
         own = own.changed(item_column=options.item_column)
@@ -53,10 +57,14 @@ def _cells(file: Any, options: FileOptions, updating: bool) -> Cells:
 
 
 def read_item_table(
-    file: Any, options: FileOptions, updating: bool = False, attributes: bool = True
+    file: Any,
+    options: FileOptions,
+    updating: bool = False,
+    attributes: bool = True,
+    flagged: bool = False,
 ) -> ItemTable:
     """If it is `updating` stored items, nothing is guessed, and any doubt is a refusal."""
-    cells = _cells(file, options, updating)
+    cells = _cells(file, options, updating, updating or flagged)
     table, roles, (texts, codes) = cells.table, cells.roles, cells.ids("item")
     available = _stock(cells) if "available" in roles else []
     own_names = ("", "available", "genre", "genres", *["year"] * (not updating))
@@ -89,7 +97,16 @@ def read_item_table(
             for p in others
         },
         [column(p) for p, name in enumerate(table.names) if BARCODE.fullmatch(plain_name(name))],
+        {plain_name(table.names[p]): column(p) for p in _text_columns(cells)},
     )
+
+
+def _text_columns(cells: Cells) -> Iterator[int]:
+    for place, name in enumerate(map(plain_name, cells.table.names)):
+        if not name or place in cells.roles.values() or NOT_TEXT.search(name):
+            continue
+        if re.search("model|mpn|partn", name) or Profile(cells.table.columns[place]).is_wordy:
+            yield place
 
 
 def _attribute(cells: Cells, place: int, texts: list[str], updating: bool) -> list[Value]:

@@ -70,7 +70,30 @@ def read_table(
         sheet, rows = _spreadsheet(source)
         return _from_records(lambda: iter(rows), None, str(source), sheet, form, options)
     text = Delimited(source, form, options, quoting)
+    if "user" in form.required and "rating" in form.roles and (lists := _lists_in(text)):
+        return _from_lists(lists, str(source))
     return _from_records(text.records, text.bulk, str(source), text.description, form, options)
+
+
+def _lists_in(text: Delimited) -> Iterator[Record] | None:
+    """Its lines, if they are of many lengths, of whole numbers, and each begins with another."""
+    rows = [row for _, row in islice(text.records(), HEAD_ROWS)]
+    numbers = all(cell.isdecimal() for row in rows for cell in row if cell)
+    widths = set(map(len, rows))
+    ragged = len(widths) > 2 or (len(widths) == 2 and max(widths) > 4)
+    distinct = len({row[0] for row in rows}) == len(rows)
+    return text.records() if numbers and ragged and distinct else None
+
+
+def _from_lists(records: Iterator[Record], source: str) -> Table:
+    """A user and then their items on each line, as LightGCN's data sets have it."""
+    pairs = [(line, row[0], item) for line, row in records for item in row[1:] if item]
+    lines, *columns = zip(*pairs, strict=True)
+    return Table(
+        source, "a user and their items on each line", ["user", "item"],
+        [pa.chunked_array([each], pa.string()) for each in columns],
+        lambda row: f"{source}, line {lines[row]}",
+    )  # fmt: skip
 
 
 def read_parts(files: Sequence[File], form: Form, options: FileOptions) -> Table:

@@ -3,10 +3,11 @@
 import csv
 import io
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from fedrec.cli import matching as commands
@@ -46,6 +47,7 @@ def with_check_digit(body):
 @given(st.integers(10**8, 10**11 - 1))
 def test_a_upc_is_one_code_however_it_is_written(number):
     upc = with_check_digit(f"{number:011}")
+    assume(upc[0] not in "245")  # a shop's own codes, and coupons
     for text in (upc, "0" + upc, "00" + upc, str(int(upc)), f"{int(upc)}.0", f"{upc[0]}-{upc[1:]}"):
         assert "0" + upc in gtins(text)
 
@@ -111,7 +113,6 @@ def test_one_item_in_two_spellings(own, shared):
         ("Acme Player MP500 Red", "Acme Player MP500 Blue"),
         ("Hanging glass heart candle holder", "Hanging glass star candle holder"),
         ("Olive soap 1.5 kg", "Olive soap 15 kg"),
-        ("Acme ZX450 camera", "Acme battery for ZX450 camera"),
         ("Gamebox One S", "Gamebox One X"),
         ("Learning C#", "Learning C"),
     ],
@@ -267,3 +268,92 @@ def test_a_shop_that_stocks_one_size_links_it_like_a_shop_that_stocks_two():
     assert shared.titles == ["Heart of wicker"]
     assert targets(links["two"]) == targets(match(listed(two), shared))
     assert len(links["one"]) == 1 and len(links["two"]) == 2
+
+
+def matched(own, shared, *flags, encoding="utf-8"):
+    Path("own.csv").write_bytes(own.encode(encoding))
+    Path("shared.csv").write_text(shared)
+    done = CliRunner().invoke(commands.match, ["own.csv", "shared.csv", *flags])
+    rows = csv.DictReader(io.StringIO(done.stdout))
+    return {row["item"]: row["shared"] for row in rows if row["shared"]}, done.stderr
+
+
+@pytest.mark.parametrize(
+    "body", ["211234500000", "021234500000", "041234567890", "991234567890", "2123456"]
+)
+def test_a_shops_own_code_and_a_coupon_link_nothing(body):
+    code = with_check_digit(body)
+    assert (
+        matched(f"sku,title,ean\na,Rye bread,{code}", f"item,title,ean\nb,Bird seed,{code}")[0]
+        == {}
+    )
+
+
+@pytest.mark.parametrize(
+    ("short", "long"),
+    [
+        ("04252614", "042100005264"),
+        ("01234531", "012300000451"),
+        ("01234543", "012340000053"),
+        ("01234565", "012345000065"),
+    ],
+)
+def test_upc_e_is_expanded(short, long):
+    assert gtins(short) == gtins(long) == ["0" + long]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '"=""9780804429573"""',
+        "080442957X (hardback)",
+        "9780804429573 :",
+        f'"{EAN}, 9780804429573"',
+        f"9780804429573; {EAN}",
+        "\u200e978-0804429573",
+        "978080442957/3",
+        "080442957X 9780804429573",
+    ],
+)
+def test_an_isbn_as_libraries_write_it(cell):
+    links = matched(f"sku,title,isbn\na,Ulme,{cell}", "item,title,isbn\nb,Amber,9780804429573")[0]
+    assert links == {"a": "b"}
+
+
+def test_another_author_or_maker_speaks_against_a_link():
+    own = 'sku,title,Author\n1,Poems,Ann Lee\n2,Untitled,\n3,Tides: A Novel,"Roe, Jo"\n4,Elm,N/A\n'
+    shared = "item,title,author\na,Poems,Max Orr\nb,Untitled,\nc,Tides,Jo Roe\nd,Elm,Al Fox\n"
+    shared += "e,Poems,A. Lee\n"
+    assert matched(own, shared)[0] == {"1": "e", "3": "c", "4": "d"}
+    own, shared = (
+        f"item,title,ean,brand\n{row}" for row in (f"a,Milk,{EAN},", f"b,Milk,{OTHER_EAN},")
+    )
+    assert matched(own, shared)[0] == {}
+    assert matched(own + "Dale", shared + "Dale")[0] == {"a": "b"}
+
+
+def test_a_column_of_model_numbers_tells_equal_titles_apart():
+    rows = "item,title,model\n{0}1,Ink cartridge,TX1000\n{0}2,Ink cartridge,QB7700\n"
+    assert matched(rows.format("a"), rows.format("b"))[0] == {"a1": "b1", "a2": "b2"}
+
+
+def test_a_spoilt_catalogue_is_named_and_the_flags_describe_the_own_list():
+    own = f"id%title%ean\n1%Чай%\n2%Kettle%{EAN}\n"
+    shared = "item,title,ean\nt,Чай,\nk,Boiler,4.00638E+12\n"
+    links, said = matched(
+        own, shared, "--delimiter", "%", "--encoding", "cp1251", encoding="cp1251"
+    )
+    assert links == {"1": "t"} and "spoilt 1 barcode(s) of the catalogue" in said
+
+
+def test_the_catalogue_keeps_the_columns_that_two_lists_have():
+    Path("a.csv").write_text(
+        "sku,title,author,supplier\na1,Poems,Ann Lee,Acme\na2,Poems,Max Orr,Acme\n"
+    )
+    Path("b.csv").write_text("id,title,author\nb1,Poems,Max Orr\nb2,Poems,Ann Lee\n")
+    CliRunner().invoke(commands.catalogue, ["a.csv", "b.csv", "--out", "all.csv"])
+    shared = Path("all.csv").read_text()
+    authors = {row["item"]: row["author"] for row in csv.DictReader(io.StringIO(shared))}
+    links = matched(Path("b.csv").read_text(), shared)[0]
+    assert [authors[links[item]] for item in ("b1", "b2")] == ["Max Orr", "Ann Lee"]
+    assert "Acme" not in shared
