@@ -17,6 +17,7 @@ from fedrec.data.overlap import held_already
 from fedrec.data.readers.features import read_features
 from fedrec.data.split import Window
 from fedrec.errors import FedrecError
+from fedrec.evaluation.facts import EARLIEST
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
 from fedrec.store.lineage import live_data, owners, require_same_members
@@ -115,6 +116,17 @@ def _as_it_began(run: RunFolder) -> Live:
     return replace(live, events=[live.events[n] for n in np.flatnonzero(marks)])
 
 
+def _next_places(new: Interactions, data: Interactions) -> Array:
+    """Where times are only places in each user's sequence, live events take the next ones."""
+    assert new.times is not None and data.times is not None
+    np.maximum.at(latest := np.zeros(len(data.user_ids)), data.users, data.times)
+    last, places = dict(zip(data.user_ids, latest.tolist(), strict=True)), np.empty(len(new))
+    for row in np.argsort(new.times, kind="stable").tolist():
+        user = new.user_ids[new.users[row]]
+        places[row] = last[user] = last.get(user, 0) + 1
+    return places
+
+
 def _update(live: Live) -> Update | None:
     def update(data: Interactions, is_training: bool) -> Interactions:
         gone = live.forgotten.moments(data.user_ids)
@@ -144,6 +156,8 @@ def _update(live: Live) -> Update | None:
         log.info(
             "Took in %s. Left out what %d user(s) had before they were forgotten.", taken, len(gone)
         )
+        if data.times is not None and 0 < data.times.max(initial=0) <= EARLIEST:
+            new = replace(new, times=_next_places(new, data))
         return joined([data, new.where(~known)])
 
     return update if live.events or live.forgotten else None

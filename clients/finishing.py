@@ -10,11 +10,13 @@ from fedrec.compute.arrays import Arrays
 from fedrec.data.shard import Shard
 from fedrec.evaluation import results
 from fedrec.evaluation.exposure import exposure_sums
+from fedrec.evaluation.facts import facts_of
 from fedrec.evaluation.lists import Measured, measured
 from fedrec.federation.protocol import Packet
+from fedrec.models.svdpp import private
 from fedrec.ranking.home import home_arrays
 from fedrec.ranking.weighing import own_weights
-from fedrec.serving.evaluation import GAINS_AT, gain_in, gain_rankers
+from fedrec.serving.evaluation import gain_in, gain_rankers
 from fedrec.serving.rankers import Rankers
 from fedrec.store.forgetting import forgotten_since_training
 from fedrec.store.lineage import live_data
@@ -56,7 +58,7 @@ def finish(context: Context) -> None:
     signals = published_signals(context, context.request["sources"])
     rankers = Rankers(signals, context.kept, shard)
     names = list(dict.fromkeys([rankers.default, *rankers.names]))
-    for_gain = {f"gain {name}": (name, GAINS_AT) for name in gain_rankers(rankers) if rankers.home}
+    for_gain = {f"gain {name}": (name, at) for name in gain_rankers(rankers) if rankers.home}
     wanted = results.lists_to_measure(names, at) | for_gain
     if shard.users:  # so that compiling is not timed
         _lists(rankers, wanted, shard.take(np.argsort(-shard.test.lengths)[:1]))
@@ -68,12 +70,15 @@ def finish(context: Context) -> None:
         sums |= signals.model.errors(shard)
     own = results.figures(sums, names, shard.scale, at, signals.users)
     own |= {"test_seconds": time.perf_counter() - started, "clients": [], "rounds": []}
+    own |= {"facts": facts_of(context.own), "rounds_done": context.request["round"]}
+    if context.settings.epsilon is not None:
+        own["privacy"] = private.spent(context.settings, context.request["round"])
     for key in lists:  # that a private item was listed stays at home
         sums[f"{key}/listed"] = context.own.items.to_shared(sums[f"{key}/listed"])
     if context.settings.target_item and not context.node.deployed:
         sums |= exposure_sums(context, {name: (rankers[name], rankers.sold) for name in names})
     if compared:
-        own["gain"] = gain_in(store.folder.member_names()[0], rankers, compared)
+        own["gain"] = gain_in(store.folder.member_names()[0], rankers, shard, compared)
     for name, arrays in signals.model.files_at_home(shard).items() if signals.model else ():
         store.write(name, arrays)
     store.write("evaluation", sums | {"round": stamp})

@@ -8,12 +8,14 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.app import Context as FlowerContext
+from flwr.app.message import make_message
 from flwr.clientapp import mod as stock_mods
 
 from clients.context import Context
@@ -170,7 +172,7 @@ def answer_plainly(message: Message, context: FlowerContext, mods: Sequence[Mod]
         else:
             if not mods and (named := getattr(client.settings, "mods", None)):
                 mods = parts_named(named, vars(stock_mods), is_mod, "--mods")
-            replies = _through_mods(work, mods, context) if mods else work.train_all()
+            replies = _through_mods(work, mods, message, context) if mods else work.train_all()
             work.finish()
     records, index = bundled(replies)
     facts = work.facts | {"index": index, "seconds": time.perf_counter() - started}
@@ -178,7 +180,9 @@ def answer_plainly(message: Message, context: FlowerContext, mods: Sequence[Mod]
     return Message(RecordDict(records), reply_to=message)
 
 
-def _through_mods(work: Round, mods: Sequence[Mod], context: FlowerContext) -> dict[int, Any]:
+def _through_mods(
+    work: Round, mods: Sequence[Mod], bundle: Message, context: FlowerContext
+) -> dict[int, Any]:
     def train(node: int, message: Message, _: FlowerContext) -> Message:
         return Message(work.train(node, message.content), reply_to=message)
 
@@ -188,7 +192,9 @@ def _through_mods(work: Round, mods: Sequence[Mod], context: FlowerContext) -> d
         for mod in reversed(mods):
             handler = partial(_through, mod, handler)
         own = {key: type(record)(dict(record)) for key, record in content.items()}  # to change
-        reply = handler(Message(RecordDict(own), node, "train"), work.context_of(node, context))
+        (metadata := copy(bundle.metadata)).dst_node_id = node
+        message = make_message(metadata, RecordDict(own))  # only a server may make a new one
+        reply = handler(message, work.context_of(node, context))
         if reply.has_error():
             raise FedrecError(f"a mod refused: {reply.error.reason}")
         replies[node] = reply.content

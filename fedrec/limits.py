@@ -20,6 +20,7 @@ FORMULA_NODES = 255
 LARGE_CATALOGUE = 50_000
 KEEP = 7  # nightly runs, by default
 FEWEST_MEMBERS = 3  # of two, each can subtract its own upload from the total
+FEWEST_PEOPLE = 5  # on whom a figure that is shown may rest
 
 
 def require_within(amount: float, limit: int, what: str, remedy: str) -> None:

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import logging
 import random
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,11 +14,6 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message
 from flwr.clientapp import mod as stock_mods
 from flwr.serverapp import strategy as stock
-from flwr.serverapp.exception import (
-    AggregationError,
-    InconsistentMessageReplies,
-    PrivacyBudgetExhausted,
-)
 
 from fedrec.compute.arrays import Arrays
 from fedrec.errors import FedrecError
@@ -40,7 +36,8 @@ PRIVATE = (
 )
 COVERS = (
     "Flower's accountant counts the shared weights of these rounds, for one {unit}. It does not "
-    "cover the items' counts and first biases, the lists, the figures, or the choice of the round."
+    "cover the starting weights, the items' counts and first biases, the lists, the figures, or "
+    "the choice of the round."
 )
 
 
@@ -92,7 +89,7 @@ class FlowerRounds(Flower):
         if getattr(flower, "current_arrays", None):
             raise FedrecError("This strategy object remembers an earlier run. Make a new one.")
         for wrapper, mod in CLIPPING_MODS.items():
-            if isinstance(flower, wrapper) and not self.own.mods:
+            if isinstance(flower, wrapper) and mod not in (self.own.mods or ""):
                 raise FedrecError(f"This wrapper leaves the clipping to a mod. Give --mods {mod}.")
         if (pull := getattr(flower, "proximal_mu", self.own.proximal)) != self.own.proximal:
             raise FedrecError(
@@ -112,13 +109,14 @@ class FlowerRounds(Flower):
         random.seed(f"{self.settings.seed}/{number}")
         try:
             yield
-        except (
-            AggregationError,
-            InconsistentMessageReplies,
-            PrivacyBudgetExhausted,
-            ValueError,
-        ) as error:
-            raise FedrecError(f"The strategy failed in round {number}: {error}") from None
+        except FedrecError:
+            raise
+        except Exception as error:  # the strategy's, or a result of it that Flower would not take
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            raise FedrecError(
+                f"The strategy failed in round {number}, at {last.filename}, line {last.lineno}: "
+                f"{type(error).__name__}: {error}"
+            ) from None
         finally:
             random.setstate(before)
             logger.setLevel(level)
@@ -152,13 +150,23 @@ class FlowerRounds(Flower):
         if number > 1 and self._measured_before != number and "progress" in total.sums:
             self.learner.observe(number - 1, state, total["progress"])
         self._left_some_out = len(messages) < len(grid.homes)
-        if aggregated is None:
-            raise FedrecError(f"The strategy gave no weights in round {number}. Its log says why.")
+        if not isinstance(aggregated, ArrayRecord):
+            raise FedrecError(
+                f"The strategy gave no weights in round {number}: aggregate_train must return an "
+                "ArrayRecord and its metrics. Its log may say why."
+            )
         state.model = state.model.updated(**_like(aggregated, weights))
         self._note_privacy(state)
         if number == self.settings.rounds:
             self._personalise(number, state)
         return total
+
+    def require_restartable(self, state: State) -> None:
+        if "privacy" in state.memory:
+            raise FedrecError(
+                "This strategy would start at round 1, with an accountant that has not counted the "
+                "earlier rounds. Train into another --out."
+            )
 
     def _note_privacy(self, state: State) -> None:
         for part in self.parts:
@@ -171,7 +179,7 @@ class FlowerRounds(Flower):
         with self._calling_flower(number):
             given = ArrayRecord(dict(record))
             sent = self.flower.configure_evaluate(number, given, ConfigRecord(), self.grid)
-            own = [message for message in sent if _differs(message, record)]
+            own = [message for message in sent or () if _differs(message, record)]
         if own and self.settings.user_clients and not self.learner.has_personal_users:
             raise FedrecError(
                 "The strategy gives each user a model of their own, which needs a Keras model. "

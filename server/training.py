@@ -76,6 +76,7 @@ def train(
     if files.has(name):
         checkpoint = Checkpoint.from_arrays(files.read(name), strategy.learner.weights_type)
         if not (strategy.resumes or strategy.finished(len(checkpoint.rounds), checkpoint.state)):
+            strategy.require_restartable(checkpoint.state)
             log.warning("The strategy's own memory is not saved, so training starts at round 1.")
             checkpoint = None
     if checkpoint is None:

@@ -14,6 +14,7 @@ MODULES = {
     "accuracy": "newcomers warm_start sparse partitions epsilon",
     "lists": "ease als clients defaults",
     "members": "members young_members bad_partners",
+    "alone": "alone",
     "noise": "noise",
     "sites": "sites",
     "matching": "matching",

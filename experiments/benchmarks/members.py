@@ -122,9 +122,11 @@ def members(given: Given, scratch: Path) -> Table:
     rows = [["EASE alone, NDCG@10", *(number(each, 3) for each in alone.values()), "-", "-"]]
     rows += [_ratios(name, joined, alone) for name, joined in found.items()]
     gains = [each[2] for each in found["defaults"].values()]
+    own = {name: (gain["alone"], 0, None) for name, gain in zip(data, gains, strict=True)}
+    rows.append(_ratios("the ranker `alone`", own, alone))
     rows.append(
         [
-            "`gains`, against `alone`",
+            "`gains`",
             *(" to ".join(map(percent, g["interval"] or [None])) for g in gains),
             "-",
             "-",

@@ -109,6 +109,11 @@ def joined(sites: dict[str, Site], out: Path, given: Given) -> dict[str, tuple[f
     return found
 
 
+def _alone(out: Path) -> dict[str, tuple[float, float]]:
+    gains = Recommender(out / "run").gains()["clients"]
+    return {each["client"]: (each["alone"] or 0, 0) for each in gains}
+
+
 def _wrong_links(run: Path, client: int, file: Path) -> Path:
     """A fifth of a member's links, each moved to another's shared item."""
     links = pd.read_csv(RunFolder(run).client(client).path / "links.csv", dtype=str)
@@ -142,7 +147,9 @@ def sites(given: Given, scratch: Path) -> Table:
     table = [
         ["Tuned EASE alone, NDCG@10", *(number(each, 3) for each in alone.values()), "-"],
         ratios("Joined", usual, alone),
+        ratios("The ranker `alone`", _alone(scratch / "usual"), alone),
         ratios("With a tenth of its users", joined(young, scratch / "young", given), alone_young),
+        ratios("The ranker `alone` of those", _alone(scratch / "young"), alone_young),
         ratios(
             f"A fifth of {first}'s links wrong",
             joined(data, scratch / "wrong", given | links),

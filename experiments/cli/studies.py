@@ -137,14 +137,17 @@ def sweep(trials: tuple[str, ...], out: str | None, **flags: Any) -> None:
 @run_argument
 @user_data_option
 def report(run: str | None, user_data: bool | None) -> None:
-    """Draw a run as one self-contained page, RUN/report.html."""
+    """Draw a run as one self-contained page, RUN/report.html.
+
+    Its tables and figures also go into RUN/report/, as CSV, Markdown, LaTeX, SVG and PDF.
+    """
     from experiments.report.page import write_report
     from fedrec.store.run import find_run
 
     folder = find_run(run)
     folder.record()
     with folder.locked():
-        print(write_report(folder, user_data))
+        print(write_report(folder, user_data, as_files=True))
 
 
 COMMANDS = [guard, compare, sweep, report]

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import matplotlib
@@ -22,6 +23,17 @@ STYLE: Any = {
 }  # fmt: skip
 WIDTH = 4.4
 Numbers = Sequence[float] | Array
+_pdfs: ContextVar[dict[str, bytes] | None] = ContextVar("pdfs", default=None)
+
+
+@contextmanager
+def with_pdfs() -> Iterator[dict[str, bytes]]:
+    """Each chart that is drawn meanwhile is also a PDF in this, by its SVG text."""
+    token = _pdfs.set(pdfs := dict[str, bytes]())
+    try:
+        yield pdfs
+    finally:
+        _pdfs.reset(token)
 
 
 @contextmanager
@@ -30,7 +42,6 @@ def _chart(
     height: float = 2.7,
     left: float = 0.7,
     bottom: float = 0.55,
-    pdf: io.BytesIO | None = None,
 ) -> Iterator[Any]:
     """Margins are in inches and fixed: measuring the text would double the drawing time."""
     # The browser supplies the glyphs, so those that matplotlib's own font lacks do not matter.
@@ -48,8 +59,10 @@ def _chart(
             format="svg",
             metadata={"Date": None, "Creator": None, "Format": None, "Type": None},
         )
-        if pdf:
+        if (pdfs := _pdfs.get()) is not None:
+            pdf = io.BytesIO()
             figure.savefig(pdf, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
+            pdfs[svg.getvalue()] = pdf.getvalue()
 
 
 def _labels(names: Sequence[str], longest: int) -> tuple[list[str], float]:
@@ -63,9 +76,8 @@ def lines(
     x: str,
     y: str,
     log_x: bool = False,
-    pdf: io.BytesIO | None = None,
 ) -> str:
-    with _chart(svg := io.StringIO(), pdf=pdf) as axes:
+    with _chart(svg := io.StringIO()) as axes:
         for name, (xs, ys) in series.items():
             axes.plot(xs, ys, label=name, marker="o" if len(xs) < 12 else None, markersize=3)
         axes.set(xlabel=x, ylabel=y)
@@ -96,10 +108,9 @@ def _by_name(
     x: str,
     as_dots: bool,
     errors: Numbers | None = None,
-    pdf: io.BytesIO | None = None,
 ) -> str:
     labels, margin = _labels(names, 100 if errors is not None else 44)
-    with _chart(svg := io.StringIO(), 0.9 + 0.19 * len(names), margin, pdf=pdf) as axes:
+    with _chart(svg := io.StringIO(), 0.9 + 0.19 * len(names), margin) as axes:
         rows = range(len(names))
         if as_dots:
             axes.errorbar(values, rows, xerr=errors, fmt="o", capsize=3)
@@ -119,10 +130,9 @@ def dots(
     values: Numbers,
     x: str,
     errors: Numbers | None = None,
-    pdf: io.BytesIO | None = None,
 ) -> str:
     """For values whose differences matter more than their distance from zero."""
-    return _by_name(names, values, x, as_dots=True, errors=errors, pdf=pdf)
+    return _by_name(names, values, x, as_dots=True, errors=errors)
 
 
 def around_zero(names: Sequence[str], values: Numbers, errors: Array, x: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from experiments.report import tables
+from experiments.report.members import member_facts
 from fedrec.cli import tables as common
 from fedrec.cli.common import progress
 from fedrec.cli.display import say, show
@@ -24,7 +25,7 @@ def show_results(run: RunFolder, page: Path, tensorboard: bool = False) -> None:
         show(common.gains(gains))
     if metrics["rmse"] is not None:
         if 0 < len(metrics["clients"]) <= MOST_CLIENT_ROWS and not settings.user_clients:
-            show(tables.by_client(metrics["clients"]))
+            show(tables.by_client(metrics["clients"], member_facts(run)))
         show(tables.overall(metrics, settings))
         if metrics["rmse"] > 1.02 * metrics["baselines"]["biases"]["rmse"]:
             progress("The model is worse than biases only. Try other settings.")

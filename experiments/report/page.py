@@ -2,18 +2,22 @@
 
 import base64
 import shlex
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from experiments.report import privacy, sections, summary, tables
+from experiments.report import charts, files, members, privacy, sections, summary, tables
 from fedrec.cli import tables as common
 from fedrec.cli.tables import Table
 from fedrec.data.shard import Shard
-from fedrec.serving.neighbours import FEWEST_PEOPLE
+from fedrec.limits import FEWEST_PEOPLE
 from fedrec.serving.recommender import Recommender
+from fedrec.settings import GuardSettings
 from fedrec.settings.base import as_flags
 from fedrec.store.run import RunFolder
 from fedrec.strategies import all_strategies, departures
@@ -26,7 +30,7 @@ TERMS = {
     "Item graph": "A table of which items go together, summed over all members.",
     "Blend": "A member's own signals and the federation's, weighed on trial rows of its own.",
     "Alone": "The same, made of nothing but the member's own rows.",
-    "Gain": "How much higher the NDCG of a member's lists is than that of its lists alone.",
+    "Gain": "How much higher a member's NDCG is than the better of alone and its best sellers.",
     "95% interval": "The range in which the true gain probably lies. If it holds 0, none is shown.",
     "Hit rate": "The share of lists that hold at least one of their user's held-out items.",
     "Recall": "The share of a user's held-out items that are in their list, on average.",
@@ -50,7 +54,8 @@ NEIGHBOUR_TERMS = {
     ),
     "Influence": (
         "A distance in words, from very strong to weak: the quarter that it falls into among the "
-        "distances at which users usually find their ten nearest."
+        "distances at which users usually find their ten nearest. Among a few chosen users, it is "
+        "the quarter of their own order."
     ),
 }
 GUARD_TERMS = {
@@ -60,9 +65,7 @@ GUARD_TERMS = {
 
 
 def _drawn(*groups: sections.Figures) -> list[tuple[str, str]]:
-    return [
-        (caption, base64.b64encode(svg.encode()).decode()) for g in groups for caption, svg in g
-    ]
+    return [figure for group in groups for figure in group]
 
 
 def _short_list(title: str, items: list[Any]) -> Table:
@@ -85,13 +88,16 @@ def _visitor_example(recommender: Recommender) -> Table:
     """It holds nobody's data."""
     member = recommender.members.largest
     scale, client = member.trained.scale, member.name or None
-    chosen = recommender.recommend(ratings=[], n=21, ranker="popularity")["items"][::10]
+    own = member.trained.items  # a page of several members shows no private item
+    hidden = list(compress(own.catalogue.ids, own.private & (len(recommender.members.all) > 1)))
+    listing = partial(recommender.recommend, client=client, exclude=hidden)
+    chosen = listing(ratings=[], n=21, ranker="popularity")["items"][::10]
     events = [{"item": each["item"]} | ({"rating": scale.high} if scale else {}) for each in chosen]
     title = "The list of a made-up visitor who chose " + "; ".join(each["title"] for each in chosen)
     # A member's blend leans on its own rows, which may be one person's.
     shared = next(name for name in ("graph", "popularity") if name in member.rankers.names)
     ranker = shared if 0 < len(member.users.rows) < FEWEST_PEOPLE else None
-    found = recommender.recommend(ratings=events, n=5, client=client, repeats="no", ranker=ranker)
+    found = listing(ratings=events, n=5, repeats="no", ranker=ranker)
     return _short_list(title, found["items"])
 
 
@@ -150,7 +156,12 @@ def _settings(run: RunFolder, user_data: bool) -> tuple[str | None, Table]:
     if not user_data:
         given, shown = map(privacy.nameless_settings, (given, shown))
     table = Table("", ["Setting", "Value"], [[name, str(value)] for name, value in shown.items()])
-    return f"experiment {as_flags(given)}".strip() if repeatable else None, table
+    command = f"experiment {as_flags(given)}".strip()
+    if run.has("guard"):
+        usual = GuardSettings().model_dump()
+        chosen = {n: v for n, v in run.read("guard")["settings"].items() if v != usual.get(n, v)}
+        command += f" && fedrec guard {as_flags(chosen)}".rstrip()
+    return command if repeatable else None, table
 
 
 def _notes(run: RunFolder, metrics: dict[str, Any], user_data: bool) -> list[str]:
@@ -171,22 +182,55 @@ def _name(run: RunFolder, served: Recommender) -> str:
     )
 
 
-def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
+def write_report(run: RunFolder, user_data: bool | None = None, as_files: bool = False) -> Path:
+    """With `as_files`, each table and figure also goes into the folder beside the page."""
     user_data = privacy.shows_users(run) if user_data is None else user_data
+    with ExitStack() as stack:
+        pdfs = stack.enter_context(charts.with_pdfs()) if as_files else {}
+        page = _page(run, user_data)
+    guard, parts = page.get("guard", {}), {}
+    if as_files:
+        shown = [page["members"], page["gains"], *page["results"], *page.get("pairs", ())]
+        drawn = [page["gains_plot"], guard.get("figures", ()), *page["sections"].values()]
+        parts = files.as_files([*shown, *guard.get("tables", ())], chain(*drawn), pdfs)
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    # It is HTML, under a suffix that Flower lets into a bundle.
+    return run.write_report(environment.get_template("page.html.md").render(page), user_data, parts)
+
+
+def _page(run: RunFolder, user_data: bool) -> dict[str, Any]:
     settings, metrics, served = run.settings(), run.read("metrics"), Recommender(run.path)
     shards, rated = [m.users.shard for m in served.members], settings.feedback == "ratings"
     gains, (serving, rankers) = tables.member_gains(run), tables.served_quality(served, metrics)
-    if not user_data and privacy.clients_are_users(run, shards):
+    facts, is_nameless = (
+        members.member_facts(run),
+        not user_data and privacy.clients_are_users(run, shards),
+    )
+    if is_nameless:
         gains, metrics["clients"] = [], []
+    differ, spent = members.scales_differ(facts), metrics.get("privacy")
+    if settings.epsilon is not None and not spent:  # a member's own folder of format 4 or earlier
+        spent = dict.fromkeys(("epsilon", "epsilon_against_server"), settings.epsilon)
+        spent["delta"] = settings.delta
+    sent = members.sent_and_spent(run)
     command, all_settings = _settings(run, user_data)
     is_tested = bool(metrics.get("lists", {}).get("users"))
     page: dict[str, Any] = {
         "name": _name(run, served),
         "answers": {
-            "What data?": summary.data(served, metrics),
+            "What data?": summary.data(served, metrics, facts),
             "What was trained?": summary.training(served, metrics, serving),
             "Did joining help?": summary.joining(gains, served, is_tested),
-            "What was protected?": privacy.protection(settings, metrics.get("privacy")),
+            "What was protected?": f"{privacy.protection(settings, spent)} {sent}",
+        },
+        "members": members.table({} if is_nameless else facts),
+        "training": tables.training_sentences(metrics, settings.at),
+        "about": {
+            "The data": "These figures are of the shared items only."
+            * any(each["private"] for each in facts.values())
+            + " All ratings are put on one scale, 1 to 5." * differ,
+            "Who is served well": "Errors are on one scale, 1 to 5." * differ,
         },
         "gains": common.gains(gains),
         "gains_plot": _drawn(sections.gains(gains)),
@@ -199,7 +243,7 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
         "all_settings": all_settings,
         "sections": {
             "Training": _drawn(sections.training(metrics["rounds"])),
-            "Who is served well": _drawn(sections.fairness(metrics)),
+            "Who is served well": _drawn(sections.fairness(metrics, differ)),
             "The data": _data_figures(run, served) if shards else [],
         },
         "terms": TERMS | (RATING_TERMS if rated else {}),
@@ -209,12 +253,15 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
     if metrics["rmse"] is not None:
         page["results"].append(tables.overall(metrics, settings))
     if metrics["clients"] and metrics["test_ratings"]:
-        page["results"].append(tables.by_client(metrics["clients"], with_lists=serving != "guard"))
+        page["results"].append(
+            tables.by_client(metrics["clients"], facts, with_lists=serving != "guard")
+        )
     if run.has("guard"):
         results = run.read("guard")
         page["guard"] = {
             "sentence": tables.guard_sentence(results),
-            "tables": tables.guard_tables(results),
+            # The search counts coverage over its own sample of users and items.
+            "tables": [tables.without(each, "Coverage") for each in tables.guard_tables(results)],
             "figures": _drawn(sections.evolution(results)),
         }
         page["terms"] |= GUARD_TERMS
@@ -224,6 +271,4 @@ def write_report(run: RunFolder, user_data: bool | None = None) -> Path:
         page["pairs"] = _pair_tables(served, users)
         page["without_users"] = shlex.join(["fedrec", "report", str(run.path.resolve())])
         page["terms"] |= NEIGHBOUR_TERMS
-    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
-    # It is HTML, under a suffix that Flower lets into a bundle.
-    return run.write_report(environment.get_template("page.html.md").render(page), user_data)
+    return page

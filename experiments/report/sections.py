@@ -15,6 +15,7 @@ from fedrec.data.download import cache_folder
 from fedrec.data.histories import DISLIKED_STARS, LIKED_STARS
 from fedrec.data.sources import NAMES, source_of
 from fedrec.errors import FedrecError
+from fedrec.limits import FEWEST_PEOPLE
 from fedrec.settings import Settings
 
 Figures = Iterator[tuple[str, str]]  # caption and SVG
@@ -30,7 +31,7 @@ def gains(members: Sequence[Mapping[str, Any]]) -> Figures:
         names = [each["client"] for each in told]
         yield (
             "Each member's gain, with its 95% interval",
-            charts.around_zero(names, sizes, np.abs(ends - sizes), "% better than alone"),
+            charts.around_zero(names, sizes, np.abs(ends - sizes), "% better than without joining"),
         )
 
 
@@ -49,23 +50,29 @@ def training(rounds: list[dict[str, Any]]) -> Figures:
     # The last round's errors are the final model's, for which each user is solved anew.
     if losses := series({"train_rmse": "training", "rmse": "held out"}, end=-1):
         yield "Error during training", charts.lines(losses, "Round", "RMSE")
+    if loss := series({"loss": "training"}):
+        yield "The model's loss by round", charts.lines(loss, "Round", "Loss")
     if quality := series({"validation_ndcg": "validation", "ndcg": "held out"}):
-        yield "The model's lists by round", charts.lines(quality, "Round", "NDCG")
+        yield "The model's lists by round, as trained", charts.lines(quality, "Round", "NDCG")
     if sent := series({"bytes_up": "members to server", "bytes_down": "server to members"}, 1e6):
         yield "Bytes sent by round", charts.lines(sent, "Round", "MB, all members")
 
 
-def fairness(metrics: dict[str, Any]) -> Figures:
+def fairness(metrics: dict[str, Any], scales_differ: bool = False) -> Figures:
     for key, label, title in (
         ("clients", "client", "Error by member"),
         ("by_activity", "ratings", "Error by user activity (training ratings)"),
         ("by_popularity", "ratings", "Error by item popularity (training ratings)"),
     ):
         groups = [
-            g for g in metrics.get(key, []) if g["rmse"] and g["test_ratings"] >= FEWEST_RATINGS
+            g
+            for g in metrics.get(key, [])
+            if g["rmse"]
+            and g["test_ratings"] >= FEWEST_RATINGS
+            and g.get("users", FEWEST_PEOPLE) >= FEWEST_PEOPLE
         ]
         errors = [group["rmse"] for group in groups]
-        if len(groups) < 2:
+        if len(groups) < 2 or (scales_differ and key == "clients"):
             continue
         caption = f"{title}. Gap between best and worst: {max(errors) - min(errors):.3f}"
         if len(groups) > MOST_BARS:

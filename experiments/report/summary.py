@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from experiments.report.members import scale_text, scales_differ
 from fedrec.cli.tables import by_gain, counted, percent, ranker_title
 from fedrec.data.sources import NAMES
-from fedrec.serving.reasons import EARLIEST
+from fedrec.evaluation.facts import Facts
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import Settings
 from fedrec.settings.addresses import is_database
@@ -41,7 +42,8 @@ def _name(member: str) -> str:
 def _source(settings: Settings, record: Mapping[str, Any]) -> str:
     members = counted(settings.clients, "member")
     if "client" in record:
-        return f"This is one member's own part of a run of {members}."
+        night = " It was trained at home, on the tables of a shared run." * ("shared" in record)
+        return f"This is one member's own part of a run of {members}.{night}"
     if record["deployed"]:
         return f"The run has {members}, whose rows stayed on their own machines."
     if settings.client_files:
@@ -53,25 +55,51 @@ def _source(settings: Settings, record: Mapping[str, Any]) -> str:
     return f"This is a simulation: {name} is divided {how}into {parts}."
 
 
-def data(served: Recommender, metrics: Mapping[str, Any]) -> str:
-    trained, sentences = served.trained, []
-    settings, signals = trained.settings, served.members.largest.trained.signals
-    sentences.append(_source(settings, trained.run.record()))
-    if "users" in metrics:
-        rows = counted(metrics["train_ratings"], "rating" if trained.scale else "pair")
-        rows += "" if trained.scale else " of a user and an item"
-        sentences.append(f"Training had {rows}, from {counted(metrics['users'], 'user')}.")
-    sentences.append(f"The shared catalogue has {counted(len(trained.catalogue), 'item')}.")
-    if signals.has("times") and (calendar := signals["trending"].calendar).start > EARLIEST:
-        first, last = (datetime.fromtimestamp(t, UTC) for t in (calendar.start, calendar.end - 1))
+def held_out_sentence(settings: Settings) -> str:
+    held = (
+        "The rows of a separate file were"
+        if settings.test
+        else HELD_OUT[settings.split or "random"]
+    )
+    return f"{held} hidden from training, to test on."
+
+
+def _items(facts: Sequence[Facts], shared: int) -> str:
+    private, text = (
+        sum(each["private"] for each in facts),
+        f"The shared catalogue has {counted(shared, 'item')}.",
+    )
+    if not private:
+        return text
+    whose = "the member's" if len(facts) == 1 else "the members'"
+    own = sum(each["items"] for each in facts)
+    linked = f"Of {whose} {own:,} items, {own - private:,} are linked to it"
+    return f"{text} {linked}, and {private:,} are private."
+
+
+def data(served: Recommender, metrics: Mapping[str, Any], members: dict[str, Facts]) -> str:
+    trained, facts = served.trained, list(members.values())
+    settings, sentences = trained.settings, [_source(trained.settings, trained.run.record())]
+    if facts or "train_ratings" in metrics:
+        pairs = sum(each["pairs"] for each in facts) if facts else metrics["train_ratings"]
+        rows = (
+            counted(pairs, "rating")
+            if trained.scale
+            else f"{counted(pairs, 'pair')} of a user and an item"
+        )
+        users = sum(each["users"] for each in facts) or round(trained.signals.users)
+        rows += f", from {counted(users, 'user')}" * bool(users)
+        sentences.append(f"Training had {rows}.")
+    if scales_differ(members):
+        sentences.append("Each member rates on a scale of its own.")
+    elif facts and facts[0]["scale"]:
+        sentences.append(f"Ratings go from {scale_text(facts[0]['scale'])}.")
+    sentences.append(_items(facts, len(trained.catalogue)))
+    if times := [time for each in facts for time in each["period"] or ()]:
+        first, last = (datetime.fromtimestamp(t, UTC) for t in (min(times), max(times)))
         sentences.append(f"The rows run from {first:%B %Y} to {last:%B %Y}.")
     if metrics.get("test_ratings"):
-        held = (
-            "The rows of a separate file were"
-            if settings.test
-            else HELD_OUT[str(settings.split or "random")]
-        )
-        sentences.append(f"{held} hidden from training, to test on.")
+        sentences.append(held_out_sentence(settings))
     return " ".join(sentences)
 
 
@@ -80,7 +108,9 @@ def training(served: Recommender, metrics: Mapping[str, Any], serving: str) -> s
     if trained.model:
         what = "that predicts ratings" if trained.scale else "of what each user takes next"
         name = "SVD++" if trained.settings.model == "svdpp" else trained.settings.model
-        learnt.append(f"a model {what} ({name}, in {counted(len(metrics['rounds']), 'round')})")
+        rounds = len(metrics["rounds"]) or metrics.get("rounds_done", 0)
+        name += f", in {counted(rounds, 'round')}" * bool(rounds)
+        learnt.append(f"a model {what} ({name})")
     if trained.signals.has("graph"):
         learnt.append("a table of which items go together")
     ranking = {
@@ -103,10 +133,14 @@ def joining(gains: Sequence[Mapping[str, Any]], served: Recommender, tested: boo
         return f"That is not known, since {why}."
     ordered, sentences = by_gain(gains), []
     if better := [each for each in ordered if each["verdict"] == "gains"]:
-        sizes = dict.fromkeys(percent(each["gain"]) for each in (better[-1], better[0]))
+        sizes = " to ".join(
+            dict.fromkeys(percent(each["gain"]) for each in (better[-1], better[0]))
+        )
+        named = [f"{_name(each['client'])} ({percent(each['gain'])})" for each in better]
+        who = _listed(named) + f" ({sizes})" * (len(better) > MOST_NAMED)
         sentences.append(
-            f"Yes, for {_listed([_name(each['client']) for each in better])}: the lists score "
-            f"{' to '.join(sizes)} against the best that the member could make alone."
+            f"Yes, for {who}: the lists score that much higher than the better of the member's "
+            "lists alone and its own best sellers."
         )
     for verdict, words in VERDICTS.items():
         if names := [_name(each["client"]) for each in ordered if each["verdict"] == verdict]:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from statistics import mean, pstdev
 from typing import Any
 
-from fedrec.cli.tables import Table, counted, number, ranker_title, repeats_sentence
-from fedrec.serving.neighbours import FEWEST_PEOPLE
+from experiments.report.members import scale_text, scales_differ
+from fedrec.cli.tables import Table, counted, number, of_enough, ranker_title, repeats_sentence
+from fedrec.evaluation.facts import Facts
+from fedrec.limits import FEWEST_PEOPLE
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import Settings
 from fedrec.store.run import RunFolder
@@ -37,7 +39,7 @@ def overall(metrics: dict[str, Any], settings: Settings) -> Table:
     named = {f"{settings.model} ({settings.strategy})": metrics}
     named |= {names[key]: figures for key, figures in metrics["baselines"].items()}
     rows = [[name, number(each["rmse"]), number(each["mae"])] for name, each in named.items()]
-    title = counted(metrics["test_ratings"], "held-out rating")
+    title = f"Errors on {counted(metrics['test_ratings'], 'held-out rating')}"
     return Table(title, ["Predictor", "RMSE", "MAE"], rows)
 
 
@@ -50,23 +52,26 @@ def errors_sentence(metrics: dict[str, Any], settings: Settings) -> str | None:
     return f"Predicted ratings have an RMSE of {figures} for {simple}."
 
 
-def by_client(clients: list[dict[str, Any]], with_lists: bool = True) -> Table:
-    columns = {"ndcg": ("NDCG", 3)} if with_lists else {}
-    columns |= {"rmse": ("RMSE", 4), "mae": ("MAE", 4)}
-    columns |= {"fit_seconds": ("Seconds to fit", 2), "test_seconds": ("Seconds to test", 2)}
-    figures = [each | {"ndcg": each.get("lists", {}).get("ndcg")} for each in clients]
-    known = {key: [each[key] for each in figures if each[key] is not None] for key in columns}
-    columns = {key: column for key, column in columns.items() if any(known[key])}
-    rows = [
-        [each.get("name", str(each["client"])), f"{each['users']:,}"]
-        + [number(each[key], digits) for key, (_, digits) in columns.items()]
-        for each in figures
-    ]
-    for name, summary in (("Mean", mean), ("Deviation", pstdev)):
-        rows.append([name, "", *(number(summary(known[k]), d) for k, (_, d) in columns.items())])
-    return Table(
-        "By member", ["Member", "All users", *(name for name, _ in columns.values())], rows
-    )
+def by_client(
+    clients: list[dict[str, Any]], facts: dict[str, Facts], with_lists: bool = True
+) -> Table:
+    """The whole run's figures stand elsewhere: a mean over members would weigh a tiny
+    one like any."""
+    differ, rated = scales_differ(facts), any(each["rmse"] is not None for each in clients)
+    rows = []
+    for each in clients:
+        name, lists = each.get("name", str(each["client"])), each.get("lists", {})
+        row = {"Member": name, "All users": f"{each['users']:,}"}
+        if with_lists:
+            row["NDCG"] = of_enough(lists.get("ndcg"), lists.get("users", 0), 3)
+        if rated:
+            row |= {key.upper(): of_enough(each[key], each["users"]) for key in ("rmse", "mae")}
+        if differ:
+            row["On the scale"] = scale_text(facts[name]["scale"])
+        if any(other["fit_seconds"] for other in clients):
+            row["Seconds to fit"] = number(each["fit_seconds"], 2)
+        rows.append(row | {"Seconds to test": number(each["test_seconds"], 2)})
+    return Table("By member", list(rows[0]), [list(row.values()) for row in rows])
 
 
 def served_quality(served: Recommender, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -103,11 +108,11 @@ def lists_sentence(rankers: dict[str, Any], serving: str, at: int) -> str | None
 
 def member_gains(run: RunFolder) -> list[dict[str, Any]]:
     """As each member on this machine measured its own; afresh where a formula may serve, or where
-    an earlier format stored no verdict."""
+    an earlier format stored less."""
     found = [client.read("metrics").get("gain") for client in run.clients()]
     if not all(found) or not any(each and each["users"] for each in found):
         return []
-    if run.public().has("ranker") or not all(each and "verdict" in each for each in found):
+    if run.public().has("ranker") or not all(each and "differing" in each for each in found):
         return list(map(dict, Recommender(run.path).gains()["clients"]))
     return list(filter(None, found))
 
@@ -159,6 +164,15 @@ def guard_lists(results: dict[str, Any]) -> Table:
             "Formula",
         ],
         rows,
+    )
+
+
+def without(table: Table, column: str) -> Table:
+    kept = [n for n, name in enumerate(table.columns) if name != column]
+    return Table(
+        table.title,
+        [table.columns[n] for n in kept],
+        [[row[n] for n in kept] for row in table.rows],
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from experiments.inputs import as_files
+from experiments.report.summary import held_out_sentence
 from experiments.simulation.driver import train_quietly
 from experiments.simulation.frames import data_of, method_of
 from experiments.simulation.pooled import pooled_data
@@ -21,7 +22,7 @@ from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
 from fedrec.data.readers.files import only_file
 from fedrec.data.sources import with_absolute_paths
-from fedrec.errors import FedrecError
+from fedrec.errors import FedrecError, quiet
 from fedrec.plugins import plugins_digest
 from fedrec.registry import ranker_titles
 from fedrec.settings import TOPICS, Settings, flag
@@ -63,7 +64,7 @@ def _digest(content: bytes) -> str:
 
 
 def _trained(path: Path, settings: dict[str, Any]) -> RunFolder:
-    with as_files(settings) as given:
+    with as_files(settings) as given, quiet():  # its files are ours, and not the user's
         return train_quietly(path, given)
 
 
@@ -200,6 +201,12 @@ class Comparison:
             not dataset.train.is_events, len(simulation.names) or Settings().clients
         )
         varied = [n for n in {**self.axes, **self.trials[0]} if n not in (*AXES.values(), "engine")]
+        # A setting that only some of the methods have must stand in their names.
+        varied += [
+            n
+            for n in self.given
+            if len({without_foreign(c).get(n) for c in cells}) > 1 and n not in varied
+        ]
         labels = [
             comparison_tables.label(cell, varied, not dataset.train.is_events) for cell in cells
         ]
@@ -216,7 +223,9 @@ class Comparison:
                     pooled = {"clients": "1", "partition": "-"} if kind == "pooled" else {}
                     rows[label._replace(training=kind, **pooled)][cell["seed"]] = result
             for name, result in self._baselines(general, dataset.fingerprint).items():
-                rows[comparison_tables.Label("baseline", name, "-", "1", "-", "-", "-")][0] = result
+                rows[comparison_tables.Label("baseline", name, "-", "1", "-", "-", "tuned")][0] = (
+                    result
+                )
             order = sorted(
                 rows,
                 key=lambda label: ("pooled", "federated", "alone", "baseline").index(
@@ -224,7 +233,9 @@ class Comparison:
                 ),
             )
             by_label = {label: list(rows[label].values()) for label in order}
-            files, tables = comparison_tables.render(by_label, simulation.names, cells[0]["at"])
+            files, tables = comparison_tables.render(
+                by_label, simulation.names, cells[0]["at"], self._protocol(dataset.settings)
+            )
             self._write(
                 files
                 | comparison_tables.against_setting(
@@ -232,6 +243,12 @@ class Comparison:
                 )
             )
         return tables
+
+    def _protocol(self, settings: Settings) -> str:
+        among = (
+            f" Sampled figures rank each such item among {self.sampled} that its user never had."
+        )
+        return held_out_sentence(settings) + among * bool(self.sampled)
 
     def _write(self, files: dict[str, bytes]) -> None:
         self._require_own_files()

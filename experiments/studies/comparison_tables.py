@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from experiments.report import charts
-from experiments.studies.latex import latex
 from experiments.studies.measures import (
     OF_LISTS,
     Result,
@@ -19,6 +18,7 @@ from experiments.studies.measures import (
     paired_p,
     totals,
 )
+from fedrec.cli.latex import latex
 from fedrec.cli.tables import Table, number
 from fedrec.models.keras.named import keras_models
 from fedrec.strategies import without_foreign
@@ -38,7 +38,6 @@ LEGEND = {
     "NDCG": "Lists are the served ones, from the whole catalogue.",
     " p": "p is from a paired t-test over users, against the first federated row.",
     "HR@": "HR is the hit rate.",
-    "Sampled": "Sampled figures rank each held-out item among a few that its user never had.",
     "as trained": "As trained is the Keras model before its users' weights are fitted at home.",
     "Coverage": "Coverage is the share of the items that are in some list.",
     "spread": "A spread is the standard deviation over clients.",
@@ -46,9 +45,15 @@ LEGEND = {
     "MB up": "MB up is all that the clients uploaded.",
     "Exposure": "Exposure is the share of honest users who are shown the target item.",
 }
+KINDS = {
+    "pooled": "Pooled is all data on one client.",
+    "alone": "Alone is each client by itself.",
+    "baseline": "The baselines see the pooled data, and are tuned on validation rows.",
+}
 Files = dict[str, bytes]
 TESTED = ("ndcg", "rmse")
 MOST_ROWS = 40
+DEFAULT_LISTS = "default lists"  # on events, where no model is trained
 
 
 class Label(NamedTuple):
@@ -71,7 +76,11 @@ def label(cell: dict[str, Any], varied: Iterable[str], rated: bool) -> Label:
     settings = ", ".join(
         f"{n.replace('_', ' ')} {own[n]}" for n in varied if own.get(n) is not None
     )
-    method = (cell["strategy"], cell["model"], own.get("engine", "-")) if rated else ("-",) * 3
+    method = (
+        (cell["strategy"], cell["model"], own.get("engine", "-"))
+        if rated
+        else ("-", DEFAULT_LISTS, "-")
+    )
     if cell["model"] in keras_models():
         method = (cell["strategy"], cell["model"], "-")
     return Label(
@@ -89,11 +98,13 @@ def _short_names(labels: Sequence[Label]) -> list[str]:
     """Only what tells the rows apart."""
     joined = [each for each in labels if each.training not in ("pooled", "baseline")]
     fields = [
-        f for f in Label._fields[1:] if len({getattr(each, f) for each in joined} - {"-"}) > 1
+        f
+        for f in Label._fields[1:]
+        if len({getattr(each, f) for each in joined} - ({"-"} if f != "settings" else set())) > 1
     ]
     words = {"clients": "{} clients", "engine": "{} engine"}
     return [
-        each.strategy
+        f"tuned {each.strategy}"
         if each.training == "baseline"
         else ", ".join(
             [
@@ -116,30 +127,31 @@ def _csv(lines: Iterable[Sequence[Any]]) -> bytes:
 
 
 def _plot(stem: str, chart: Callable[..., str], *arguments: Any) -> Files:
-    svg = chart(*arguments, pdf=(pdf := io.BytesIO()))
-    return {f"{stem}.svg": svg.encode(), f"{stem}.pdf": pdf.getvalue()}
+    with charts.with_pdfs() as pdfs:
+        svg = chart(*arguments)
+    return {f"{stem}.svg": svg.encode(), f"{stem}.pdf": pdfs[svg]}
 
 
 def _written(stem: str, table: Table, paper: Table, caption: str) -> Files:
     """`paper` is the same table with one column of names."""
-    texts = {"md": f"{table.markdown()}\n{caption}\n", "tex": latex(paper, caption)}
+    texts = {"md": f"{table.markdown()}\n{caption}\n", "tex": latex(paper, caption, stem)}
     return {f"{stem}.{kind}": text.encode() for kind, text in texts.items()}
 
 
 def _caption(rows: dict[Label, list[Result]], columns: list[str]) -> str:
     """It gives what the rows' short names leave out."""
     federated = [label for label in rows if label.training == "federated"]
-    values = {
-        name: {getattr(each, name) for each in federated} - {"-"} for name in Label._fields[1:]
-    }
-    common = ", ".join(f"{name} = {min(own)}" for name, own in values.items() if len(own) == 1)
+    values = {name: {getattr(each, name) for each in federated} for name in Label._fields[1:]}
+    same = {name: min(own) for name, own in values.items() if len(own) == 1 and own != {"-"}}
+    common = ", ".join(f"{name} = {value}" for name, value in same.items())
     seeds = len(rows[federated[0]])
     parts = [
         "Held-out quality"
         + (f", as means over {seeds} seeds." if seeds > 1 else ", with one seed.")
     ]
     parts += [f"In the federated rows: {common}."] if common else []
-    parts += ["Pooled is all data on one client, and alone is each client by itself.", INTERVAL]
+    parts += [KINDS[kind] for kind in KINDS if any(label.training == kind for label in rows)]
+    parts += [INTERVAL]
     parts += [text for word, text in LEGEND.items() if any(word in name for name in columns)]
     return " ".join(parts)
 
@@ -147,7 +159,7 @@ def _caption(rows: dict[Label, list[Result]], columns: list[str]) -> str:
 def _over_seeds(values: Iterable[float | None]) -> tuple[float | None, float | None]:
     """The mean and the deviation."""
     known = [value for value in values if value is not None]
-    return (mean(known), pstdev(known)) if known else (None, None)
+    return mean(known) if known else None, pstdev(known) if len(known) > 1 else None
 
 
 def _with_interval(value: float | None, half: float | None) -> str:
@@ -210,7 +222,7 @@ def against_setting(
         for each, cell in cells.items():
             value = (totals(by_user(rows[each])) | _further_figures(rows[each]))[key]
             if value is not None and without_foreign(cell).get(name) is not None:
-                line = label(cell, others, each.model != "-")._replace(
+                line = label(cell, others, each.model != DEFAULT_LISTS)._replace(
                     **{"clients": "-"} if name == "clients" else {}
                 )
                 points.setdefault(line, []).append((cell[name], value))
@@ -221,7 +233,9 @@ def against_setting(
     return files
 
 
-def render(rows: dict[Label, list[Result]], names: list[str], at: int) -> tuple[Files, list[Table]]:
+def render(
+    rows: dict[Label, list[Result]], names: list[str], at: int, protocol: str
+) -> tuple[Files, list[Table]]:
     first = next(label for label in rows if label.training == "federated")
     figures = {
         label: _figures(r, None if label == first else by_user(rows[first]))
@@ -269,7 +283,7 @@ def render(rows: dict[Label, list[Result]], names: list[str], at: int) -> tuple[
         for short, line in zip(_short_names(list(rows)), lines, strict=True)
     ]
     paper = _without_empty_columns("Held-out quality", ["Method", *headings], by_name)
-    files |= _written("table", table, paper, _caption(rows, paper.columns))
+    files |= _written("table", table, paper, f"{_caption(rows, paper.columns)} {protocol}")
     for name, axis in (("rmse", "Held-out RMSE"), ("ndcg", f"NDCG@{at}")):
         drawn = {
             label: (f[name], f[f"{name}_interval"] or 0)
@@ -298,7 +312,8 @@ def _curves(rows: dict[Label, list[Result]], at: int) -> Files:
             curve = pd.DataFrame([each["curve"][measure] for each in results], dtype=float)
             means = curve.mean().dropna()
             lines += [
-                [short, n + 1, measure, mean, curve[n].std(ddof=0)] for n, mean in means.items()
+                [short, n + 1, measure, mean, _over_seeds(curve[n].dropna())[1]]
+                for n, mean in means.items()
             ]
             if len(means):
                 series[short] = (means.index + 1, means.to_numpy())
@@ -318,7 +333,9 @@ def _rankers(rows: dict[Label, list[Result]], at: int) -> tuple[Table, Files]:
     for short, results in zip(_short_names(list(measured)), measured.values(), strict=True):
         figures = [_over_seeds(each["rankers"].get(name) for each in results) for name in names]
         numbers.append([short, *(value for pair in figures for value in pair)])
-        lines.append([short, *("-" if m is None else f"{m:.4f} ({d:.4f})" for m, d in figures)])
+        lines.append(
+            [short, *(number(m) + ("" if d is None else f" ({d:.4f})") for m, d in figures)]
+        )
     header = ["Training", *(name + end for name in names for end in ("", "_deviation"))]
     table = Table(
         f"NDCG@{at} of each ranker: mean (deviation) over seeds", ["Training", *names], lines

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -230,12 +231,24 @@ def explain(run: str | None, as_json: bool, **flags: Any) -> None:
 @run_argument
 @click.option("--user", "users", multiple=True, required=True, help="A user id; repeat it.")
 @distance_option
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also write the tables into this folder, as CSV, Markdown and LaTeX.",
+)
 @json_option
-def neighbors(run: str | None, as_json: bool, **flags: Any) -> None:
+def neighbors(run: str | None, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Show the distance of each pair of some users, and their influence on each other."""
     from fedrec.cli import display, tables
+    from fedrec.cli.latex import table_files
+    from fedrec.store.files import write_text
 
     result = opened(run, flags).neighbors(**flags)
+    for stem, table in zip(
+        ("distances", "influence"), tables.neighbour_tables(result), strict=True
+    ):
+        for name, content in table_files(stem, table).items() if out else ():
+            write_text(Path(out or "", name), content.decode(), 0o600)
     if as_json:
         print(json.dumps(result, indent=2))
         return

@@ -96,7 +96,8 @@ def _strangers(lists: Mapping[str, Catalogue], links: Mapping[str, dict[str, Lin
     sold = {name: {link.shared for link in each.values()} for name, each in links.items()}
     return [
         f"{one} and {other} share almost nothing ({both:,} in common), so they will gain little "
-        "from each other. If they do sell the same, check their title and barcode columns."
+        "from each other. If they do sell the same, check their title and barcode columns, and "
+        "that they have one encoding."
         for one, other in combinations(lists, 2)
         if (both := len(sold[one] & sold[other]))
         < ALMOST_NOTHING * min(len(lists[one]), len(lists[other]))

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fedrec.limits import FEWEST_PEOPLE
+
 LIST_MEASURES = {
     "ndcg": "NDCG",
     "recall": "Recall",
@@ -26,6 +28,11 @@ class Table:
 
 def number(value: float | None, digits: int = 4) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
+
+
+def of_enough(value: float | None, users: int, digits: int = 4) -> str:
+    """A figure that rests on a few people says more of them than of the lists."""
+    return number(value if users >= FEWEST_PEOPLE else None, digits)
 
 
 def counted(count: int, noun: str) -> str:
@@ -95,17 +102,20 @@ def gains(clients: Sequence[Mapping[str, Any]]) -> Table:
     rows = [
         [
             each["client"],
-            each["verdict"],
+            each["verdict"]
+            + (f": {each['differing']:,} differ" if each["verdict"].startswith("too few") else ""),
             percent(each["gain"] if each["interval"] else None),
             " to ".join(map(percent, each["interval"] or [None])),
             f"{each['users']:,}",
-            *(number(each[key], 3) for key in ("joined", "alone", "popularity")),
+            *(of_enough(each[key], each["users"], 3) for key in ("joined", "alone", "popularity")),
         ]
         for each in by_gain(clients)
     ]
     columns = ["Member", "Result", "Gain", "95% interval", "Tested users"]
     columns += ["Joined", "Alone", "Own best sellers"]
-    return Table("What each member gains by joining: NDCG@10 on its held-out rows", columns, rows)
+    at = f"@{clients[0]['at']}" if clients else ""
+    title = f"What each member gains by joining: NDCG{at} on its held-out rows"
+    return Table(f"{title}, against the better of alone and its own best sellers", columns, rows)
 
 
 def _distance(value: float, kind: str) -> str:
@@ -149,7 +159,9 @@ def partners(clients: Sequence[Mapping[str, Any]]) -> Table:
         for each in clients
     ]
     return Table(
-        "Each member's change in NDCG@10 when one partner leaves", ["Member", *names], rows
+        f"Each member's change in NDCG@{clients[0]['at']} when one partner leaves",
+        ["Member", *names],
+        rows,
     )
 
 

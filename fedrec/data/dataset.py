@@ -78,7 +78,9 @@ class Dataset:
                 }
             )
             given = read_interactions(
-                table_files(settings.test), own.model_copy(update={"feedback": data.feedback})
+                table_files(settings.test),
+                own.model_copy(update={"feedback": data.feedback}),
+                beside=data,
             )
             for kind in ("user", "item"):
                 ids, known = (getattr(part, f"{kind}_ids") for part in (given, data))

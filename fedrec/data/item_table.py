@@ -9,6 +9,7 @@ from fedrec.data.attributes import ATTRIBUTE, Value, is_blank
 from fedrec.data.catalogue import Catalogue, year_in
 from fedrec.data.titles import NO_TITLE
 
+MODEL_COLUMN = re.compile("model|mpn|partn")
 LONGEST_DETAIL = 300  # characters
 
 

@@ -64,7 +64,7 @@ def parse(title: str, year: int | None = None) -> Title:
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
     text = re.sub(r"(?<=\d)\.0\b(?!\.)", "", re.sub(r"(?<=\d),(?=\d)", ".", text))
     # These marks tell a Galaxy S8+ from an S8, and C# from C.
-    text = re.sub(r"(?<=\w)\+(?!\w)", " plus", text)
+    text = re.sub(r"(?<=\w)\+(?![\d]|\w{3})", " plus ", text)
     return Title(re.sub(r"(?<=[a-z])#(?!\w)", " sharp", text), year)
 
 

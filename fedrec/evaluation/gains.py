@@ -11,7 +11,8 @@ FEWEST_USERS = 30
 
 
 class Gain(TypedDict):
-    """`gain` is joined / alone - 1. A figure that the held-out rows cannot give is None."""
+    """`gain` is joined over the better of alone and popularity, less 1. A figure that the held-out
+    rows cannot give is None."""
 
     client: str
     users: int
@@ -21,6 +22,8 @@ class Gain(TypedDict):
     interval: list[float] | None
     popularity: float | None  # the NDCG of the member's own best sellers
     verdict: str
+    at: int  # the length of the lists
+    differing: int  # the users whose lists score differently
     partners: NotRequired[dict[str, float | None]]
 
 
@@ -33,7 +36,12 @@ def _verdict(interval: list[float] | None, uses_federation: bool) -> str:
 
 
 def gain_of(
-    client: str, joined: Array, alone: Array, popular: Array, uses_federation: bool = True
+    client: str,
+    joined: Array,
+    own: Array,
+    popular: Array,
+    uses_federation: bool = True,
+    at: int = 10,
 ) -> Gain:
     """From each user's NDCG. The interval is the delta method's, on the ratio's logarithm."""
     from scipy.special import stdtrit
@@ -41,7 +49,7 @@ def gain_of(
     def mean(values: Array) -> float | None:
         return float(values.mean()) if len(values) else None
 
-    gain = interval = None
+    gain, interval, alone = None, None, max(own, popular, key=np.sum)
     if alone.any():
         gain = float(joined.mean() / alone.mean() - 1)
     differing, hits = np.count_nonzero(joined - alone), min(map(np.count_nonzero, (alone, joined)))
@@ -53,10 +61,12 @@ def gain_of(
     return Gain(
         client=client,
         users=len(alone),
-        alone=mean(alone),
+        alone=mean(own),
         joined=mean(joined),
         gain=gain,
         interval=interval,
         popularity=mean(popular),
         verdict=_verdict(interval, uses_federation),
+        at=at,
+        differing=int(differing),
     )

@@ -26,6 +26,8 @@ FEWEST_CASES = 10  # with fewer, a member cannot tell any two blends apart
 # A smaller share of NDCG is not worth further signals, each of which adds to every list's time.
 LEAST_GAIN = 0.01
 STAND_IN_MULTIPLES = (1.0, 0.7, 1.4, 0.5, 0.3)
+# A member that is alone borrows no cases. Under a vague prior, a few would set all its weights.
+ALONE_FIRMNESS = 100.0
 # Under noise:
 FIRMNESS = 10.0  # of the even mix, as a multiple of a vague prior's precision
 DOUBTFUL_GAIN, SURE_GAIN = 0.1, 0.25  # shares of NDCG on the validation rows
@@ -149,14 +151,24 @@ def _with_private_items(weights: Array, terms: list[Term], cases: Cases, at: int
     return np.asarray(trials[np.argmax(gains) if len(cases.hits) >= FEWEST_CASES else 0])
 
 
+def _typical_sizes(cases: Cases) -> Array:
+    return np.asarray(np.sqrt(_squares(cases) / max(len(cases.hits), 1)))
+
+
+def _firm(terms: list[Term], cases: Cases, firmness: float) -> Prior:
+    """That each signal counts alike, with this multiple of a vague prior's precision."""
+    mean, precision = Prior.vague(_typical_sizes(cases), _summed(terms))
+    precision[: _summed(terms)] *= firmness
+    return Prior(mean, precision)
+
+
 def _even_mix(terms: list[Term], cases: Cases) -> Prior:
     """Where no common weights exist: half of a score is shared, and half the member's own."""
-    summed, sizes = _summed(terms), np.sqrt(_squares(cases) / max(len(cases.hits), 1))
-    mean, precision = Prior.vague(sizes, summed)
+    summed, sizes = _summed(terms), _typical_sizes(cases)
+    mean, precision = _firm(terms, cases, FIRMNESS)
     shared = np.array([term.side == "shared" for term in terms[:summed]])
     for side in map(np.flatnonzero, (shared, ~shared)):
         mean[side] /= max(2 * mean[side] @ sizes[side], 1e-9)
-    precision[:summed] *= FIRMNESS
     return Prior(mean, precision)
 
 
@@ -215,7 +227,7 @@ def own_weights(client: Client, request: Packet, earlier: Array | None = None) -
         if given is not None:
             found[places] = likelihood.ndcg(cases, given, summed, at)
             return Option(given * used, found)
-        belief = prior or Prior.vague(np.sqrt(_squares(cases) / max(len(places), 1)), summed)
+        belief = prior or _firm(terms, cases, 1)
 
         def fitted(part: Cases) -> Array:
             measure = partial(likelihood.measures_at_home, part, belief, summed, at)
@@ -227,7 +239,7 @@ def own_weights(client: Client, request: Packet, earlier: Array | None = None) -
             )
         return Option(fitted(cases), found)
 
-    alone = best = option("alone")
+    alone = best = option("alone", prior=_firm(terms, cases_in(stored, "alone")[0], ALONE_FIRMNESS))
     if not alone.weights[:summed].any():  # it has no case, so each of its signals counts alike
         alone = best = Option(_own_alike(terms), alone.ndcg)
     cases = cases_in(stored, "joined")[0]

@@ -19,7 +19,6 @@ from fedrec.ranking.repeats import OnlyRepeats
 from fedrec.serving.members import Member
 from fedrec.serving.rankers import Rankers
 
-GAINS_AT = 10
 Figures = dict[str, ListFigures]  # by ranker
 
 
@@ -136,15 +135,18 @@ def evaluate(
     return result
 
 
-def gain_in(name: str, rankers: Rankers, lists: dict[str, Measured]) -> Gain:
-    """From the lists of the three rankers of `gain_rankers`, in that order."""
-    joined, alone, popular = (each.by_user()[:, 1] for each in lists.values())
-    shares = rankers.default == "guard" or bool(rankers.home and rankers.home.blend.joined)
-    return gain_of(name, joined, alone, popular, shares)
+def gain_in(name: str, rankers: Rankers, shard: Shard, lists: dict[str, Measured]) -> Gain:
+    """From the lists of the rankers of `gain_rankers`, in that order."""
+    at = next(iter(lists.values())).at
+    # A small member's best sellers often tie. If they lost each tie, the gain would be overstated.
+    sellers = measured({"": (rankers["best_sellers"], rankers.sold, at)}, shard, as_served=True)
+    joined, alone, popular = (each.by_user()[:, 1] for each in (*lists.values(), sellers[""]))
+    shares = rankers.default != "blend" or bool(rankers.home and rankers.home.blend.joined)
+    return gain_of(name, joined, alone, popular, shares, at)
 
 
 def gain_rankers(rankers: Rankers) -> list[str]:
-    return ["guard" if rankers.default == "guard" else "blend", "alone", "best_sellers"]
+    return [rankers.default, "alone"]
 
 
 def gains(members: list[Member]) -> list[Gain]:
@@ -158,7 +160,10 @@ def gains(members: list[Member]) -> list[Gain]:
         raise FedrecError(f"This run {cause}, and so has no blend to compare. {remedy}.")
     return [
         gain_in(
-            m.name, m.rankers, lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, GAINS_AT)
+            m.name,
+            m.rankers,
+            m.users.shard,
+            lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, m.trained.settings.at),
         )
         for m in members
     ]

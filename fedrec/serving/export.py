@@ -10,6 +10,7 @@ from fedrec.data.catalogue import plain
 from fedrec.data.histories import Events
 from fedrec.serving.items import Items
 from fedrec.serving.members import Member
+from fedrec.serving.reasons import occasions
 from fedrec.serving.results import DescribedItem, Export
 from fedrec.serving.users import User
 
@@ -26,6 +27,8 @@ def exported(name: str, user: User, items: Items) -> Export:
         return {**named, kind: plain(value), "time": time or None}
 
     history = list(map(entry, own.rows.items, own.rows.values, np.asarray(own.times).tolist()))
+    for number, each in enumerate(() if own.scale else history):
+        each["had"] = occasions(own, number)
     log = own.log or Events(own.rows, own.times)
     rows = list(map(entry, log.rows.items, log.rows.values, np.asarray(log.times).tolist()))
     added: dict[int, tuple[float, float]] = {}  # the items that training has not seen

@@ -10,6 +10,7 @@ from fedrec.compute.arrays import Array, Rows
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import LIKED_STARS, Histories
 from fedrec.data.split import user_draws
+from fedrec.limits import FEWEST_PEOPLE
 from fedrec.serving.distances import between_all, distances
 from fedrec.serving.members import Users
 from fedrec.serving.results import Bar, Explanation, Neighbour, NeighbourTables, Opinion
@@ -17,7 +18,6 @@ from fedrec.serving.trained import Trained
 from fedrec.serving.users import User, together
 
 NEAREST = 30
-FEWEST_PEOPLE = 5
 GRADES = ("very strong", "strong", "medium", "weak")
 GRADED_USERS, GRADED_NEIGHBOURS = 16, 10
 NAMED_ITEMS = 2
@@ -158,7 +158,10 @@ def neighbourhood(
 def pair_tables(
     search: NeighbourSearch, users: dict[str, User], titles: Sequence[str]
 ) -> NeighbourTables:
-    """The thesis's two tables: the distance of each pair, and each user's others, nearest first."""
+    """The thesis's two tables: the distance of each pair, and each user's others, nearest first.
+
+    As in the thesis, they are graded by their rank among these users.
+    """
     names, histories = list(users), together(list(users.values()))
     table = between_all(search.trained, histories, search.distance)
     influence: dict[str, list[Neighbour]] = {}
@@ -167,12 +170,12 @@ def pair_tables(
             {
                 "user": names[other],
                 "distance": float(table[own, other]),
-                "influence": search.grade(table[own, other]),
+                "influence": GRADES[rank * len(GRADES) // (len(names) - 1)],
                 "in_common": in_common(
                     users[name].history.rows, histories.rows.of(other), search.trained, titles
                 ),
             }
-            for other in by_distance(table[own], own)[1:].tolist()
+            for rank, other in enumerate(by_distance(table[own], own)[1:].tolist())
         ]
     return {
         "distance": search.distance,

@@ -7,17 +7,15 @@ import numpy as np
 from fedrec.compute.arrays import Array
 from fedrec.data.catalogue import plain
 from fedrec.data.histories import Histories
+from fedrec.evaluation.facts import EARLIEST
 from fedrec.serving.items import Items
 from fedrec.serving.results import Share
 from fedrec.signals.scorer import NO_ENTRY, Reason, Scorer, citing, largest_shares
 
-EARLIEST = 10**8  # a smaller time is a place in a sequence, not a date
 
-
-def _had_before(history: Histories, entry: int) -> Reason:
-    """When, and how often. The rows of one time, such as one invoice, are one occasion."""
-    if history.scale:
-        return Reason(f"You gave it {plain(history.rows.values.item(entry)):g}", entry)
+def occasions(history: Histories, entry: int) -> str:
+    """How often a user has had an item, and when. The rows of one time, such as one invoice, are
+    one occasion."""
     events, entries = history.wanted_events
     own = entries == entry
     times = np.zeros(0) if events.times is None else np.unique(events.times[own])
@@ -25,11 +23,15 @@ def _had_before(history: Histories, entry: int) -> Reason:
     count = len(times) or int(own.sum())
     often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
     if not len(times):
-        return Reason(f"You have had it {often}", entry)
+        return often
     day = datetime.fromtimestamp(times[-1], UTC)
-    return Reason(
-        f"You have had it {often}, {'last ' * (count > 1)}on {day.day} {day:%B %Y}", entry
-    )
+    return f"{often}, {'last ' * (count > 1)}on {day.day} {day:%B %Y}"
+
+
+def _had_before(history: Histories, entry: int) -> Reason:
+    if history.scale:
+        return Reason(f"You gave it {plain(history.rows.values.item(entry)):g}", entry)
+    return Reason(f"You have had it {occasions(history, entry)}", entry)
 
 
 def reasons(scorer: Scorer, history: Histories, rows: Array, items: Items) -> list[Reason]:

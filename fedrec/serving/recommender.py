@@ -500,9 +500,9 @@ class Recommender(LiveMethods):
         Returns:
             `feedback` ("ratings" or "events") and the ratings' `scale`; the `rankers`, their
             `titles` and the `default` one; the items' `genres` and `attributes`, each attribute's
-            commonest `values`, and which are `numeric`; the `client` that is described, and all
-            `clients` if they have names or differ; whether lists hold `repeats`; and the `latest`
-            time in the training rows, in epoch seconds.
+            commonest `values`, and which are `numeric` or `dated`; the `client` that is described,
+            and all `clients` if they have names or differ; whether lists hold `repeats`; and the
+            `latest` time in the training rows, in epoch seconds.
         """
         member, settings, titles = self._member(client), self.trained.settings, ranker_titles()
         items, signals = member.items(), self.trained.signals
@@ -517,6 +517,9 @@ class Recommender(LiveMethods):
             "attributes": items.attributes.names,
             "values": items.choices,
             "numeric": items.numeric,
+            "dated": [
+                n for n in items.attributes.names if items.attributes.column(n).kind == "date"
+            ],
             "client": member.name,
             "clients": [each.name for each in self.members] if are_distinct else [],
             "repeats": settings.repeats == "yes",

@@ -135,6 +135,7 @@ class Row(TypedDict, total=False):
     weight: float
     time: float | None
     list_id: str
+    had: str  # in a history of events: how often and when, as a list's reason says it
 
 
 class Export(TypedDict):
@@ -160,6 +161,7 @@ class RunDescription(TypedDict):
     attributes: list[str]
     values: dict[str, list[str]]  # each attribute's commonest
     numeric: list[str]  # the attributes that hold numbers
+    dated: list[str]  # and those that hold dates
     client: str  # the member that is described
     clients: list[str]
     repeats: bool

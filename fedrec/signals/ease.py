@@ -8,7 +8,7 @@ from fedrec.federation.tasks import Federation
 from fedrec.graph import build, tasks
 from fedrec.signals.base import LinearSignal, Signals
 
-PENALTY = 1.0
+PENALTY = 6.0  # heavier than the shared graph's, whose eigenvectors make up for a light one
 FEWEST_ITEMS = 1024  # past this, its table has at most three items for every two users
 
 

@@ -79,10 +79,23 @@ class RunFolder:
     def write(self, document: str, content: Any, mode: int = 0o666) -> None:
         write_json(self._file(document), content, mode)
 
-    def write_report(self, page: str, user_data: bool) -> Path:
-        self.write("report", {"user_data": user_data})
-        write_text(self.report_file, page, 0o600 if user_data else 0o666)
+    def write_report(self, page: str, user_data: bool, parts: Mapping[str, bytes]) -> Path:
+        """`parts` are its tables and figures as files, by their names."""
+        self._remove_report_parts()
+        self.write("report", {"user_data": user_data, "parts": list(parts)})
+        write_text(self.report_file, page, mode := 0o600 if user_data else 0o666)
+        for name, content in parts.items():
+            with replacing(self.report_parts / name, mode) as stream:
+                stream.write(content)
         return self.report_file
+
+    @property
+    def report_parts(self) -> Path:
+        return self.path / "report"
+
+    def _remove_report_parts(self) -> None:
+        for name in self.read("report").get("parts", ()) if self.has("report") else ():
+            (self.report_parts / Path(name).name).unlink(missing_ok=True)
 
     @property
     def report_shows_users(self) -> bool:
@@ -113,6 +126,8 @@ class RunFolder:
         """The report may show a user, and a note on the data may quote their id."""
         for file in self.path.glob(".*.partial"):
             file.unlink(missing_ok=True)
+        if self.report_shows_users:
+            self._remove_report_parts()
         if self.report_shows_users and self.report_file.exists():
             page = html.unescape(self.report_file.read_text("utf-8"))
             if any(user in page for user in users):

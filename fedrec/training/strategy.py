@@ -71,6 +71,9 @@ class BaseStrategy(ABC):
         """The "progress" of all clients before this round, if the round itself asks only some."""
         return None
 
+    def require_restartable(self, state: State) -> None:  # noqa: B027
+        """Refuse to drop this checkpoint, if it does not `resume`."""
+
     def finished(self, rounds_done: int, state: State) -> bool:
         return rounds_done >= self.settings.rounds
 

@@ -98,7 +98,7 @@ def test_a_resumed_run_is_the_straight_one_though_the_strategy_remembers():
         ({"strategy": "flower:open('x', 'w')"}, "no open"),
         ({"strategy": "flower:FedAvg(min_train_nodes=9)"}, "wait for ever"),
         ({"strategy": "flower:FedProx(proximal_mu=0.1)"}, "--proximal 0.1"),
-        ({"strategy": CLIPPED}, "Give --mods fixedclipping_mod"),
+        ({"strategy": CLIPPED, "mods": "message_size_mod"}, "Give --mods fixedclipping_mod"),
         ({"strategy": "flower:FedAvg,Krum"}, "takes one strategy"),
         ({"mods": [LocalDpMod]}, "functions and objects"),
         ({"on_round": 5}, "on_round is a function"),

@@ -88,6 +88,8 @@ def test_the_stored_epsilon_is_dp_accountings_and_survives_a_resume():
         spent = metrics(train("run", TASTES, **USERS, strategy=accounted()))["strategy_privacy"]
         assert spent["epsilon"] == pytest.approx(reference.get_epsilon(1e-5))
         assert "for one user" in spent["covers"]
+    with pytest.raises(FedrecError, match="has not counted"):
+        train("run", TASTES, **USERS | {"rounds": 4}, strategy=accounted())
 
 
 def test_each_user_has_an_id_a_state_and_a_loss_of_their_own():

@@ -13,6 +13,7 @@ from fedrec.data.matching.evidence import (
     Entry,
     Facts,
     makers_agree,
+    models_agree,
     strength,
     years_apart,
 )
@@ -86,6 +87,7 @@ class TitleMatcher:
     def _nearest(self, entry: Entry, items: list[str]) -> list[str]:
         """Sources often differ by a year. A remake is further off."""
         items = [item for item in items if all(makers_agree(entry, self.shared[item]))]
+        items = [item for item in items if models_agree(entry, self.shared[item])]
         gaps = [years_apart(entry.title, self.shared[item].title) for item in items]
         least = min([*gaps, 1])
         return [item for item, gap in zip(items, gaps, strict=True) if gap == least]

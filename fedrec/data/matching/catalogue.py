@@ -8,6 +8,7 @@ from itertools import combinations
 
 from fedrec.data.catalogue import Catalogue
 from fedrec.data.ids import ordered
+from fedrec.data.item_table import MODEL_COLUMN
 from fedrec.data.matching.barcodes import trusted
 from fedrec.data.matching.evidence import MAKER
 from fedrec.data.matching.links import Link, compare_ids, match
@@ -69,7 +70,9 @@ class _Product:
 def _identity(title: str, year: int | None, details: Mapping[str, str]) -> str:
     parsed = parse(title, year)
     naming = (
-        cell for name, cell in sorted(details.items()) if MAKER.search(name) or "model" in name
+        cell
+        for name, cell in sorted(details.items())
+        if MAKER.search(name) or MODEL_COLUMN.search(name)
     )
     return " ".join([parsed.key, str(parsed.year or ""), *(parse(cell).key for cell in naming)])
 

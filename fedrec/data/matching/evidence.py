@@ -4,6 +4,7 @@ import re
 from collections.abc import Set
 from typing import NamedTuple
 
+from fedrec.data.item_table import MODEL_COLUMN
 from fedrec.data.titles import Title, alike, parse
 
 UNITS = (
@@ -73,6 +74,16 @@ def makers_agree(one: Entry, other: Entry) -> list[bool]:
     ]
 
 
+def models_agree(one: Entry, other: Entry) -> bool:
+    """False if a column of model numbers holds one that the other item's text lacks, both ways."""
+    theirs, texts = dict(other.details), [each.text.replace(" ", "") for each in (one, other)]
+    return all(
+        parse(cell).key in texts[1] or parse(theirs[column]).key in texts[0]
+        for column, cell in one.details
+        if column in theirs and MODEL_COLUMN.search(column)
+    )
+
+
 def _names(text: str, name: str) -> bool:
     """As "J. R. R. Tolkien" names "Tolkien, John", and "Hewlett Packard" names "HP"."""
     words, own = text.split(), parse(name).words
@@ -85,7 +96,7 @@ def _names(text: str, name: str) -> bool:
 def other_variant(one: Facts, other: Facts) -> bool:
     """Another sequel, colour or amount."""
     own, theirs = one.words - other.words, other.words - one.words
-    marks = {word for word in own | theirs if re.fullmatch(r"\d+|.|plus|sharp", word)}
+    marks = {word for word in own | theirs if re.fullmatch(r"v?[\d.]+|.|plus|sharp", word)}
     if marks == own | theirs and marks - {"1", "a"} and one.joined != other.joined:
         return True
     units = [{unit for unit, _ in a.measures - b.measures} for a, b in ((one, other), (other, one))]

@@ -118,6 +118,7 @@ class Cells:
     def summary(self, rest: str = "Not used") -> str:
         """One line that says which column became what."""
         roles = (f"{role} = {self.table.label(place)}" for role, place in self.roles.items())
-        others = [n for p, n in enumerate(self.table.names) if n and p not in self.roles.values()]
+        names = self.table.names or list(map(self.table.label, range(len(self.table.columns))))
+        others = [n for p, n in enumerate(names) if n and p not in self.roles.values()]
         unused = f" {rest}: {', '.join(others[:12])}{', ...' * (len(others) > 12)}." * bool(others)
         return f"Read {self.table.source}: {', '.join(roles)}.{unused}"

@@ -8,6 +8,7 @@ import re
 from itertools import product
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedrec.data.readers.names import (
     HINTS,
@@ -103,7 +104,10 @@ def _name_rivals(search: ColumnSearch, role: str) -> None:
             and (p in suggested or (search[p].identifies(taken) and not search[p].is_calendar))
         ]
         if fuller:
-            gaps, other_label = np.mean(~taken.filled), table.label(fuller[0])
+            gaps, other_label = (
+                pc.mean(pc.equal(table.columns[place], "")).as_py(),
+                table.label(fuller[0]),
+            )
             cause = f"{label} is empty in {gaps:.0%} of the rows, and {other_label} in none"
             if not search.options.skip_bad_rows:
                 flags = [f"--{role}-column {p + 1}" for p in fuller[:3]]

@@ -20,7 +20,7 @@ from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
 from fedrec.data.readers.names import Form, named_columns, plain_name
-from fedrec.data.readers.table import read_parts, read_table
+from fedrec.data.readers.table import AS_LISTS, read_parts, read_table
 from fedrec.data.readers.times import read_times
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
@@ -74,10 +74,17 @@ def _cells(
 
 
 def read_interactions(
-    source: Source, options: FileOptions, reading: Mapping[str, Any] | None = None
+    source: Source,
+    options: FileOptions,
+    reading: Mapping[str, Any] | None = None,
+    beside: Interactions | None = None,
 ) -> Interactions:
-    """`reading` holds the `meanings()` of the run that the rows are for."""
-    raw = _interactions(_cells(source, forms.INTERACTIONS, options, reading=reading))
+    """`reading` holds the `meanings()` of the run that the rows are for. A test file is read in the
+    form of the training rows `beside` it."""
+    as_lists = beside is not None and beside.understanding.get("format") == AS_LISTS
+    raw = _interactions(
+        _cells(source, forms.LISTS if as_lists else forms.INTERACTIONS, options, reading=reading)
+    )
     pa.default_memory_pool().release_unused()  # the text is larger than all that is made of it
     if isinstance(options, Settings) and options.orders_by_file and raw.times is None:
         raw = replace(raw, times=_steps(raw.users))

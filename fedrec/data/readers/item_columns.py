@@ -37,7 +37,7 @@ def _find_id(search: ColumnSearch) -> None:
     if not ids:
         full = [p for p in search.spare if search[p].filled.all() and not search[p].is_numeric]
         remedy = either(search.flag("item", p) for p in full[:2]) if full else "Add one named item"
-        raise search.refusal("no column of item ids has a usual name, and values", remedy)
+        raise search.refusal("no filled column has a usual name for item ids", remedy)
     search.roles["item"] = min(
         ids, key=lambda p: (not search[p].filled.all(), not (named or search[p].is_distinct))
     )

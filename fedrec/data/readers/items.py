@@ -8,7 +8,7 @@ from typing import Any
 
 from fedrec.data.attributes import Value, as_lists, in_stock, is_blank, typed
 from fedrec.data.catalogue import Catalogue
-from fedrec.data.item_table import ItemTable
+from fedrec.data.item_table import MODEL_COLUMN, ItemTable
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
@@ -28,7 +28,13 @@ OF_THIS_FILE = {"delimiter", "header"}
 BARCODE = re.compile(
     r"(variant|product|item)?(barcode|gtin|ean|upca?|isbn)s?(8|1[0234])?(code|number|no)?"
 )
-NOT_TEXT = re.compile(rf"^({BARCODE.pattern})$|id$|sku|url|link|image|price|cost|stock|currency")
+# They say nothing of what an item is, and some are a shop's secret.
+NOT_TEXT = re.compile(
+    f"^({BARCODE.pattern})$|id$|sku|url|link|image|price|cost|stock|currency|margin|supplier|"
+    "note|comment|internal|mail|phone|location|shelf|status"
+)
+SAME_COLUMN = {"authors": "author", "autor": "author", "auteur": "author", "artists": "artist"}
+SAME_COLUMN |= {"marke": "brand", "marque": "brand", "marca": "brand", "brandname": "brand"}
 # ML-100K's u.item ends in one 0/1 column for each of these.
 FLAGGED_GENRES = (
     "unknown|Action|Adventure|Animation|Children's|Comedy|Crime|Documentary|Drama|Fantasy|"
@@ -97,16 +103,16 @@ def read_item_table(
             for p in others
         },
         [column(p) for p, name in enumerate(table.names) if BARCODE.fullmatch(plain_name(name))],
-        {plain_name(table.names[p]): column(p) for p in _text_columns(cells)},
+        {SAME_COLUMN.get(name, name): column(p) for p, name in _text_columns(cells)},
     )
 
 
-def _text_columns(cells: Cells) -> Iterator[int]:
+def _text_columns(cells: Cells) -> Iterator[tuple[int, str]]:
     for place, name in enumerate(map(plain_name, cells.table.names)):
         if not name or place in cells.roles.values() or NOT_TEXT.search(name):
             continue
-        if re.search("model|mpn|partn", name) or Profile(cells.table.columns[place]).is_wordy:
-            yield place
+        if MODEL_COLUMN.search(name) or Profile(cells.table.columns[place]).is_wordy:
+            yield place, name
 
 
 def _attribute(cells: Cells, place: int, texts: list[str], updating: bool) -> list[Value]:

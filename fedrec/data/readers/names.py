@@ -63,6 +63,7 @@ class Form:
 INTERACTIONS = Form(
     ("user", "item"), ("rating", "time", "weight", "event", "title", "client", "basket")
 )
+LISTS = replace(INTERACTIONS)  # beside a file that has a user and their items on each line
 NEWCOMER = Form(("item",), ("rating", "time", "weight", "event", "user"))
 PAIRS = Form(("user", "item"))
 TIMED_PAIRS = Form(("user", "item"), ("time",))

@@ -20,13 +20,14 @@ from fedrec import limits
 from fedrec.data.readers.database import Database
 from fedrec.data.readers.delimited import HEAD_ROWS, Delimited, decode
 from fedrec.data.readers.files import File
-from fedrec.data.readers.names import Form, header_row
+from fedrec.data.readers.names import LISTS, Form, header_row
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+AS_LISTS = "a user and their items on each line"
 Record = tuple[int, list[str]]
 
 
@@ -70,17 +71,17 @@ def read_table(
         sheet, rows = _spreadsheet(source)
         return _from_records(lambda: iter(rows), None, str(source), sheet, form, options)
     text = Delimited(source, form, options, quoting)
-    if "user" in form.required and "rating" in form.roles and (lists := _lists_in(text)):
+    if "user" in form.required and "rating" in form.roles and (lists := _lists_in(text, form)):
         return _from_lists(lists, str(source))
     return _from_records(text.records, text.bulk, str(source), text.description, form, options)
 
 
-def _lists_in(text: Delimited) -> Iterator[Record] | None:
+def _lists_in(text: Delimited, form: Form) -> Iterator[Record] | None:
     """Its lines, if they are of many lengths, of whole numbers, and each begins with another."""
     rows = [row for _, row in islice(text.records(), HEAD_ROWS)]
     numbers = all(cell.isdecimal() for row in rows for cell in row if cell)
     widths = set(map(len, rows))
-    ragged = len(widths) > 2 or (len(widths) == 2 and max(widths) > 4)
+    ragged = len(widths) > 2 or (len(widths) == 2 and max(widths) > 4) or form is LISTS
     distinct = len({row[0] for row in rows}) == len(rows)
     return text.records() if numbers and ragged and distinct else None
 
@@ -90,7 +91,7 @@ def _from_lists(records: Iterator[Record], source: str) -> Table:
     pairs = [(line, row[0], item) for line, row in records for item in row[1:] if item]
     lines, *columns = zip(*pairs, strict=True)
     return Table(
-        source, "a user and their items on each line", ["user", "item"],
+        source, AS_LISTS, ["user", "item"],
         [pa.chunked_array([each], pa.string()) for each in columns],
         lambda row: f"{source}, line {lines[row]}",
     )  # fmt: skip

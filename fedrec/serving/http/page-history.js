@@ -6,7 +6,7 @@ import { latest, query } from "./page-service.js";
 
 const HISTORY_PAGE = 8, FOUND_PAGE = 6, MOST_FOUND = 1000;
 const FIRST_DATE = 1e8;  // a smaller time only gives the order
-const state = { run: null, user: null, stored: [], shown: HISTORY_PAGE };
+const state = { run: null, user: null, stored: [], history: new Map(), shown: HISTORY_PAGE };
 
 // At most one for an item: it is `removed`, rated anew, or on events had once more.
 export const edits = () => listIn("edits", "item");
@@ -26,23 +26,18 @@ export function whatIf() {
   return { events, as_user: address().user, client: state.run.client || undefined };
 }
 
-// One for each item, the latest first.
+// One for each item, the latest first. What is `had` of a stored item is as the service says it.
 function entries() {
   const byItem = new Map();
-  const inOrder = (a, b) => (a.time ?? 0) - (b.time ?? 0) || (b.weight ?? 1) - (a.weight ?? 1);
-  for (const row of state.run.scale ? rows() : rows().sort(inOrder)) {  // a return cancels only what came before it
-    const { times = 0, amount = 0, time = 0 } = byItem.get(row.item) ?? {}, weight = row.weight ?? 1;
-    byItem.set(row.item, { ...row, times: times + (weight > 0), amount: Math.max(amount + weight, 0), time: Math.max(time, row.time ?? 0) });
-  }
+  for (const row of rows()) byItem.set(row.item, { ...row, time: Math.max(byItem.get(row.item)?.time ?? 0, row.time ?? 0) });
   return [...byItem.values()].sort((a, b) => b.time - a.time);
 }
 
-function when({ times, amount, time }) {
-  const day = time >= FIRST_DATE ? date(time) : null;
-  if (state.run.scale) return day ? `Rated on ${day}` : "";
-  if (amount <= 0) return "Returned, so it does not count";
-  const often = ["Once", "Twice"][times - 1] ?? `${times} times`, last = day ? `${times === 1 ? "," : ", last"} on ${day}` : "";
-  return often + last + (amount === times ? "" : `; ${Number(amount.toFixed(2))} in all`);
+function when({ item, time }) {
+  if (state.run.scale) return time >= FIRST_DATE ? `Rated on ${date(time)}` : "";
+  const stored = state.history.get(item), isAdded = edits().some((each) => each.item === item);
+  if (!stored) return isAdded ? "Added by you" : "Returned, so it does not count";
+  return `Had ${stored.had ?? "since the last training"}${isAdded ? ", and added again by you" : ""}`;
 }
 
 function historyRow(entry, place) {
@@ -63,15 +58,20 @@ function historyRow(entry, place) {
     (buttons[Math.min(place, buttons.length - 1)] ?? byId("search")).focus();
   });
   const button = element("button", { type: "button", ariaLabel: `Remove ${entry.title}`, onclick: remove }, "Remove");
-  return element("li", {}, element("span", {}, title, quiet(when(entry))), rating, button);
+  return element("li", {}, element("span", {}, title, quiet([when(entry), `id ${item}`].filter(Boolean).join(" · "))), rating, button);
 }
 
 function draw() {
   const all = entries(), words = byId("within").value.toLowerCase(), focused = document.activeElement.ariaLabel;
   const found = all.filter((each) => (each.title ?? "").toLowerCase().includes(words));
   byId("history-title").textContent = all.length ? `History of ${counted(all.length, "item")}` : "No history yet";
-  byId("history").replaceChildren(...found.slice(0, state.shown).map(historyRow));
-  [...byId("history").querySelectorAll("input, button")].find((each) => each.ariaLabel === focused)?.focus();
+  const shown = found.slice(0, state.shown), drawn = JSON.stringify([state.user, shown.map((each) => each.item).sort()]);
+  const isTyping = document.activeElement.matches("#history input") && drawn === byId("history").drawn;
+  if (!isTyping) {  // or a slow reply would replace the field under their fingers
+    byId("history").replaceChildren(...shown.map(historyRow));
+    [...byId("history").querySelectorAll("input, button")].find((each) => each.ariaLabel === focused)?.focus();
+  }
+  byId("history").drawn = drawn;
   byId("within").hidden = all.length <= HISTORY_PAGE && !words;
   byId("more").hidden = found.length <= state.shown;
   byId("undo").hidden = !edits().length;
@@ -85,6 +85,7 @@ export function showHistory(run, held) {
     endSearch();
   }
   Object.assign(state, { run, user: held?.user, stored: held?.rows ?? [] });
+  state.history = new Map((held?.history ?? []).map((each) => [each.item, each]));
   const had = new Set(state.stored.map((each) => each.item));
   const left = (held?.held_out ?? []).filter((each) => !had.has(each.item)).length;
   byId("held-out").textContent = !left ? ""

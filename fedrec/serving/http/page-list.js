@@ -18,9 +18,18 @@ function movement(item, place) {
 
 // Gives the ids that it shows. It names its ranker, so that the service does not count it as served.
 export async function showList({ user, member, ranker, changed }) {
-  const { genre, repeats } = address(), options = { ranker, genre: genre ? [genre] : [], repeats, ...ruleOptions() };
-  const request = changed ? ask("recommendations", { ...changed, ...options }) : ask(`${userPath(user)}/recommendations`, options);
-  const listed = (await latest("list", request)).items, items = await latest("list", described(listed, member));
+  const { genre, repeats } = address();
+  async function listUnder(chosen) {
+    const options = { ranker, genre: genre ? [genre] : [], repeats, ...ruleOptions(chosen) };
+    const request = changed ? ask("recommendations", { ...changed, ...options }) : ask(`${userPath(user)}/recommendations`, options);
+    return (await latest("list", request)).items;
+  }
+  // A rule that was made for another member may name what this one does not have.
+  const own = rules().filter((rule) => (rule.member ?? member) === member), hasOthers = own.length < rules().length;
+  let listed = await listUnder(rules()).catch((error) => (hasOthers && error.status ? [] : Promise.reject(error)));
+  byId("set-aside").hidden = !hasOthers || listed.length > 0;
+  if (!byId("set-aside").hidden) listed = await listUnder(own);
+  const items = await latest("list", described(listed, member));
   const wanted = [...rules().map((rule) => rule.name), ...(genre ? ["genre"] : [])];
   const drawn = JSON.stringify([listed, [...items], wanted]);
   if (drawn !== state.drawn) {  // or opening an item would lose the marks of what has moved

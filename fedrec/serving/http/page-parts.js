@@ -38,7 +38,7 @@ export function offer(select, pairs) {
 
 const shown = (value) => (typeof value === "boolean" ? (value ? "yes" : "no") : [value].flat().join(", "));
 
-// An item's stock and attributes: those that are `wanted` first, and at most `most`.
+// An item's id, stock and attributes: those that are `wanted` first, and at most `most`.
 export function facts(item, wanted = [], most = 4) {
   if (!item) return null;
   const known = { ...item.attributes };
@@ -46,7 +46,7 @@ export function facts(item, wanted = [], most = 4) {
   const place = (name) => (wanted.includes(name) ? 0 : /price|brand|stock/i.test(name) ? 1 : 2);
   const names = Object.keys(known).sort((a, b) => place(a) - place(b)).slice(0, Math.max(most, wanted.length));
   const mark = item.available ? null : element("span", { className: "unavailable" }, "Unavailable. ");
-  return element("span", { className: "facts" }, mark, names.map((name) => `${name}: ${shown(known[name])}`).join(" · "));
+  return element("span", { className: "facts" }, mark, [`id ${item.item}`, ...names.map((name) => `${name}: ${shown(known[name])}`)].join(" · "));
 }
 
 export function itemButton(entry, action, ...children) {

@@ -2,13 +2,14 @@
 
 import { byId } from "./page-parts.js";
 
-const turns = {};
+const turns = {}, NO_ANSWER = "The service does not answer. Try again in a moment.";
 
 export async function ask(path, body) {
   const key = sessionStorage.getItem("key") ?? "";
   const headers = { "X-API-Key": key, "Content-Type": "application/json" };
   const reply = await fetch(`v1/${path}`, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers })
-    .catch(() => { throw new Error("The service does not answer. Try again in a moment."); });
+    .catch(() => { throw new Error(NO_ANSWER); });
+  if (byId("problem").textContent === NO_ANSWER) byId("problem").hidden = true;
   if (reply.status === 401) {
     byId("key-form").hidden = false;
     byId("key").focus();

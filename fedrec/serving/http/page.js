@@ -85,7 +85,7 @@ byId("key-form").onsubmit = handler(() => {
   return start();
 });
 byId("user-form").onsubmit = handler(() => become(byId("user").value.trim()));
-byId("visitor").onclick = handler(() => become(""));
+byId("visitor").onclick = handler(() => go({ user: "", edits: "", item: "", ranker: "", member: byId("member").value }));
 byId("skip").onclick = handler(() => byId("list-title").focus());
 byId("user").oninput = handler(suggestUsers);
 for (const name of FIELDS) {

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from experiments.studies import measures
-from experiments.studies.latex import latex
+from fedrec.cli.latex import latex
 from fedrec.cli.tables import Table
 from tests.support import cli, generated_events, generated_frame
 
@@ -132,7 +132,7 @@ def test_a_name_means_one_thing_in_every_format(ratings_file):
 def test_a_wide_and_long_table_is_cut_to_a_page_and_loses_no_cell():
     columns = ["Method", *(f"Figure {n}{p}" for n in range(5) for p in ("", " p"))]
     rows = [[f"[row_{r}", *(f"({r}, {c})" for c in range(10))] for r in range(50)]
-    tex = latex(Table("Title", columns, rows), "Caption")
+    tex = latex(Table("Title", columns, rows), "Caption", "label")
     assert all(tex.count(cell) == 1 for row in rows for cell in row[1:]) and r"{[row\_7}" in tex
     assert max(part.count(r"\\") for part in tex.split(r"\begin{table}")) <= 42
     headings = [line for line in tex.splitlines() if "Method" in line]

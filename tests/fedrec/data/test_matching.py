@@ -113,6 +113,9 @@ def test_one_item_in_two_spellings(own, shared):
         ("Acme Player MP500 Red", "Acme Player MP500 Blue"),
         ("Hanging glass heart candle holder", "Hanging glass star candle holder"),
         ("Olive soap 1.5 kg", "Olive soap 15 kg"),
+        ("Shield 360 v5.0", "Shield 360 v6.0"),
+        ("Desk OS 8.1 Pro", "Desk OS 8 Pro"),
+        ("DVD+R 50 pack", "DVD-R 50 pack"),
         ("Gamebox One S", "Gamebox One X"),
         ("Learning C#", "Learning C"),
     ],
@@ -335,6 +338,7 @@ def test_another_author_or_maker_speaks_against_a_link():
 def test_a_column_of_model_numbers_tells_equal_titles_apart():
     rows = "item,title,model\n{0}1,Ink cartridge,TX1000\n{0}2,Ink cartridge,QB7700\n"
     assert matched(rows.format("a"), rows.format("b"))[0] == {"a1": "b1", "a2": "b2"}
+    assert not matched(*(f"item,title,model\n{n},Mouse,M{n}" for n in (185, 705)))[0]
 
 
 def test_a_spoilt_catalogue_is_named_and_the_flags_describe_the_own_list():

@@ -152,7 +152,7 @@ def test_a_what_if_on_orders_keeps_every_order_and_undo_keeps_the_focus(page, sh
     item, count = Counter(row["title"] for row in rows).most_common(1)[0]
     last = datetime.fromtimestamp(max(row["time"] for row in rows if row["title"] == item), UTC)
     expect(page.locator("#history li", has_text=item)).to_contain_text(
-        re.compile(rf"{count} times, last on {last.day} {last:%b}t? {last.year}")
+        f"{count} times, last on {last.day} {last:%B %Y}"
     )
 
     # It takes out an item that the user never had, so the history is sent, but is unchanged.
@@ -172,7 +172,7 @@ def test_search_leads_with_the_title_itself_marks_the_stock_and_shows_more(page,
     page.fill("#search", "comet")
     found = page.locator("#found button")
     expect(found).to_have_count(6)
-    expect(found.first).to_have_text("Add Comet, The (2020)Unavailable.")
+    expect(found.first).to_have_text("Add Comet, The (2020)Unavailable. id comet")
     expect(found.nth(1)).to_contain_text(re.compile("^Add Comet .*price: "))
     page.click("#more-found")
     expect(found).to_have_count(len(shop[0].search("comet", 100)["items"]))
@@ -291,3 +291,51 @@ def test_the_report_opens_with_every_members_gain_and_cuts_no_table_off(page, ra
         "[...document.querySelectorAll('td')]"
         ".every(cell => cell.getBoundingClientRect().right <= innerWidth)"
     )
+
+
+def test_a_history_line_says_what_the_lists_reason_says(page, shop):
+    (served, url), user, item = shop, "person-21", "7"
+    lines = [(1_630_000_000, 1), (1_630_000_000, 2), (1_631_000_000, 1), (1_632_000_000, -1)]
+    served.add([{"user": user, "item": item, "time": t, "weight": w} for t, w in lines])
+    [entry] = served.recommend(user, only=[item])["items"]
+    page.goto(f"{url}/#user={user}")
+    expect(page.locator("#history li").first).to_contain_text(entry["reason"].split("had it ")[1])
+
+
+def test_dates_are_compared_and_a_service_that_is_back_is_not_said_to_be_away(page, shop):
+    served, url = shop
+    served.put_items(
+        [{"item": n, "attributes": {"added": f"2024-01-{n:02}"}} for n in range(1, 29)]
+    )
+    page.goto(url)
+    page.click("#rules summary")
+    add_rule(page, attribute="added", sign="<", value="2024-01-04")
+    expect(page.locator("#list li")).to_have_count(3)
+    page.route("**/v1/**", lambda route: route.abort())
+    page.fill("#search", "comet")
+    expect(page.locator("#problem")).to_contain_text("does not answer")
+    page.unroute("**/v1/**")
+    page.evaluate("import('./page-service.js').then((service) => service.ask('results'))")
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_a_slow_reply_leaves_a_rating_that_is_being_typed(page, own_run):
+    with serving(own_run) as url:
+        page.goto(f"{url}/#user=person-1")
+        field = page.locator("#history input").first
+        field.fill("2")
+        page.evaluate("import('./page-address.js').then((address) => address.go({}))")
+        expect(field).to_have_value("2")
+
+
+def test_a_visitor_keeps_the_member_and_anothers_rule_blanks_no_list(page, members_run):
+    served = Recommender(shutil.copytree(members_run, "run"))
+    served.put_item("3", attributes={"brand": "Oak"}, client="north")
+    rule = '[{"kind":"where","name":"brand","sign":"=","value":"Oak","member":"north"}]'
+    with serving(served.path) as url:
+        page.goto(f"{url}/#user=south-5&rules={rule}")
+        expect(page.locator("#list li")).to_have_count(10)
+        expect(page.locator("#set-aside")).to_be_visible()
+        page.click("#visitor")
+        expect(page.locator("#who")).to_have_text("A visitor")
+        expect(page.locator("#member")).to_have_value("south")

@@ -54,6 +54,20 @@ def test_the_files_order_stands_for_times(as_lists):
     assert signals.has("times") and signals.has("graph_last")
 
 
+def test_a_test_file_beside_lists_is_lists_though_its_lines_are_of_one_length():
+    first = written("train.txt", ([user, *items[:-2]] for user, items in LISTS.items()))
+    rest = written("test.txt", ([user, *items[-2:]] for user, items in LISTS.items()))
+    assert len(Simulation(resolve({"dataset": first, "test": rest})).dataset.test) == 2 * len(LISTS)
+
+
+def test_a_live_event_takes_the_next_place_in_a_sequence_without_times():
+    name = written("rows.txt", ((user, item) for user in LISTS for item in LISTS[user]))
+    same = {"split": "last", "ties": "file", "test_size": 0}
+    Recommender(train("run", name, **same)).add([{"user": "0", "item": LISTS["1"][0]}])
+    rows = Recommender(train("next", name, **same, live_from="run")).export("0")["rows"]
+    assert sorted(row["time"] for row in rows) == [1, 2, 3, 4, 5]
+
+
 def test_one_last_rating_for_each_user():
     rows = [
         (user, own[0], 1 + own[1] % 5, 978_000_000 + 999 * own[2]) for user, own in LISTS.items()

@@ -1,8 +1,10 @@
 """Tables as LaTeX floats that fit the text of a plain article. They need only booktabs."""
 
+import io
 import textwrap
 from collections.abc import Iterator
 
+from fedrec.cli.display import write_csv
 from fedrec.cli.tables import Table
 
 # In characters and lines of \footnotesize, for a text of 345 by 550 points.
@@ -70,13 +72,20 @@ def _tabular(panel: Panel) -> list[str]:
     return [opening, r"\toprule", lines[0], r"\midrule", *lines[1:], *closing]
 
 
-def latex(table: Table, caption: str) -> str:
+def latex(table: Table, caption: str, label: str) -> str:
     """The table's first column names its rows."""
     lines = [r"% Needs \usepackage{booktabs}."]
     for number, panels in enumerate(_floats(table)):
         text = f"{table.title}, continued." if number else caption
         lines += [r"\begin{table}[htbp]", rf"\caption{{{text.translate(ESCAPES)}}}"]
+        lines += [rf"\label{{tab:{label}{f'-{number + 1}' * bool(number)}}}"]
         lines += [r"\medskip\footnotesize\setlength{\tabcolsep}{3pt}"]
         lines += [line for panel in panels for line in _tabular(panel)]
         lines += [r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def table_files(stem: str, table: Table) -> dict[str, bytes]:
+    write_csv(table.columns, table.rows, text := io.StringIO())
+    texts = {"csv": text.getvalue(), "md": table.markdown(), "tex": latex(table, table.title, stem)}
+    return {f"{stem}.{kind}": each.encode() for kind, each in texts.items()}
