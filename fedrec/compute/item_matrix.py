@@ -8,10 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fedrec.compute.arrays import Array, Arrays, Rows
+from fedrec.compute.arrays import Array, Arrays, Rows, blocks
 from fedrec.compute.pair_tables import core_places
 from fedrec.compute.parallel import kernel
-from fedrec.compute.sparse import add_sparse_product, weighted_sum, weighted_sums
+from fedrec.compute.sparse import add_sparse_product, weighted_sums
+
+EXACT_ITEMS = 512  # a dense table of no more takes a megabyte, and is not rounded
 
 
 @kernel
@@ -22,14 +24,11 @@ def _add_columns(block: Array, columns: Array, scores: Array) -> None:
 
 
 @kernel
-def _add_dense_cells(
-    dense: Array, places: Array, sources: Array, targets: Array, found: Array
-) -> None:
-    columns = places[targets]
-    for n, source in enumerate(sources):
-        for place in range(len(columns) if places[source] >= 0 else 0):
+def _add_dense_cells(dense: Array, units: Array, rows: Array, columns: Array, found: Array) -> None:
+    for n, row in enumerate(rows):
+        for place in range(len(columns) if row >= 0 else 0):
             if columns[place] >= 0:
-                found[n, place] += dense[places[source], columns[place]]
+                found[n, place] += units[row] * dense[row, columns[place]]
 
 
 @kernel
@@ -53,6 +52,17 @@ def sparse_arrays(table: Rows) -> Arrays:
     return {"starts": table.starts, "partners": table.items, "table": table.values}
 
 
+def dense_arrays(core: Array, table: Array) -> Arrays:
+    """A large table gets one byte a cell, in `units` of 1/127 of its row's largest."""
+    if len(core) <= EXACT_ITEMS:
+        return {"core": core, "dense": np.ascontiguousarray(table)}
+    dense, units = np.empty(table.shape, np.int8), np.empty(len(core), np.float32)
+    for span in blocks(len(core), 64):
+        units[span] = np.maximum(np.abs(table[span]).max(1) / 127, 1e-30)
+        dense[span] = np.rint(table[span] / units[span, None])
+    return {"core": core, "dense": dense, "units": units}
+
+
 class ItemMatrix:
     """W. docs/run-folder.md names the arrays."""
 
@@ -62,6 +72,14 @@ class ItemMatrix:
     @cached_property
     def _places(self) -> Array:
         return core_places(self.arrays["core"], self.item_count)
+
+    @cached_property
+    def _units(self) -> Array:
+        return self.arrays.get("units", np.ones(len(self.arrays["core"]), np.float32))
+
+    def dense_values(self) -> Array:
+        """A copy of the dense part, as floats."""
+        return np.asarray(self.arrays["dense"] * self._units[:, None])
 
     @cached_property
     def table(self) -> Rows:
@@ -82,11 +100,9 @@ class ItemMatrix:
                 np.zeros((rows.user_count, self.item_count), np.float32) if onto is None else onto
             )
         if "dense" in arrays:
-            if several:
-                inside = rows._replace(items=self._places[rows.items])
-                sums = weighted_sums(inside.where(inside.items >= 0), arrays["dense"])
-            else:
-                sums = weighted_sum(self._places[rows.items], rows.values, arrays["dense"])[None]
+            places = self._places[rows.items]
+            inside = Rows(rows.starts, places, rows.values * self._units[places])
+            sums = weighted_sums(inside.where(places >= 0) if several else inside, arrays["dense"])
             _add_columns(sums, arrays["core"], scores)
         if "table" in arrays:
             add_sparse_product(rows, self.table, scores)
@@ -101,7 +117,8 @@ class ItemMatrix:
                 basis[sources] @ (basis[targets] * arrays["spectrum"]).T
             )
         if "dense" in arrays:
-            _add_dense_cells(arrays["dense"], self._places, sources, targets, found)
+            rows, columns = self._places[sources], self._places[targets]
+            _add_dense_cells(arrays["dense"], self._units, rows, columns, found)
         if "table" in arrays:
             found += sparse_cells(self.table, sources, targets)
         return found

@@ -40,16 +40,16 @@ def width_of(size: int) -> Width:
     return (False,) * size
 
 
-def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Vector) -> Any:
+def _address(context: Any, builder: Any, kinds: Any, values: Any, cells: Any) -> Any:
     table = context.make_array(kinds[0])(context, builder, values[0])
     row = context.cast(builder, values[1], kinds[1], types.intp)
     first = cgutils.get_item_pointer(context, builder, kinds[0], table, [row, row.type(0)])
-    return builder.bitcast(first, vector.llvm.as_pointer())
+    return builder.bitcast(first, cells.as_pointer())
 
 
 def _is_table(table: Any) -> bool:
     """A slice of a table's columns will do: only the cells of a row must lie side by side."""
-    return bool(table.dtype in CELLS and table.ndim == 2 and table.layout != "F")
+    return bool(table.dtype in (*CELLS, types.int8) and table.ndim == 2 and table.layout != "F")
 
 
 @intrinsic
@@ -60,12 +60,15 @@ def zeros(typing: Any, width: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, table: Any, row: Any, width: Any) -> Any:
-    """The first `len(width)` cells of a row."""
-    vector = Vector(len(width), table.dtype)
+    """The first `len(width)` cells of a row. Bytes are read as floats."""
+    is_bytes = table.dtype == types.int8
+    vector = Vector(len(width), types.float32 if is_bytes else table.dtype)
+    stored = ir.VectorType(ir.IntType(8), len(width)) if is_bytes else vector.llvm
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature.args, values, vector)
-        return builder.load(address, align=4, typ=vector.llvm)
+        address = _address(context, builder, signature.args, values, stored)
+        cells = builder.load(address, align=1, typ=stored)
+        return builder.sitofp(cells, vector.llvm) if is_bytes else cells
 
     return (vector(table, row, width), emit) if _is_table(table) else None
 
@@ -74,7 +77,7 @@ def load(typing: Any, table: Any, row: Any, width: Any) -> Any:
 def store(typing: Any, table: Any, row: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(
-            values[2], _address(context, builder, signature.args, values, vector), align=4
+            values[2], _address(context, builder, signature.args, values, vector.llvm), align=4
         )
 
     fits = _is_table(table) and table.dtype == vector.cell

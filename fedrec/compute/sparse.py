@@ -21,13 +21,14 @@ def _gather(
     columns = table.shape[1]
     # In a wide table each row's piece lies on a page of its own, so a busy strip is copied out.
     packed = columns > WIDE and starts[-1] - starts[0] > 8 * len(table)
-    buffer = np.empty((len(table) if packed else 0, len(strip)), np.float32)
+    buffer = np.empty((len(table) if packed else 0, len(strip)), table.dtype)
     for start in range(0, columns, len(strip)):
         first = min(start, columns - len(strip))  # the last strip overlaps the one before
         source, target = table[:, first:], sums[:, first:]
         if packed:
             for row in range(len(table)):
-                store(buffer, row, load(source, row, strip))
+                for column in range(len(strip)):
+                    buffer[row, column] = table[row, np.uint64(first + column)]
             source = buffer[:, 0:]
         for row in range(len(starts) - 1):
             total = zeros(strip)
@@ -37,14 +38,12 @@ def _gather(
 
 
 @kernel
-def weighted_sum(partners: Array, weights: Array, table: Array) -> Array:
-    """One row of `weighted_sums`, without the partners of -1.
+def _weighted_sum(partners: Array, weights: Array, table: Array) -> Array:
+    """One row of `weighted_sums`.
 
     A single sum reuses nothing in cache, so it reads whole rows, eight at a time.
     """
-    used = np.flatnonzero((partners >= 0) & (weights != 0))
-    sums, whole = np.zeros(table.shape[1], np.float32), len(used) // 8 * 8
-    partners, weights = partners[used], weights[used]
+    sums, whole = np.zeros(table.shape[1], np.float32), len(partners) // 8 * 8
     for n in range(0, whole, 8):
         a, b, c = table[partners[n]], table[partners[n + 1]], table[partners[n + 2]]
         d, e, f = table[partners[n + 3]], table[partners[n + 4]], table[partners[n + 5]]
@@ -54,7 +53,7 @@ def weighted_sum(partners: Array, weights: Array, table: Array) -> Array:
             first = wa * a[column] + wb * b[column] + wc * c[column] + wd * d[column]
             second = we * e[column] + wf * f[column] + wg * g[column] + wh * h[column]
             sums[column] += first + second
-    for n in range(whole, len(used)):
+    for n in range(whole, len(partners)):
         row, weight = table[partners[n]], weights[n]
         for column in range(len(sums)):
             sums[column] += weight * row[column]
@@ -62,11 +61,13 @@ def weighted_sum(partners: Array, weights: Array, table: Array) -> Array:
 
 
 def weighted_sums(rows: Rows, table: Array) -> Array:
-    """The sparse matrix of `rows` times `table`."""
-    table, weights = (np.ascontiguousarray(a, np.float32) for a in (table, rows.values))
+    """The sparse matrix of `rows` times `table`, which may be of bytes."""
+    table = np.ascontiguousarray(table, np.int8 if table.dtype == np.int8 else np.float32)
+    weights = np.ascontiguousarray(rows.values, np.float32)
     if rows.user_count == 1:
         span = slice(*rows.starts)
-        return weighted_sum(rows.items[span], weights[span], table)[None]
+        used = (rows.items[span] >= 0) & (weights[span] != 0)
+        return _weighted_sum(rows.items[span][used], weights[span][used], table)[None]
     sums = np.empty((rows.user_count, table.shape[1]), np.float32)
     # The compiler keeps a sum in registers only if its width is a power of two.
     strip = width_of(min(STRIP // (1 + (table.shape[1] > WIDE)), 1 << int(np.log2(table.shape[1]))))

@@ -136,6 +136,8 @@ def tables(request: Packet, known: Known) -> None:
             floats(name, cells)(group, known)
         for name in arrays.keys() & {"dense", "ease", "distances"} if "core" in arrays else ():
             require(arrays[name].shape in ((size, size), (triangle_size(size),)), name)
+        if {"core", "units"} <= arrays.keys():
+            floats("units", size)(group, known)
 
 
 def _is_finite(value: object) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows, blocks
+from fedrec.compute.item_matrix import dense_arrays
 from fedrec.compute.sparse import product_on
 from fedrec.compute.top_n import top_items
 from fedrec.federation.packing import in_halves
@@ -233,7 +234,7 @@ def _folded(arrays: Arrays) -> Arrays:
     if _all_in_core(arrays):
         basis, inward = (arrays.pop(name)[arrays["core"]] for name in ("basis", "inward"))
         arrays["dense"] += (basis * inward[:, None] * arrays["spectrum"]) @ basis.T
-    return arrays
+    return arrays | (dense_arrays(arrays["core"], arrays["dense"]) if "dense" in arrays else {})
 
 
 class Description(TypedDict):

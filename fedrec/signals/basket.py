@@ -4,6 +4,7 @@ import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Arrays, Rows
+from fedrec.compute.item_matrix import dense_arrays
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
 from fedrec.graph import build, tasks
@@ -57,7 +58,5 @@ class Basket(LinearSignal, KnowsOwnItems):
         ):
             return {}
         core = np.sort(pair_tables.core_items(signals.counts, build.CORE_ITEMS))
-        return {
-            "core": core,
-            "dense": build.ease_on(federation, GRAM, core, len(signals.counts), PENALTY),
-        }
+        table = build.ease_on(federation, GRAM, core, len(signals.counts), PENALTY)
+        return dense_arrays(core, table)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedrec.compute.arrays import Arrays
+from fedrec.compute.item_matrix import dense_arrays
 from fedrec.compute.pair_tables import core_items
 from fedrec.federation.tasks import Federation
 from fedrec.graph import build, tasks
@@ -23,7 +24,4 @@ class Ease(LinearSignal):
         is_minor = counts[core].sum() <= build.CORE_SHARE * counts.sum()
         if not len(core) or (is_minor and cls.name not in signals.earlier):
             return {}
-        return {
-            "core": core,
-            "dense": build.ease_on(federation, tasks.GRAM, core, len(counts), PENALTY),
-        }
+        return dense_arrays(core, build.ease_on(federation, tasks.GRAM, core, len(counts), PENALTY))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows, prefixed, unprefixed
-from fedrec.compute.item_matrix import ItemMatrix, sparse_arrays
+from fedrec.compute.item_matrix import ItemMatrix, dense_arrays, sparse_arrays
 from fedrec.compute.parallel import kernel
 from fedrec.data.histories import Histories
 from fedrec.federation import checks
@@ -118,8 +118,8 @@ class Follows(LinearSignal):
                 packing=in_halves(len(core) ** 2, follows=None, gram=None),
             )
             steps = total["follows"].astype(np.float32, copy=False)
-            tables = {"core": core, "dense": steps * per_source[core, None]}
-            ridge = {"core": core, "dense": _regression(pair_tables.unpack(total["gram"]), steps)}
+            tables = dense_arrays(core, steps * per_source[core, None])
+            ridge = dense_arrays(core, _regression(pair_tables.unpack(total["gram"]), steps))
         if cells := _partners(signals):  # they reach every item, so they take the place of the core
             request = {"starts": cells.starts, "partners": cells.items}
             found = federation.sum(PARTNER_STEPS, request)["follows"]
@@ -186,10 +186,9 @@ class After(LinearSignal):
     def matrix(self) -> ItemMatrix:
         follows, counts = self.signals[Follows].matrix, 1 / _per_source(self.signals)
         if "dense" in (tables := follows.arrays):
-            logs = {
-                "core": tables["core"],
-                "dense": np.log1p(tables["dense"] * counts[tables["core"], None]),
-            }
+            steps = follows.dense_values()
+            steps *= counts[tables["core"], None]
+            logs = dense_arrays(tables["core"], np.log1p(steps, out=steps))
         else:
             logs = sparse_arrays(
                 follows.table.with_values(np.log1p(tables["table"] * counts[follows.table.owners]))
@@ -209,7 +208,7 @@ class Before(After):
     def matrix(self) -> ItemMatrix:
         after = self.signals[After].matrix
         if "dense" in after.arrays:
-            turned = after.arrays | {"dense": np.ascontiguousarray(after.arrays["dense"].T)}
+            turned = dense_arrays(after.arrays["core"], after.dense_values().T)
         else:
             turned = sparse_arrays(after.table.by_item(len(self.counts)))
         return ItemMatrix(turned, len(self.counts))
