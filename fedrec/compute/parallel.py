@@ -22,13 +22,17 @@ PYTHON_PARSER = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
-    """Compile with free reordering of sums, but with NaN and infinity left intact."""
+    """Compile with free reordering of sums, but with NaN and infinity left intact.
+
+    Plain loops compile many times as fast as NumPy's sorting, masks and arrays of indices do.
+    """
     import numba
 
     from fedrec.compute.kernel_cache import enable_caching
 
     flags = {"reassoc", "contract", "nsz", "arcp"}
-    compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
+    jit = numba.njit(nogil=True, fastmath=flags, error_model="numpy", no_cfunc_wrapper=True)
+    compiled = jit(function)
     with suppress(RuntimeError):  # nowhere to write: each process then compiles for itself
         enable_caching(compiled)
     return cast(Function, compiled)

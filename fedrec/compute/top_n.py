@@ -46,7 +46,7 @@ def _first_bar(scores: Array, is_open: Array, wanted: int) -> np.float32:
         part, marks = scores[first:], is_open[first:]
         for lane in range(len(lanes)):
             lanes[lane] = part[lane] if marks[lane] & (part[lane] > lanes[lane]) else lanes[lane]
-    low, high = np.float32(-np.inf), lanes.max()
+    low, high = np.float32(-np.inf), np.float32(np.inf)
     for trial in lanes:  # a bisection on values that occur: the highest that enough lanes exceed
         if low < trial < high:
             above = np.int32(0)
@@ -57,7 +57,7 @@ def _first_bar(scores: Array, is_open: Array, wanted: int) -> np.float32:
 
 
 @kernel
-def _fill(scores: Array, is_open: Array, heap: Array) -> int:
+def fill_with_best(scores: Array, is_open: Array, heap: Array) -> int:
     """Put the best open items into `heap`, best first. Returns how many there are."""
     size, bar = 0, _first_bar(scores, is_open, len(heap))
     for first in range(0, len(scores), STRIDE):
@@ -94,7 +94,7 @@ def _top(scores: Array, starts: Array, excluded: Array, preferred: Array, lists:
             for item in excluded[starts[user] : starts[user + 1]]:
                 if item >= 0:
                     is_open[item] = False
-            filled += _fill(scores[user], is_open, lists[user, filled:])
+            filled += fill_with_best(scores[user], is_open, lists[user, filled:])
             if filled == lists.shape[1]:
                 break
 
@@ -126,7 +126,8 @@ def largest_outside(scores: Array, excluded: Rows) -> Array:
     for user in range(len(scores)):
         for item in range(len(line)):
             line[item] = scores[user, item] if scores[user, item] > 1e-9 else 1e-9
-        line[excluded.items[excluded.starts[user] : excluded.starts[user + 1]]] = 1e-9
+        for item in excluded.items[excluded.starts[user] : excluded.starts[user + 1]]:
+            line[item] = 1e-9
         best = np.int32(0)
         for value in bits:
             best = max(best, value)

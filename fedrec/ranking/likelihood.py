@@ -84,6 +84,7 @@ def _add_measures(
     scores, slopes = np.empty((2, width), np.float32), np.empty((width, size), np.float32)
     columns, room = np.empty((size, width), np.float32), np.empty((3, width), np.float32)
     roots, links, chances = room[0], room[1], room[2]
+    places, weights = np.empty(width, np.int64), np.empty(width, np.float32)
     for user in range(len(cases.hits)):
         terms, hits = cases.terms[user], cases.hits[user]
         _scores(terms, cases.factors[user], trial, summed, scores)
@@ -94,28 +95,33 @@ def _add_measures(
                 likelihood += worth * (gain * links[hit] - divisor)
         if not len(gradient):
             continue
-        kept = np.flatnonzero(hits | (chances > UNLIKELY))
+        count, chance, hit_count = 0, np.float32(1e-30), 0
+        for place in range(width):
+            if hits[place] or chances[place] > UNLIKELY:
+                places[count] = place
+                count, chance = count + 1, chance + chances[place]
+                hit_count += hits[place]
+        kept = places[:count]
         for row, place in enumerate(kept):
+            weights[row] = chances[place] / chance
             slope = gain / roots[place]
             for term in range(summed):
                 slopes[row, term] = terms[place, term] * (slope * scores[1, place])
             for term in range(summed, size - 1):
                 slopes[row, term] = terms[place, term] * (slope * scores[0, place])
             slopes[row, -1] = links[place]
-        own, weights = (
-            slopes[: len(kept)],
-            chances[kept] / (chances[kept].sum() + np.float32(1e-30)),
-        )
-        mean, spread = np.zeros(size, np.float32), np.float32(worth * hits.sum())
+        mean, spread = np.zeros(size, np.float32), np.float32(worth * hit_count)
         for row in range(len(kept)):
             for term in range(size):
-                mean[term] += weights[row] * own[row, term]
+                mean[term] += weights[row] * slopes[row, term]
         for row, place in enumerate(kept):
             root = np.sqrt(weights[row] * spread)
             for term in range(size * hits[place]):
-                gradient[term] += worth * (own[row, term] - mean[term])
+                gradient[term] += worth * (slopes[row, term] - mean[term])
             for term in range(size):
-                scaled = (own[row, term] - mean[term]) * root  # products of tiny numbers are slow
+                scaled = (
+                    slopes[row, term] - mean[term]
+                ) * root  # products of tiny numbers are slow
                 columns[term, row] = scaled if abs(scaled) > TINY else 0
         for first in range(size):  # not by BLAS, whose threads would fight those of other clients
             for second in range(first + 1):

@@ -10,6 +10,7 @@ import numpy as np
 from fedrec.compute.arrays import Array, Arrays, Rows, blocks
 from fedrec.compute.item_matrix import ItemMatrix, sparse_arrays
 from fedrec.compute.parallel import in_parallel, kernel
+from fedrec.compute.top_n import fill_with_best
 from fedrec.federation.local import Local
 from fedrec.federation.tasks import Federation
 from fedrec.signals.base import LinearSignal, Signals
@@ -26,6 +27,8 @@ def _nearest(
     """For each item from `first` on: its partners, and [cosine, two-step walk] to each."""
     partners, values = found
     sums, met = np.zeros((len(roots), 2), np.float32), np.empty(len(roots) + 1, np.int32)
+    cosines, is_open = np.empty(len(roots), np.float32), np.empty(len(roots), np.bool_)
+    best = np.empty(partners.shape[1], np.int32)
     for row in range(len(partners)):
         item, count = first + row, 0
         for place in range(by_item.starts[item], by_item.starts[item + 1]):
@@ -37,16 +40,16 @@ def _nearest(
                 count += sums[other, 0] == 0
                 sums[other, 0] += value * by_user.values[cell]
                 sums[other, 1] += step * by_user.values[cell]
-        others = met[:count]
-        cosines = sums[others, 0] / (roots[others] * roots[item]) * (others != item)
-        kept = min(partners.shape[1], count)
-        bar = np.partition(cosines, count - kept)[count - kept] if kept else 0
-        chosen = np.concatenate((others[cosines > bar], others[(cosines == bar) & (cosines > 0)]))
-        for column, other in enumerate(np.sort(chosen[:kept])):
-            partners[row, column] = other
-            values[row, column, 0] = sums[other, 0] / (roots[other] * roots[item])
+        for place in range(count):
+            other = met[place]
+            cosines[place] = sums[other, 0] / (roots[other] * roots[item])
+            is_open[place] = other != item and cosines[place] > 0
+        for column in range(fill_with_best(cosines[:count], is_open[:count], best)):
+            partners[row, column] = other = met[best[column]]
+            values[row, column, 0] = cosines[best[column]]
             values[row, column, 1] = sums[other, 1] / roots[item] ** 2
-        sums[others] = 0
+        for other in met[:count]:
+            sums[other, 0] = sums[other, 1] = 0
 
 
 class Cosine(LinearSignal):
@@ -67,7 +70,9 @@ class Cosine(LinearSignal):
             shape = span.stop - span.start, NEIGHBOURS
             partners, values = np.full(shape, -1, np.int32), np.zeros((*shape, 2), np.float32)
             _nearest(by_item, rows, span.start, roots, steps, (partners, values))
-            used = partners >= 0
+            order = partners.argsort(1)
+            partners = np.take_along_axis(partners, order, 1)
+            values, used = np.take_along_axis(values, order[..., None], 1), partners >= 0
             return Rows.of_table(partners, values[..., 0]).where(used.ravel()), values[used, 1]
 
         tables, walks = zip(*in_parallel(search, blocks(items, 2048)), strict=True)

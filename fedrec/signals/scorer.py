@@ -81,8 +81,8 @@ def user_blocks(users: int, cells_each: int) -> list[Array]:
 @kernel
 def _largest(shares: Array, barred: Array, bars: Array) -> Array:
     entries = np.full(len(bars), NO_ENTRY)
-    for entry in np.flatnonzero(~barred):
-        for item in range(len(bars)):
+    for entry in range(len(barred)):
+        for item in range(0 if barred[entry] else len(bars)):
             if shares[entry, item] > bars[item]:
                 bars[item], entries[item] = shares[entry, item], entry
     return entries

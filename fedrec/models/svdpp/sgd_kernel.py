@@ -97,7 +97,10 @@ def epoch(
     item_bias, item_factors = tables.item_bias, tables.item_factors
     size, rate, one = item_factors.shape[1], steps.item_rate, np.float32(1.0)
     rated = np.full(len(item_bias) + 1 if len(has_neighbours) else 0, np.nan, np.float32)
-    visits, errors = np.empty(np.diff(starts).max(), np.uint32), np.empty(GROUP, np.float32)
+    longest = 0
+    for user in order:
+        longest = max(longest, starts[user + 1] - starts[user])
+    visits, errors = np.empty(longest, np.uint32), np.empty(GROUP, np.float32)
     # Writing `history_step` back will move the history's sum by exactly this multiple of it.
     follow = np.float32(tables.implicit.shape[1] > 0)
     state = np.uint64(seed)
@@ -110,8 +113,8 @@ def epoch(
             other = ((state >> np.uint64(32)) * np.uint64(place + 1)) >> np.uint64(32)
             visits[place] = visits[other]
             visits[other] = place
-        if len(has_neighbours):
-            rated[items] = deviations
+        for place in range(count * len(has_neighbours)):
+            rated[items[place]] = deviations[place]
         history, history_step = history_sum(tables, items, deviations, width), zeros(width)
         personal, bias = load(users, user, width) if size else zeros(width), users[user, size]
         keep_personal = one - steps.personal_rate * user_penalties[user, 0]
@@ -143,8 +146,8 @@ def epoch(
         users[user, size] = bias
         keep = one - rate * steps.history_penalty
         _step_history(tables, items, deviations, max(count, 1) ** -0.5 * history_step, keep, width)
-        if len(has_neighbours):
-            rated[items] = np.nan
+        for place in range(count * len(has_neighbours)):
+            rated[items[place]] = np.nan
         if steps.proximal > 0:
             _step_proximal(tables, anchors, items, rate * steps.proximal)
 
