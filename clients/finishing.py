@@ -78,7 +78,7 @@ def finish(context: Context) -> None:
     if context.settings.target_item and not context.node.deployed:
         sums |= exposure_sums(context, {name: (rankers[name], rankers.sold) for name in names})
     if compared:
-        own["gain"] = gain_in(store.folder.member_names()[0], rankers, shard, compared)
+        own["gain"] = gain_in(store.folder.member_names()[0], rankers, compared)
     for name, arrays in signals.model.files_at_home(shard).items() if signals.model else ():
         store.write(name, arrays)
     store.write("evaluation", sums | {"round": stamp})

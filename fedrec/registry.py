@@ -24,6 +24,7 @@ from fedrec.ranking import weighing
 from fedrec.ranking.home import Home
 from fedrec.settings import Settings, flag
 from fedrec.signals.base import Signal, name_of
+from fedrec.signals.popularity import BestSellers
 from fedrec.signals.scorer import Scorer
 from fedrec.training.strategy import BaseStrategy
 
@@ -45,7 +46,7 @@ SIGNAL_RANKERS = {
 FROM_HOME: dict[str, Callable[[Home], Scorer]] = {
     "blend": lambda home: home.blend,
     "alone": lambda home: home.alone,
-    "best_sellers": lambda home: home.own["popularity"],
+    "best_sellers": lambda home: BestSellers(home.own),
 }
 # Requests that are no sums, and the words that a signal's `needs` may hold.
 RESERVED = (*Call, "times", "ratings", "titles")

@@ -75,7 +75,7 @@ def _common_scale(settings: Settings, scales: list[Any], notes: list[str]) -> Sc
         return Scale(*scales[0])
     if any(scales) or settings.epsilon is None:  # noised nodes send no errors
         notes.append(
-            "Each member has its own scale, so the errors of all together are in 1 to 5 stars."
+            "Each member has its own scale, so any error of all together is in 1 to 5 stars."
         )
     return STARS
 

@@ -55,6 +55,8 @@ def table(facts: dict[str, Facts]) -> Table:
 
 def sent_and_spent(run: RunFolder) -> str:
     """What a member uploaded, and on a node what that has cost its privacy budget."""
+    if run.settings().user_clients:  # the lists' sums come from groups of users, not from each
+        return ""
     if not run.is_a_nodes:
         whole = run.whole()
         metrics, clients = whole.read("metrics"), whole.settings().clients

@@ -153,6 +153,9 @@ def _settings(run: RunFolder, user_data: bool) -> tuple[str | None, Table]:
     shown = settings.model_dump(exclude_none=True) if rated else dict(given)
     if settings.client_files or record["deployed"]:
         shown.pop("dataset", None)
+    if "client" in record:  # the others' names and files are not for one member's page
+        repeatable = False
+        shown = {name: value for name, value in shown.items() if not name.startswith("client_")}
     if not user_data:
         given, shown = map(privacy.nameless_settings, (given, shown))
     table = Table("", ["Setting", "Value"], [[name, str(value)] for name, value in shown.items()])
@@ -252,7 +255,7 @@ def _page(run: RunFolder, user_data: bool) -> dict[str, Any]:
         page["results"].append(common.list_quality(rankers, settings.at, serves=serving))
     if metrics["rmse"] is not None:
         page["results"].append(tables.overall(metrics, settings))
-    if metrics["clients"] and metrics["test_ratings"]:
+    if metrics["clients"] and metrics["test_ratings"] and not settings.user_clients:
         page["results"].append(
             tables.by_client(metrics["clients"], facts, with_lists=serving != "guard")
         )

@@ -9,6 +9,7 @@ from experiments.report.members import scale_text, scales_differ
 from fedrec.cli.tables import by_gain, counted, percent, ranker_title
 from fedrec.data.sources import NAMES
 from fedrec.evaluation.facts import Facts
+from fedrec.limits import FEWEST_PEOPLE
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import Settings
 from fedrec.settings.addresses import is_database
@@ -74,7 +75,7 @@ def _items(facts: Sequence[Facts], shared: int) -> str:
     whose = "the member's" if len(facts) == 1 else "the members'"
     own = sum(each["items"] for each in facts)
     linked = f"Of {whose} {own:,} items, {own - private:,} are linked to it"
-    return f"{text} {linked}, and {private:,} are private."
+    return f"{text} {linked}, and {private:,} {'is' if private == 1 else 'are'} private."
 
 
 def data(served: Recommender, metrics: Mapping[str, Any], members: dict[str, Facts]) -> str:
@@ -120,6 +121,10 @@ def training(served: Recommender, metrics: Mapping[str, Any], serving: str) -> s
     return f"Together, the members trained {' and '.join(learnt)}. {ranking}"
 
 
+def _loses_to_best_sellers(gain: Mapping[str, Any]) -> bool:
+    return bool(gain["users"] >= FEWEST_PEOPLE and gain["popularity"] > gain["joined"])
+
+
 def joining(gains: Sequence[Mapping[str, Any]], served: Recommender, tested: bool) -> str:
     if not served.members.all:
         return (
@@ -145,4 +150,6 @@ def joining(gains: Sequence[Mapping[str, Any]], served: Recommender, tested: boo
     for verdict, words in VERDICTS.items():
         if names := [_name(each["client"]) for each in ordered if each["verdict"] == verdict]:
             sentences.append(words.format(_listed(names)))
+    if names := [_name(each["client"]) for each in ordered if _loses_to_best_sellers(each)]:
+        sentences.append(f"For {_listed(names)}, own best sellers scored above the served lists.")
     return " ".join(sentences)

@@ -7,6 +7,7 @@ from typing import Any
 from experiments.report.members import scale_text, scales_differ
 from fedrec.cli.tables import Table, counted, number, of_enough, ranker_title, repeats_sentence
 from fedrec.evaluation.facts import Facts
+from fedrec.evaluation.gains import FEWEST_USERS
 from fedrec.limits import FEWEST_PEOPLE
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import Settings
@@ -103,6 +104,8 @@ def lists_sentence(rankers: dict[str, Any], serving: str, at: int) -> str | None
     return (
         f"{ranked}{rankers[name]['hit_rate']:.0%} of the top-{at} lists hold an item that their "
         f"user went on to want. Showing everyone {what} would reach {simple['hit_rate']:.0%}."
+    ) + f" That rests on only {rankers[name]['users']} tested users." * (
+        rankers[name]["users"] < FEWEST_USERS
     )
 
 

@@ -40,7 +40,7 @@ def cell(value: object) -> str:
     if not isinstance(value, str):
         return f"{value:.7g}" if isinstance(value, float) else str(value)
     text = printable(value)
-    runs = text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]\d+(\.\d+)?", text)
+    runs = text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-|[-+]\d+(\.\d+)?%?", text)
     return "'" + text if runs else text
 
 

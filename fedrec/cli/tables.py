@@ -103,7 +103,11 @@ def gains(clients: Sequence[Mapping[str, Any]]) -> Table:
         [
             each["client"],
             each["verdict"]
-            + (f": {each['differing']:,} differ" if each["verdict"].startswith("too few") else ""),
+            + (
+                f": hits differ for {each['differing']:,}"
+                if each["verdict"].startswith("too few")
+                else ""
+            ),
             percent(each["gain"] if each["interval"] else None),
             " to ".join(map(percent, each["interval"] or [None])),
             f"{each['users']:,}",

@@ -61,7 +61,7 @@ class Dataset:
         cls, data: Interactions, settings: Settings, update: Update | None = None,
         window: Window | None = None,
     ) -> "Dataset":  # fmt: skip
-        notes, given = data.notes + warnings_about(data), None
+        notes, given = data.notes + warnings_about(data, bool(settings.client_files)), None
         data = with_ties_settled(data, settings)
         if settings.time_effects and not data.is_events:
             data.required_times("--time-effects")

@@ -186,17 +186,23 @@ def joined(parts: Sequence[Interactions]) -> Interactions:
     )
 
 
-def warnings_about(data: Interactions) -> list[str]:
-    """For values that do not behave like ratings."""
+def warnings_about(data: Interactions, by_client: bool = False) -> list[str]:
+    """For values that do not behave like ratings. Each client's may be on a scale of its own."""
     if data.is_events:
         return []
-    levels, counts = np.unique(data.values, return_counts=True)
+    clients = data.clients if by_client and data.clients is not None else np.zeros(len(data.values))
+    found = (_warnings(data.values[clients == client]) for client in np.unique(clients))
+    return list(dict.fromkeys(warning for each in found for warning in each))
+
+
+def _warnings(values: Array) -> list[str]:
+    levels, counts = np.unique(values, return_counts=True)
     if len(levels) == 1:
         return [
             f"Every rating is {levels[0]:g}: the data says what was seen, not what was liked. "
             "Predicted ratings are then all alike and RMSE means nothing. Give --feedback events."
         ]
-    high, middle = float(levels[-1]), float(np.median(data.values))
+    high, middle = float(levels[-1]), float(np.median(values))
     low = max(float(levels[0]), 0.0)  # returns make some counts negative
     found = []
     if (code := _unrated_code(levels, counts)) is not None:

@@ -120,10 +120,9 @@ def measured(
     rankers: Mapping[Key, tuple[Ranker, Array | None, int]],
     shard: Shard,
     stars: float = LIKED_STARS,
-    as_served: bool = False,
 ) -> dict[Key, Measured]:
     """For each ranker, with the items that it may list and a length. A relevant item loses every
-    tie, unless the lists are `as_served`. The rankers take each block of users in turn, and so
+    tie. The rankers take each block of users in turn, and so
     share what they work out of it."""
     relevant = relevant_items(shard, stars)
     users = np.flatnonzero(relevant.lengths)
@@ -134,9 +133,7 @@ def measured(
         histories, wanted = shard.histories.take(users[block]), relevant.take(users[block])
         left_out = seen(histories, shard.repeats)
         for key, (ranker, allowed, at) in rankers.items():
-            parts[key].append(
-                ranker.best(histories, at, left_out, allowed, None if as_served else wanted).items
-            )
+            parts[key].append(ranker.best(histories, at, left_out, allowed, wanted).items)
     return {
         key: Measured(users, np.concatenate(parts[key]), relevant.take(users), at)
         for key, (_, _, at) in rankers.items()

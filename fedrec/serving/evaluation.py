@@ -135,18 +135,16 @@ def evaluate(
     return result
 
 
-def gain_in(name: str, rankers: Rankers, shard: Shard, lists: dict[str, Measured]) -> Gain:
+def gain_in(name: str, rankers: Rankers, lists: dict[str, Measured]) -> Gain:
     """From the lists of the rankers of `gain_rankers`, in that order."""
     at = next(iter(lists.values())).at
-    # A small member's best sellers often tie. If they lost each tie, the gain would be overstated.
-    sellers = measured({"": (rankers["best_sellers"], rankers.sold, at)}, shard, as_served=True)
-    joined, alone, popular = (each.by_user()[:, 1] for each in (*lists.values(), sellers[""]))
+    joined, alone, popular = (each.by_user()[:, 1] for each in lists.values())
     shares = rankers.default != "blend" or bool(rankers.home and rankers.home.blend.joined)
     return gain_of(name, joined, alone, popular, shares, at)
 
 
 def gain_rankers(rankers: Rankers) -> list[str]:
-    return [rankers.default, "alone"]
+    return [rankers.default, "alone", "best_sellers"]
 
 
 def gains(members: list[Member]) -> list[Gain]:
@@ -162,7 +160,6 @@ def gains(members: list[Member]) -> list[Gain]:
         gain_in(
             m.name,
             m.rankers,
-            m.users.shard,
             lists_of(m.rankers, gain_rankers(m.rankers), m.users.shard, m.trained.settings.at),
         )
         for m in members

@@ -57,3 +57,18 @@ class Popularity(GeneralSignal, KnowsOwnItems):
         return Lists(
             np.where(found.items < 0, -1, head[found.items]).astype(np.int32), found.scores
         )
+
+
+class BestSellers(Popularity):
+    """A member's own, as the rival of its lists. They often tie, and if the relevant item lost
+    each tie, as it does for other rankers, the member's gain would be overstated."""
+
+    def best(
+        self,
+        histories: Histories,
+        n: int,
+        excluded: Rows,
+        allowed: Array | None = None,
+        losing_ties: Rows | None = None,
+    ) -> Lists:
+        return super().best(histories, n, excluded, allowed)

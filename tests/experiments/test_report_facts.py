@@ -80,6 +80,9 @@ def test_counts_dates_and_gains_are_those_of_the_files_and_the_lists(kind):
     north = words(run / "clients/0")
     assert_counts(north, EVENTS[EVENTS.shop == "north"], TRAINING[TRAINING.shop == "north"])
     assert ("in 3 rounds" in north) == (kind == "keras") and "0 rounds" not in north
+    assert "client_column" not in north and "To repeat this run" not in north
+    own = RunFolder(run / "clients/0").read("metrics")
+    assert own["gain"]["popularity"] == pytest.approx(own["rankers"]["best_sellers"]["ndcg"])
     assert ("differentially private" in north) == (kind == "noise") and " MB" in north
 
 
@@ -123,6 +126,18 @@ def test_a_gain_is_against_the_better_rival_and_stands_beside_its_name():
     assert gains[0]["gain"] == pytest.approx(joined.mean() / strong.mean() - 1)
     served = type("Served", (), {"members": type("Members", (), {"all": [1]})})
     assert re.search(r"far \(\+19\d.*near \(\+[45]\d", summary.joining(gains, served, True))
+    behind = gain_of("west", weak, weak, strong, uses_federation=False)
+    assert "own best sellers scored above" in summary.joining([behind], served, True)
+    assert "own best sellers scored above" not in summary.joining(gains, served, True)
+
+
+def test_members_on_unlike_scales_are_not_taken_for_counts():
+    rows = generated_frame()
+    south = rows.user.str[7:].astype(int) % 3 == 0
+    rows[~south].to_csv("north.csv", index=False)
+    rows[south].assign(rating=20 * rows.rating).to_csv("south.csv", index=False)
+    files = {"client_files": "north.csv,south.csv", "clients": 2, "rounds": 1, "lists": "off"}
+    assert "look like counts" not in words(train("run", "sample", **files))
 
 
 def test_tables_and_figures_are_files_that_go_with_a_forgotten_user(own_run):
