@@ -1,5 +1,6 @@
 """Rounds under one of Flower's own strategies, as plain Flower messages."""
 
+import gc
 import inspect
 import itertools
 import logging
@@ -146,7 +147,11 @@ class FlowerRounds(Flower):
             if any(isinstance(part, PRIVATE) for part in self.parts):
                 for reply in replies:  # their noise is scaled for a mean with equal weights
                     reply.content.metric_records["metrics"]["num-examples"] = 1
-            aggregated, _ = self.flower.aggregate_train(number, replies)
+            gc.freeze()  # Flower may collect after each reply, and would search all of TensorFlow
+            try:
+                aggregated, _ = self.flower.aggregate_train(number, replies)
+            finally:
+                gc.unfreeze()
         if number > 1 and self._measured_before != number and "progress" in total.sums:
             self.learner.observe(number - 1, state, total["progress"])
         self._left_some_out = len(messages) < len(grid.homes)

@@ -110,7 +110,7 @@ def test_a_formula_that_beats_the_blend_serves_and_is_short():
 
     random = np.random.default_rng(0)
     rows = [
-        (user, 2 * item + user % 2) for user in range(900) for item in random.choice(70, 2, False)
+        (user, 2 * item + user % 2) for user in range(900) for item in random.choice(150, 2, False)
     ]
     run = train("run", pd.DataFrame(rows, columns=["user", "item"]), lists="low-rank", rank=1)
     results = guard(run, generations=4, population=20)

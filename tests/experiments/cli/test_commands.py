@@ -31,7 +31,7 @@ def test_smoke_the_sample_beats_biases_and_lists_ten_films(sample_run):
     log = (sample_run.parent / "stderr.txt").read_text()
     assert re.findall(r"Round (\d+):", log) == [str(n) for n in range(1, 31)]
     assert "user = column 1 (userId), item = column 2 (movieId), rating = column 3" in log
-    assert all(word in printed for word in ("Deviation", "Biases only", "Next: fedrec recommend"))
+    assert all(word in printed for word in ("By member", "Biases only", "Next: fedrec recommend"))
     listed = json.loads(cli("fedrec", "recommend", sample_run, "--user", 1, "--json").out)
     assert len([each for each in listed["items"] if re.search(r"\(\d{4}\)", each["title"])]) == 10
 

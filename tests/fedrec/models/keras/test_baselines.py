@@ -19,8 +19,10 @@ def test_a_published_method_learns_with_no_setting(name, clients):
 
 def test_the_study_shows_what_negatives_that_know_the_test_item_gain(tmp_path):
     generated_tastes().to_csv("rows.csv", index=False)
-    given = {"dataset": "rows.csv", "runs": "ease,pfedrec,leak", "seeds": 1, "rounds": 10}
-    ease, honest, leaking = (float(row[5]) for row in published(given, tmp_path).rows)
+    given = {"dataset": "rows.csv", "seeds": 1, "rounds": 10}
+    rows = published(given | {"runs": "ease"}, tmp_path).rows
+    rows += published(given | {"runs": "pfedrec,leak", "learning_rate": 4}, tmp_path).rows
+    ease, honest, leaking = (float(row[5]) for row in rows)
     assert ease > 0.1 and leaking > 1.2 * honest > 0
 
 

@@ -119,7 +119,8 @@ def test_the_held_out_rows_change_no_trained_weight(name):
         {"fraction": 0.7, "dropout": 0.2},
         {"upload_bits": 8, "secure": True},
         {"clients": "users", "rounds": 3},
-        {"server_optimizer": "adam", "aggregate": "median"},
+        {"server_optimizer": "adam"},
+        {"aggregate": "median"},
     ],
     ids=str,
 )
