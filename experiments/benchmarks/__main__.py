@@ -15,6 +15,8 @@ MODULES = {
     "lists": "ease als clients defaults",
     "members": "members young_members bad_partners",
     "alone": "alone",
+    "ablation": "ablation",
+    "footprint": "footprint",
     "noise": "noise",
     "sites": "sites",
     "matching": "matching",

@@ -1,6 +1,7 @@
 """Speed, as ratios to a peer measured in the same run."""
 
 import json
+import shutil
 from pathlib import Path
 from statistics import median
 
@@ -19,6 +20,16 @@ from fedrec.cli.tables import Table
 from fedrec.data.dataset import Simulation
 from fedrec.store.run import RunFolder
 from fedrec.strategies import resolve
+
+ECHO_PROJECT = """
+[project]
+name = "echo"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "fedrec"
+components = { serverapp = "echo:server", clientapp = "echo:client" }
+config = { rounds = 1, out = "" }
+"""
 
 
 def _against(
@@ -92,8 +103,18 @@ def secure(given: Given, scratch: Path) -> Table:
     )
 
 
+def _echo_seconds(scratch: Path, rounds: int) -> float:
+    """Of an app that does nothing, by its own clock."""
+    (scratch / "pyproject.toml").write_text(ECHO_PROJECT)
+    shutil.copy(Path(__file__).with_name("echo.py"), scratch)
+    flower.flwr_run(scratch, 5, [f"rounds={rounds} out='{scratch / 'seconds'}'"] * 2)
+    return float((scratch / "seconds").read_text())
+
+
 def flwr_run(given: Given, scratch: Path) -> Table:
     """In a clone. The first run of each is there to compile."""
+    (scratch / "echo").mkdir()
+    floor = _echo_seconds(scratch / "echo", resolve(given).rounds)
     config = " ".join(f"{name.replace('_', '-')}='{value}'" for name, value in given.items())
     flower.flwr_run(Path.cwd(), 5, [f"{config} out='{scratch / name}'" for name in "ab"])
     ours = [experiment(scratch / name, given)[1]["seconds"] for name in "cd"][1]
@@ -102,6 +123,7 @@ def flwr_run(given: Given, scratch: Path) -> Table:
         [name, *(f"{own[part]:.1f}" for part in ours), f"{own['total'] / ours['total']:.1f}"]
         for name, own in runs.items()
     ]
+    rows.append(["an echo", *"-" * (len(ours) - 1), f"{floor:.1f}", f"{floor / ours['total']:.1f}"])
     return Table("A second run, in seconds", ["Command", *ours, "Times the first"], rows)
 
 

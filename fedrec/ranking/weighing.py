@@ -45,7 +45,7 @@ def _summed(terms: list[Term]) -> int:
     return sum(not term.is_power for term in terms)
 
 
-def _cases(client: Client, request: Packet) -> Arrays:
+def weighing_cases(client: Client, request: Packet) -> Arrays:
     def make() -> Arrays:
         terms = _terms(client, request)
         sides = {"own": own_signals(client, terms)}
@@ -63,12 +63,12 @@ def _squares(cases: Cases) -> Array:
 
 
 def _sizes(client: Client, request: Packet) -> Arrays:
-    cases = cases_in(_cases(client, request), "joined")[0]
+    cases = cases_in(weighing_cases(client, request), "joined")[0]
     return {"squares": _squares(cases), "cases": np.array([float(len(cases.hits))])}
 
 
 def _measures(client: Client, request: Packet) -> Arrays:
-    cases, at = cases_in(_cases(client, request), "joined")[0], client.settings.at
+    cases, at = cases_in(weighing_cases(client, request), "joined")[0], client.settings.at
     trials, summed = request.arrays["trials"], _summed(_terms(client, request))
     found = likelihood.measures(cases, trials, summed, at)._asdict()
     everyone = (*trials, _graph_alone(_terms(client, request)))
@@ -199,7 +199,7 @@ class Option(NamedTuple):
 def listing_private_items(client: Client, request: Packet, weights: Array) -> Array:
     if not client.own.counts[client.own.items.private].any():
         return weights
-    cases = cases_in(_cases(client, request), "joined")[0]
+    cases = cases_in(weighing_cases(client, request), "joined")[0]
     return _with_private_items(weights, _terms(client, request), cases, client.settings.at)
 
 
@@ -208,7 +208,7 @@ def own_weights(client: Client, request: Packet, earlier: Array | None = None) -
 
     `earlier` weights stand in for the federation's usual ones.
     """
-    terms, stored, at = _terms(client, request), _cases(client, request), client.settings.at
+    terms, stored, at = _terms(client, request), weighing_cases(client, request), client.settings.at
     summed, common, size = _summed(terms), request.arrays, len(terms) + 1
     if common:
         declared = [

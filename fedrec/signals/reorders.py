@@ -111,7 +111,8 @@ class Frequency(Reordered):
 
     name = "frequency"
     needs, tasks = (Reordered,), ()
-    sums_of, views = ("own",), (*HALF_LIVES, "whole", "unweighted")
+    # "last weeks" gains nothing beside these, and is only in stored blends.
+    sums_of, views = ("own",), ("often", "lately", "just now", "whole", "unweighted")
 
     @classmethod
     def build(cls, federation: Federation, signals: Signals) -> Arrays:
