@@ -14,6 +14,8 @@ from fedrec import plugins
 from fedrec import settings as run_settings
 from fedrec.compute.arrays import Array
 from fedrec.errors import FedrecError
+from fedrec.federation import checks
+from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, SumTask
 from fedrec.training.fedavg import FedAvg
 from fedrec.training.settings import FedAvgSettings
@@ -34,6 +36,12 @@ def players(client: Client) -> Array:
     return np.flatnonzero(client.shard.stars.lengths)
 
 
+def _unmasked(request: Packet, known: checks.Known) -> None:
+    """Each client's count has a cell of its own, which no mask would hide."""
+    checks.require(not known.settings.secure, "task")
+    checks.number("clients", known.settings.clients, known.settings.clients, int)(request, known)
+
+
 PLAYERS = SumTask(
     "flower.players",
     lambda request: {"users": (request["clients"],)},
@@ -41,6 +49,7 @@ PLAYERS = SumTask(
         "users": np.eye(request["clients"])[client.index] * len(players(client))
     },
     reveals="its number of users",
+    receives=(_unmasked,),
 )
 
 

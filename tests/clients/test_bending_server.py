@@ -14,8 +14,10 @@ from clients.context import Context
 from clients.node import Node, Refusal
 from experiments.simulation.driver import simulate
 from fedrec import FedrecError, Recommender
+from fedrec.federation import checks
 from fedrec.federation.protocol import BadRequest, Packet, digest_of, unpack
 from fedrec.graph import build
+from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
 from fedrec.store.run import RunFolder
 from server.guard.job import GuardJob
@@ -191,7 +193,8 @@ def test_every_task_refuses_spoilt_requests_and_the_node_lives(monkeypatch):
         part.assign(user=part.user + f"-{n}").to_csv(f"{min(n, 2)}.csv", index=False)
     train_with(client, "shop", "sample", repeats="yes", **public)
     of_keras = {"model.update", "model.errors", "model.keep"}
-    assert TASKS.keys() - found.keys() == {"exposure", "fedavg.errors", "misfit", *of_keras}
+    simulated = {"exposure", "flower.players"}
+    assert TASKS.keys() - found.keys() == {"fedavg.errors", "misfit", *simulated, *of_keras}
 
     def answer(config, arrays):
         return dispatch.answer(Context(Node(config_of(0, **PLAIN)), Packet(config, arrays)), {})
@@ -254,3 +257,14 @@ def test_an_empty_data_file_is_a_message():
     Path("1.csv").write_text("")
     with pytest.raises(FedrecError, match="client 1: it could not read"):
         deployed("run", timeout=1)
+
+
+@pytest.mark.parametrize(("secure", "clients"), [(True, 3), (False, 10**6)])
+def test_no_server_counts_each_members_users_through_the_masks(secure, clients):
+    def ask(secure, clients):
+        known = checks.Known(10, Settings(clients=3, secure=secure), checks.tables)
+        checks.check_request(Packet({"clients": clients}), known, TASKS["flower.players"].receives)
+
+    ask(False, 3)
+    with pytest.raises(BadRequest):
+        ask(secure, clients)
