@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
@@ -193,3 +195,10 @@ def node_files():
     identities = [credentials.write_node_key(Path(f"node-{n}")) for n in range(3)]
     for number in range(3):
         credentials.write_public_keys(Path(f"node-{number}/partners"), identities)
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """Whether a noised run passes a node's checks depends on the draw."""
+    seeded = SimpleNamespace(urandom=lambda size: np.random.default_rng(0).bytes(size))
+    monkeypatch.setattr("fedrec.federation.noise.os", seeded)

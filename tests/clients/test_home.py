@@ -22,7 +22,7 @@ from server.guard.job import GuardJob
 from tests.clients.deployed import config_of, deployed, nodes, noised, write_node_json
 from tests.support import cli, generated_events, listed, snapshot
 
-pytestmark = pytest.mark.usefixtures("node_files")
+pytestmark = pytest.mark.usefixtures("node_files", "seeded_noise")
 LINK, DAY = Path("node-0/current"), 86_400
 
 
@@ -101,7 +101,7 @@ def test_a_shared_run_on_a_broken_export_does_not_serve_and_the_remedy_works(ord
     orders[: len(orders) // 3].to_csv("0.csv", index=False)
     noised("second")
     assert shared_name() == "first" and "The shared run second is refused" in said.text
-    remedy = said.text.split("`fedrec ")[-1].split("`")[0]
+    remedy = said.text.split("node-0/current stays; `fedrec ")[-1].split("`")[0]
     assert not cli("fedrec", *remedy.split()).failed
     assert shared_name() == "second" and not RunFolder(LINK).takes_requests
 
