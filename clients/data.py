@@ -129,13 +129,11 @@ def _next_places(new: Interactions, data: Interactions) -> Array:
 
 def _update(live: Live) -> Update | None:
     def update(data: Interactions, is_training: bool) -> Interactions:
-        gone = live.forgotten.moments(data.user_ids)
-        cuts = np.array([gone.get(user, -np.inf) for user in data.user_ids])[data.users]
-        keep = cuts == -np.inf
+        gone = live.forgotten.among(data.user_ids)
+        keep = ~data.marks_of(gone)
         if data.times is not None:
-            later = np.flatnonzero(~keep & (cuts < data.times))
-            theirs = ((data.user_ids[data.users[n]], data.times[n]) for n in later)
-            keep[later] = np.logical_not(live.forgotten.were_ahead(theirs))
+            theirs = [(data.user_ids[data.users[n]], data.times[n]) for n in np.flatnonzero(~keep)]
+            keep[~keep] = np.logical_not(live.forgotten.erased(theirs, local_times=True))
         data = data.where(keep)
         if not (is_training and live.events):
             return data

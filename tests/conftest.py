@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,6 +31,8 @@ from tests.support import (
 _home = tempfile.TemporaryDirectory()
 os.environ["FEDREC_CACHE"] = f"{_home.name}/cache"
 os.environ.update(offline_variables(Path(_home.name)))
+os.environ["TZ"] = "UTC"
+time.tzset()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30,

@@ -112,7 +112,13 @@ def export(run: str | None, user: str, client: str | None) -> None:
 def forget(training: Any, run: str | None, user: str, client: str | None) -> None:
     """Remove a user from every run that shares this one's live data, and from later training."""
     from fedrec.store.lineage import sharing_runs
+    from fedrec.store.run import find_run
 
+    if not find_run(run).has("run"):
+        raise FedrecError(
+            f"{run} is not a run, so nothing was recorded. If the first run is still to come, "
+            "take the user's rows out of your export."
+        )
     recommender = opened(run, {})
     runs = sharing_runs(recommender.trained.run)[0]
     with_report = [each for each in runs if each.report_file.exists()]

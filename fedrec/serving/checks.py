@@ -13,6 +13,7 @@ from fedrec.data.attributes import ATTRIBUTE, Value, in_stock, typed
 from fedrec.data.catalogue import Scale
 from fedrec.data.interactions import Interactions
 from fedrec.data.moments import parse_time
+from fedrec.data.scales import require_within
 from fedrec.data.shard import check_scale
 from fedrec.data.values import Doubt
 from fedrec.errors import FedrecError
@@ -88,7 +89,7 @@ def from_interactions(data: Interactions, scale: Scale | None) -> list[Event]:
     """In the file's order. An id is made of the file's content, so that adding the same file twice
     stores it once."""
     if scale:
-        check_scale(data.values, scale)
+        require_within(data, scale)
     digest, now, order = data.fingerprint()[:24], time.time(), np.argsort(data.file_order)
     times = np.full(len(data), now) if data.times is None else data.times
     columns = (order, *(each[order] for each in (data.users, data.items, data.values, times)))

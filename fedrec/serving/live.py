@@ -129,7 +129,7 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
             len(back),
         )
         return [event for event in fresh if event.user not in back]
-    return fresh
+    return members.forgotten().counting(fresh, local_times=True)
 
 
 def _fitted(member: Member, changes: ItemChanges) -> ItemChanges:

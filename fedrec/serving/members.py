@@ -74,12 +74,7 @@ class Stock:
         stated = self.stated(trained)
         changes = stated.holding(self.live.timed_items(since, item))
         for name, change in changes.items():
-            row = trained.catalogue.rows.get(name)
-            if (
-                row is not None
-                and stated.unavailable[row]
-                and not stated.time_of(name, "available")
-            ):
+            if stated.never_listed(name):
                 change.setdefault("available", self._last_flag(name))
         return changes
 
@@ -172,8 +167,10 @@ class Member:
         return known | self.live.items_among([item for item in ids if item not in known])
 
     def knowing(self, ids: Collection[str]) -> set[str]:
-        """Those of the items that are in its catalogue, or were added to it."""
-        known = {item for item in ids if item in self.trained.catalogue.rows}
+        """Those of the items that are in its catalogue, or were added to it. A mistyped id gets a
+        row in the catalogue once it is trained on, but is still unknown."""
+        rows, stated = self.trained.catalogue.rows, self.stock.stated(self.trained)
+        known = {item for item in ids if item in rows and not stated.never_listed(item)}
         return known | self.live.items_among([item for item in ids if item not in known])
 
     @cached_property

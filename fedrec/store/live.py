@@ -44,6 +44,7 @@ INSERT INTO versions SELECT 0, 0 WHERE NOT EXISTS (SELECT * FROM versions);
 """
 SCHEMA_VERSION = 5
 FILE = "live.sqlite"
+DAY = 86_400
 COLUMNS = "id, user, item, value, time, list_id"
 # Whether a file holds some bytes. It runs as a process of its own, because closing a file that
 # SQLite holds would drop all of this process's locks on it.
@@ -84,24 +85,27 @@ class Forgotten(dict[tuple[str, str], int]):
     def among(self, users: Iterable[str]) -> set[str]:
         return set(self.moments(users))
 
-    def were_ahead(self, rows: Iterable[tuple[str, float]]) -> list[bool]:
-        """For each user and time: whether a forgetting erased such a row, dated after itself."""
-        names = [_ahead(*row) for row in rows]
-        erased = self.among(names)
-        return [name in erased for name in names]
+    def erased(self, rows: Sequence[tuple[str, float]], local_times: bool = False) -> list[bool]:
+        """For each user and time: whether it may be from before that user was forgotten.
 
-    def counting(self, events: Sequence[Event]) -> list[Event]:
+        A file's times are read as UTC, but may be `local_times`, which are ahead of it in the east.
+        """
+        moments = self.moments({user for user, _ in rows})
+        if local_times:
+            moments = {u: t + max(time.localtime(t).tm_gmtoff, 0) for u, t in moments.items()}
+        # No time zone is a day ahead, so such a date is wrong, and tells nothing.
+        latest = time.time() + DAY
+        later = {row for row in rows if row[0] in moments and moments[row[0]] < row[1] <= latest}
+        held = self.among(_ahead(*row) for row in later)
+        return [row[0] in moments and (row not in later or _ahead(*row) in held) for row in rows]
+
+    def counting(self, events: Sequence[Event], local_times: bool = False) -> list[Event]:
         """Less those from before their user was forgotten: by their time, or by their id."""
-        moments = self.moments({event.user for event in events})
-        theirs = [event for event in events if event.user in moments]
-        again = self.among(EVENT + event.id for event in theirs)
-        ahead = self.were_ahead((event.user, event.time) for event in theirs)
-        old = {
-            event
-            for event, was_ahead in zip(theirs, ahead, strict=True)
-            if was_ahead or event.time <= moments[event.user] or EVENT + event.id in again
-        }
-        return [event for event in events if event not in old]
+        gone = self.among({event.user for event in events})
+        resent = self.among(EVENT + event.id for event in events if event.user in gone)
+        erased = self.erased([(event.user, event.time) for event in events], local_times)
+        pairs = zip(events, erased, strict=True)
+        return [event for event, is_old in pairs if not (is_old or EVENT + event.id in resent)]
 
     def later_than(self, other: Forgotten) -> Forgotten:
         return Forgotten({key: when for key, when in self.items() if when > other.get(key, -1)})

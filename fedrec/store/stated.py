@@ -88,6 +88,11 @@ class Stated:
             return self.gone.get(item, 0)
         return 0 if place is None else int(self.times[self.sources[place, row]])
 
+    def never_listed(self, item: str) -> bool:
+        """Whether it is in the catalogue only because some row names it."""
+        row = self.catalogue.rows.get(item)
+        return row is not None and self.unavailable[row] and not self.time_of(item, "available")
+
     def holding(self, changes: TimedChanges) -> ItemChanges:
         """Those of the live changes that no file has overruled since."""
         held = ItemChanges()

@@ -161,6 +161,48 @@ def test_a_row_that_is_dated_ahead_or_not_at_all_does_not_undo_a_forgetting():
     assert not Recommender(LINK).users("early")
 
 
+@pytest.fixture
+def in_tokyo(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize("hours", [8, 24 * 365], ids=["local time", "a mistyped year"])
+def test_a_row_that_no_run_has_seen_does_not_undo_a_forgetting(in_tokyo, hours):
+    served = shop()
+    served.forget("person-7")
+    today = ORDERS[:1].assign(user="person-7", time=int(time.time()) + hours * 3600)
+    assert served.add(today)["stored"] == 0
+    assert not night(pd.concat([ORDERS, today]), None, "--force").failed
+    assert "person-7" not in Recommender(LINK).users("person-7")
+    assert Recommender(LINK).add([{"user": "person-7", "item": "1"}])["stored"] == 1
+
+
+def test_a_mistyped_sku_stays_unknown_until_it_is_added():
+    typo = [{"user": "person-1", "item": "typo"}]
+    assert shop().add(typo)["unknown_items"] == 1
+    assert not night(None, ITEMS[ITEMS.item != 7], "--force").failed
+    served = Recommender(LINK)
+    assert served.add([*typo, {"user": "person-1", "item": "7"}])["unknown_items"] == 1
+    served.put_item("typo", title="No typo after all")
+    assert served.add(typo)["unknown_items"] == 0
+
+
+def test_forgetting_before_the_first_run_says_that_nothing_was_recorded():
+    done = cli("fedrec", "forget", "node-0/current", "--user", "person-1")
+    assert done.failed and "nothing was recorded" in done.err
+
+
+def test_a_file_with_a_rating_off_the_scale_is_refused_by_its_row():
+    rows = generated_frame()
+    served = Recommender(train("run", rows, rounds=1, lists="off"))
+    with pytest.raises(FedrecError, match="9 by user 'new' for item '3' is outside"):
+        served.add(rows[:2].assign(user="new", item=[2, 3], rating=[4, 9]))
+
+
 def test_a_blank_cell_brings_back_no_earlier_value():
     shop().put_item("1", attributes={"price": 2})
     items = ITEMS.assign(price=55, available=["no"] + ["yes"] * 60).astype(str)
