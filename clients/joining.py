@@ -28,6 +28,7 @@ from fedrec.models.named import learner_of
 from fedrec.settings import Settings
 from fedrec.store import lineage
 from fedrec.store.client import OWNER_ONLY, ClientStore
+from fedrec.store.files import copy_file
 from fedrec.store.run import FORMAT_VERSION, MOST_COPIES, PublicFiles, RunFolder
 from fedrec.strategies import strategy_named
 from fedrec.training.fedavg import FedAvg
@@ -254,8 +255,11 @@ def join(context: Context) -> Reply:
         _require_same_run(context, settings, catalogue)
     loaded, linking = _take_in(context, settings, store, catalogue, window)
     record = _record(context, settings, loaded) | ({"window": window} if window else {})
-    if record["keeps_copies"] and not (known and node.deployed):
-        PublicFiles(store.path, OWNER_ONLY).write_catalogue(catalogue)
+    own_files = PublicFiles(store.path, OWNER_ONLY)
+    if node.deployed and not known:
+        own_files.write_catalogue(catalogue)
+    elif record["keeps_copies"] and not node.deployed:
+        copy_file(context.run.server.catalogue_file, own_files.catalogue_file, OWNER_ONLY)
     if not known:
         with hiding_failures(node, settings):
             items, earlier = store.own_items(catalogue), loaded.earlier_store(node.index)

@@ -50,7 +50,7 @@ class Finishing:
         sums, sent = federation.channel.sums, federation.channel.bytes_up
         with stopwatch() as elapsed:
             if federation.settings.epsilon is not None:  # its graph came from the noised rounds
-                have_members_weigh(federation, self._sources(), {})
+                have_members_weigh(federation, self._sources(), Packet())
                 graph = run.server.read("graph")
             else:
                 model = run.server.read_all(["model"])

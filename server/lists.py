@@ -34,11 +34,10 @@ def publish_signals(federation: Aggregator, signals: Signals, job: str = "") -> 
     return {name: job + name for name in files}
 
 
-def have_members_weigh(federation: Aggregator, sources: dict[str, str], common: Arrays) -> None:
+def have_members_weigh(federation: Aggregator, sources: dict[str, str], common: Packet) -> None:
     terms = list(map(str, blend_terms(federation.settings)))
-    federation.offer(
-        Call.WEIGH, Packet({"held_out": "validation", "terms": terms, "sources": sources}, common)
-    )
+    config = common.config | {"held_out": "validation", "terms": terms, "sources": sources}
+    federation.offer(Call.WEIGH, Packet(config, common.arrays))
 
 
 def _tune(federation: Aggregator, signals: Signals, blended: set[str]) -> Arrays:
@@ -51,7 +50,7 @@ def _tune(federation: Aggregator, signals: Signals, blended: set[str]) -> Arrays
     if not blend_terms(federation.settings):
         return in_one_file(carried)
     sources |= publish_signals(federation, signals, "lists.")
-    common = common_weights(validating, sources)
+    common = common_weights(validating, sources, len(signals.catalogue))
     have_members_weigh(federation, sources, common)
     return in_one_file(carried)
 

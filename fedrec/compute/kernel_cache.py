@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
-from numba.core.dispatcher import Dispatcher
 
 VECTORS = Path(__file__).with_name("simd.py").read_bytes()  # any kernel may build these in
 
@@ -17,8 +16,8 @@ def content_key(function: Any) -> str:
     """Of its file, and of what that takes from others and Numba builds in: kernels and numbers."""
     digest = hashlib.sha256(Path(inspect.getfile(function)).read_bytes() + VECTORS)
     for name, value in function.__globals__.items():
-        if isinstance(value, Dispatcher) and value.__module__ != function.__module__:
-            digest.update(getattr(value, "content_key", "").encode())
+        if hasattr(value, "content_key") and value.__module__ != function.__module__:
+            digest.update(value.content_key.encode())
         elif isinstance(value, int | float):
             digest.update(f"{name}={value}".encode())
     return digest.hexdigest()[:20]

@@ -17,6 +17,11 @@ from typing import Any, TypeVar, cast
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 # Hold this around whatever calls `ast.parse`: in Python 3.11 it fails if two threads are in it.
 PYTHON_PARSER = threading.Lock()
 
@@ -30,12 +35,20 @@ def kernel(function: Function) -> Function:
 
     from fedrec.compute.kernel_cache import enable_caching
 
-    flags = {"reassoc", "contract", "nsz", "arcp"}
-    jit = numba.njit(nogil=True, fastmath=flags, error_model="numpy", no_cfunc_wrapper=True)
-    compiled = jit(function)
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # nowhere to write: each process then compiles for itself
         enable_caching(compiled)
     return cast(Function, compiled)
+
+
+def subroutine(function: Function) -> Function:
+    """For what only kernels call. It gets no wrapper for Python, which takes as long to compile."""
+    from numba.extending import register_jitable
+
+    from fedrec.compute.kernel_cache import content_key
+
+    vars(function)["content_key"] = content_key(function)
+    return cast(Function, register_jitable(**OPTIONS)(function))
 
 
 @contextmanager
@@ -63,3 +76,19 @@ def in_parallel(function: Callable[[Task], Result], tasks: Iterable[Task]) -> li
     if len(pending) <= 1 or threading.current_thread().name.startswith("kernel"):
         return [function(task) for task in pending]
     return list(_pool(worker_count()).map(function, pending))
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def products_in_parallel(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+    """For tasks that multiply matrices between other steps. BLAS's own threads would spin during
+    those steps, and take cores from them."""
+    if len(pending := list(tasks)) <= 1:
+        return in_parallel(function, pending)
+    with _blas().limit(limits=1):
+        return in_parallel(function, pending)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fedrec.compute.parallel import kernel
+from fedrec.compute.parallel import subroutine
 
 f32 = np.float32
 
@@ -25,7 +25,7 @@ def _from_bits(typing: Any, bits: Any) -> Any:
     return types.float32(types.int32), lambda _, b, __, given: b.bitcast(given[0], ir.FloatType())
 
 
-@kernel
+@subroutine
 def log(x: np.float32) -> np.float32:
     bits = _bits(x)
     exponent = np.int32((bits - 0x3F3504F3) >> 23)  # leaves a mantissa within sqrt(2) of 1
@@ -36,7 +36,7 @@ def log(x: np.float32) -> np.float32:
     return f32(f32(exponent) * f32(0.6931471805599453) + s * series)
 
 
-@kernel
+@subroutine
 def exp(x: np.float32) -> np.float32:
     twos = np.floor(x * f32(1.4426950408889634) + f32(0.5))
     r = x - twos * f32(0.6931471805599453)

@@ -70,7 +70,9 @@ def weighted_sums(rows: Rows, table: Array) -> Array:
         return _weighted_sum(rows.items[span][used], weights[span][used], table)[None]
     sums = np.empty((rows.user_count, table.shape[1]), np.float32)
     # The compiler keeps a sum in registers only if its width is a power of two.
-    strip = width_of(min(STRIP // (1 + (table.shape[1] > WIDE)), 1 << int(np.log2(table.shape[1]))))
+    strip = width_of(
+        min(STRIP // (1 + (table.shape[1] >= WIDE)), 1 << int(np.log2(table.shape[1])))
+    )
 
     def add_up(span: slice) -> None:
         starts = rows.starts[span.start : span.stop + 1]

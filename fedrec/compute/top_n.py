@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows, blocks
-from fedrec.compute.parallel import in_parallel, kernel
+from fedrec.compute.parallel import in_parallel, kernel, subroutine
 
 BLOCK_CELLS = 2**24  # the most scores, users times items, that exist at a time
 STRIDE, LANES = 32, 4
 CELLS_A_TASK = 2**21
 
 
-@kernel
+@subroutine
 def _sink(scores: Array, heap: Array, size: int, item: int) -> None:
     """Put an item in the place of the heap's root, which is its worst.
 
@@ -33,15 +33,17 @@ def _sink(scores: Array, heap: Array, size: int, item: int) -> None:
     heap[place] = item
 
 
-@kernel
+@subroutine
 def _first_bar(scores: Array, is_open: Array, wanted: int) -> np.float32:
     """A score that this many open items exceed. Starting from it saves most of a long list's work.
 
     The items are dealt into lanes, and the best of each lane is one such item.
     """
-    lanes = np.full(LANES * wanted, -np.inf, np.float32)
-    if wanted < STRIDE or len(scores) < 2 * len(lanes):
+    if wanted < STRIDE or len(scores) < 2 * LANES * wanted:
         return np.float32(-np.inf)
+    lanes = np.empty(LANES * wanted, np.float32)
+    for lane in range(len(lanes)):
+        lanes[lane] = -np.inf
     for first in range(0, len(scores) - len(lanes) + 1, len(lanes)):
         part, marks = scores[first:], is_open[first:]
         for lane in range(len(lanes)):
@@ -56,7 +58,7 @@ def _first_bar(scores: Array, is_open: Array, wanted: int) -> np.float32:
     return low
 
 
-@kernel
+@subroutine
 def fill_with_best(scores: Array, is_open: Array, heap: Array) -> int:
     """Put the best open items into `heap`, best first. Returns how many there are."""
     size, bar = 0, _first_bar(scores, is_open, len(heap))
@@ -119,20 +121,24 @@ def top_items(scores: Array, excluded: Rows | None, preferred: Array | None, n: 
 
 
 @kernel
-def largest_outside(scores: Array, excluded: Rows) -> Array:
-    """[users, 1]: each row's best score outside its `excluded` columns. It is above 0."""
-    found, line = np.empty((len(scores), 1), np.float32), np.empty(scores.shape[1], np.float32)
-    bits = line.view(np.int32)  # positive floats order as their bits do, and integers vectorise
+def _largest_bits(scores: Array, excluded: Rows, line: Array, bits: Array, found: Array) -> None:
+    """`bits` views `line`: positive floats order as their bits do, and integers vectorise."""
     for user in range(len(scores)):
         for item in range(len(line)):
             line[item] = scores[user, item] if scores[user, item] > 1e-9 else 1e-9
-        for item in excluded.items[excluded.starts[user] : excluded.starts[user + 1]]:
-            line[item] = 1e-9
+        for place in range(excluded.starts[user], excluded.starts[user + 1]):
+            line[excluded.items[place]] = 1e-9
         best = np.int32(0)
         for value in bits:
             best = max(best, value)
-        found[user, 0] = np.int32(best).view(np.float32)
-    return found
+        found[user] = best
+
+
+def largest_outside(scores: Array, excluded: Rows) -> Array:
+    """[users, 1]: each row's best score outside its `excluded` columns. It is above 0."""
+    found, line = np.empty(len(scores), np.int32), np.empty(scores.shape[1], np.float32)
+    _largest_bits(scores, excluded, line, line.view(np.int32), found)
+    return found.view(np.float32)[:, None]
 
 
 class Lists(NamedTuple):

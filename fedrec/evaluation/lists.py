@@ -6,7 +6,7 @@ from typing import NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows
-from fedrec.compute.parallel import kernel
+from fedrec.compute.parallel import subroutine
 from fedrec.compute.top_n import Lists
 from fedrec.data.histories import LIKED_STARS, Histories
 from fedrec.data.shard import Shard
@@ -63,7 +63,7 @@ def ideal_gains(relevant: Array, at: int) -> Array:
     return np.asarray(np.cumsum(gains(at))[np.clip(relevant, 1, at) - 1])
 
 
-@kernel
+@subroutine
 def discounted_gain(scores: Array, hits: Array, discounts: Array) -> float:
     """The DCG of the list that `scores` give. `hits` are places, and each loses its ties."""
     gain = 0.0
@@ -76,6 +76,12 @@ def discounted_gain(scores: Array, hits: Array, discounts: Array) -> float:
         if rank < len(discounts):
             gain += discounts[rank]
     return gain
+
+
+def hit_places(hits: Array) -> tuple[Array, Array]:
+    """User u's hits are at `places[starts[u]:starts[u + 1]]` of their list."""
+    users, places = np.nonzero(hits)
+    return np.searchsorted(users, np.arange(len(hits) + 1)), np.ascontiguousarray(places)
 
 
 def hits_in(lists: Array, relevant: Rows) -> Array:

@@ -65,7 +65,7 @@ def item_rows(name: str, *shape: int | None, pad: int = 0) -> Check:
     """Places in the catalogue. `pad` is -1 if that stands for none, or 1 if the next place does."""
 
     def check(request: Packet, known: Known) -> None:
-        rows = array_of(request.arrays, name, "i", shape, known)
+        rows = array_of(request.arrays, name, "iu", shape, known)
         require(
             rows.min(initial=0) >= min(pad, 0) and rows.max(initial=0) < known.items + max(pad, 0),
             name,
@@ -133,11 +133,13 @@ def tables(request: Packet, known: Known) -> None:
         for name in (
             arrays.keys() & {"table", "one step", "two steps"} if "starts" in arrays else ()
         ):
-            floats(name, cells)(group, known)
+            array_of(arrays, name, "fi", (cells,), known)
         for name in arrays.keys() & {"dense", "ease", "distances"} if "core" in arrays else ():
             require(arrays[name].shape in ((size, size), (triangle_size(size),)), name)
         if {"core", "units"} <= arrays.keys():
             floats("units", size)(group, known)
+        for name in arrays.keys() & {"table_units", "basis_units"}:
+            floats(name, ITEMS)(group, known)
 
 
 def _is_finite(value: object) -> bool:

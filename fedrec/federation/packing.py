@@ -23,24 +23,20 @@ EXACT_CELLS = 2**16  # a smaller table is not worth rounding
 
 
 @kernel
-def _to_halves(values: Array, factor: float) -> Array:
+def _to_halves(values: Array, factor: np.float32, halves: Array) -> None:
     """IEEE half precision without its subnormal numbers. NumPy's own cast is slow."""
-    halves = np.empty(len(values), np.uint16)
     for n in range(len(values)):
         word = np.float32(values[n] * factor).view(np.int32)
-        size = ((word & 0x7FFFFFFF) + 0x1000 - BIAS_GAP) >> 13
+        size = np.int32((word & 0x7FFFFFFF) + 0x1000 - BIAS_GAP) >> 13
         halves[n] = (word >> 16) & 0x8000 | size if size >= 0x400 else 0
-    return halves
 
 
 @kernel
-def _from_halves(halves: Array, step: np.float32) -> Array:
-    values = np.empty(len(halves), np.float32)
+def _from_halves(halves: Array, step: np.float32, values: Array) -> None:
     for n in range(len(halves)):
         size = halves[n] & 0x7FFF
         word = (halves[n] & 0x8000) << 16 | (size << 13) + BIAS_GAP if size else 0
         values[n] = np.uint32(word).view(np.float32) * step
-    return values
 
 
 def in_halves(cells: int, /, **bounds: float | None) -> dict[str, Any]:
@@ -77,7 +73,8 @@ class Packing:
             packed[name + STEP] = np.array([step])
             values = np.ascontiguousarray(upload[name], np.float32)
             if self.bits == HALF:
-                packed[name] = _to_halves(values.ravel(), 1 / float(step)).view(np.float16)
+                packed[name] = np.empty(values.size, np.float16)  # NumPy asks for huge pages
+                _to_halves(values.ravel(), 1 / step, packed[name].view(np.uint16))
                 continue
             values = values / step
             codes = (self.rounded(values, client, name) + self._levels).clip(0, 2 * self._levels)
@@ -97,7 +94,9 @@ class Packing:
                     shape = len(upload[name + ROWS]), *shape[1:]
                 step = np.float32(upload.pop(name + STEP).item())
                 if self.bits == HALF:
-                    upload[name] = _from_halves(values.ravel().view(np.uint16), step).reshape(shape)
+                    halves = values.ravel().view(np.uint16)
+                    _from_halves(halves, step, floats := np.empty(len(halves), np.float32))
+                    upload[name] = floats.reshape(shape)
                     continue
                 if self.bits != 8:
                     digits = np.unpackbits(values)[: math.prod(shape) * self.bits]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedrec.compute import pair_tables
 from fedrec.compute.arrays import Array, Arrays, Rows, blocks
-from fedrec.compute.item_matrix import dense_arrays
+from fedrec.compute.item_matrix import rounded, sparse_arrays
 from fedrec.compute.sparse import product_on
 from fedrec.compute.top_n import top_items
 from fedrec.federation.packing import in_halves
@@ -25,6 +25,7 @@ NEAR = 30
 FRESH_ITERATIONS, WARM_ITERATIONS = 5, 2
 SETTLED = 1e-3  # iteration stops once the eigenvalues grow by less than this share
 SMALL_CATALOGUE = 2000  # up to here, the sums are light at their full size
+MANY_ITEMS = 16_000
 UPLOAD_CELLS = 2**24
 LEAST_GAIN = 0.005  # of NDCG; for less, the weights of events are kept
 TARGET_EXPONENT = 0.2  # P alone favours rare items more than users do
@@ -35,7 +36,7 @@ def rank_of(settings: Settings, items: int) -> int:
 
     A very large one would not fit in memory with them.
     """
-    return min(settings.rank or RANK * (2 if 16_000 < items <= 80_000 else 1), items)
+    return min(settings.rank or RANK * (2 if MANY_ITEMS < items <= 80_000 else 1), items)
 
 
 class Sizes(NamedTuple):
@@ -72,7 +73,7 @@ def _eigenvectors(
     if start is None:
         random = np.random.default_rng(settings.seed)
         start = random.standard_normal((items, rank), np.float32)
-        iterations = FRESH_ITERATIONS
+        iterations = FRESH_ITERATIONS - (items > MANY_ITEMS)  # there each takes seconds
     else:
         iterations = WARM_ITERATIONS + (items <= SMALL_CATALOGUE)
     basis = filters.orthonormal(start * (degrees > 0)[:, None])
@@ -230,11 +231,16 @@ def _mixed(components: Components, mix: Array) -> Arrays:
 
 
 def _folded(arrays: Arrays) -> Arrays:
-    """If it can, the low-rank part joins the dense table, so that a list needs only the table."""
+    """As it is stored. If it can, the low-rank part joins the dense table, so that a list needs
+    only that table."""
     if _all_in_core(arrays):
         basis, inward = (arrays.pop(name)[arrays["core"]] for name in ("basis", "inward"))
         arrays["dense"] += (basis * inward[:, None] * arrays["spectrum"]) @ basis.T
-    return arrays | (dense_arrays(arrays["core"], arrays["dense"]) if "dense" in arrays else {})
+    for name in [name for name in ("dense", "basis") if name in arrays]:
+        arrays |= rounded(name, arrays[name])
+    if "table" in arrays:
+        arrays |= sparse_arrays(Rows(arrays["starts"], arrays["partners"], arrays["table"]))
+    return arrays
 
 
 class Description(TypedDict):
@@ -269,4 +275,4 @@ def _near(components: Components, mixed: Arrays) -> Array:
         best = top_items(mixed["dense"], Rows.of_table(np.arange(len(core))[:, None]), None, NEAR)
         linked = (best >= 0) & (np.take_along_axis(mixed["dense"], best, 1) > 0)
         near[core, : best.shape[1]] = np.where(linked, core[best], -1)
-    return near
+    return near.astype(np.int16 if components.item_count <= 2**15 else np.int32)

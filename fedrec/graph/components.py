@@ -18,18 +18,15 @@ POPULARITY = "popularity exponent"
 
 
 @kernel
-def _band_scores(projected: Array, spectra: Array, basis: Array, items: Array) -> Array:
-    """[users, items, knots]: the low-rank scores of each user's `items` under each spectrum."""
-    found = np.empty((len(items), items.shape[1], len(spectra)), np.float32)
+def _band_scores(filtered: Array, basis: Array, items: Array, found: Array) -> None:
+    """`found` gets [users, items, knots]: the low-rank scores of each user's `items`."""
     for user in range(len(items)):
-        filtered = spectra * projected[user]
-        for place, item in enumerate(items[user]):
-            for knot in range(len(spectra)):
-                left, right, total = filtered[knot], basis[item], np.float32(0)
+        for place in range(items.shape[1]):
+            for knot in range(filtered.shape[1]):
+                left, right, total = filtered[user, knot], basis[items[user, place]], np.float32(0)
                 for cell in range(len(left)):
                     total += left[cell] * right[cell]
                 found[user, place, knot] = total
-    return found
 
 
 class Components:
@@ -99,10 +96,12 @@ class Components:
         scores = first.apply(rows)
         items = top_items(scores, rows, arrays["counts"] > 0, count)
         for name in self.sparse:
-            table = first.table._replace(values=arrays[name])
+            table = Rows(arrays["starts"], arrays["partners"], arrays[name])
             found = product_on(rows, table, Rows.of_table(items), self.item_count)
             columns.append(found.reshape(*items.shape, 1))
-        bands = _band_scores(first.projected(rows), self._spectra, first.arrays["basis"], items)
+        filtered = first.projected(rows)[:, None] * self._spectra
+        bands = np.empty((*items.shape, len(self.knots)), np.float32)
+        _band_scores(filtered, first.arrays["basis"], items, bands)
         features = np.concatenate([*columns, bands], axis=2)
         if self.dense:  # its weight in the first mix is 1, so it is what the others leave
             rest = features @ self.first_mix()[1:-1].astype(np.float32)

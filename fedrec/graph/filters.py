@@ -1,20 +1,15 @@
 """The server's arithmetic: from sums of co-occurrences to the parts of the item graph."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows, blocks
-from fedrec.compute.parallel import in_parallel
+from fedrec.compute.parallel import products_in_parallel
 
 EXACT_ITEMS = 16_384  # up to here, partners are found among all items
 CELL_ITEMS, SEARCHED_ITEMS = 256, 8192
 BLOCK_CELLS = 2**22
-
-
-def _largest(count: int, scores: Array) -> Array:
-    return np.argpartition(scores, -count)[:, scores.shape[1] - count :]
 
 
 def orthonormal(vectors: Array) -> Array:
@@ -37,15 +32,22 @@ def nearest(basis: Array, degrees: Array, count: int) -> Array:
     directions = basis / np.maximum(np.linalg.norm(basis, axis=1, keepdims=True), 1e-9)
     favour = (degrees**0.25).astype(np.float32)
     partners = np.full((len(basis), count), -1, np.int32)
-    for rows, columns in _searches(directions, np.flatnonzero(degrees > 0)):
-        among = directions[columns]
-        among *= favour[columns, None]
-        for span in blocks(len(rows), max(1, BLOCK_CELLS // len(columns))):
-            scores = directions[rows[span]] @ among.T
-            scores[np.arange(len(scores)), np.searchsorted(columns, rows[span])] = -np.inf
-            kept = min(count, len(columns) - 1)
-            best = in_parallel(partial(_largest, kept), np.array_split(scores, 4))
-            partners[rows[span], :kept] = columns[np.concatenate(best)]
+    groups = _searches(directions, np.flatnonzero(degrees > 0))
+    directions *= favour[:, None]  # an item's own factor does not change its order of partners
+
+    def search(rows_and_columns: tuple[Array, Array]) -> None:
+        rows, columns = rows_and_columns
+        scores = directions[rows] @ directions[columns].T
+        scores[np.arange(len(rows)), np.searchsorted(columns, rows)] = -np.inf
+        kept = min(count, len(columns) - 1)
+        partners[rows, :kept] = columns[np.argpartition(scores, -kept)[:, len(columns) - kept :]]
+
+    searches = (
+        (rows[span], columns)
+        for rows, columns in groups
+        for span in blocks(len(rows), max(1, BLOCK_CELLS // len(columns)))
+    )
+    products_in_parallel(search, searches)
     return partners
 
 

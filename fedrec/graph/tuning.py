@@ -10,7 +10,14 @@ from fedrec.compute.arrays import Array, Arrays, blocks
 from fedrec.compute.parallel import in_parallel, kernel
 from fedrec.compute.top_n import BLOCK_CELLS
 from fedrec.data.split import user_draws
-from fedrec.evaluation.lists import discounted_gain, gains, hits_in, ideal_gains, relevant_items
+from fedrec.evaluation.lists import (
+    discounted_gain,
+    gains,
+    hit_places,
+    hits_in,
+    ideal_gains,
+    relevant_items,
+)
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet
 from fedrec.federation.tasks import Client, Federation, SumTask
@@ -69,10 +76,12 @@ def _moments(client: Client, request: Packet) -> Arrays:
 
 
 @kernel
-def _summed_ndcg(scores: Array, hits: Array, ideal: Array, discounts: Array) -> Array:
+def _summed_ndcg(
+    scores: Array, starts: Array, hits: Array, ideal: Array, discounts: Array
+) -> Array:
     sums = np.zeros(scores.shape[1])
     for user in range(len(scores)):
-        places = np.flatnonzero(hits[user])
+        places = hits[starts[user] : starts[user + 1]]
         for trial in range(len(sums)):
             sums[trial] += discounted_gain(scores[user, trial], places, discounts) / ideal[user]
     return sums
@@ -88,7 +97,9 @@ def _ndcg(client: Client, request: Packet) -> Arrays:
     def measure(span: slice) -> Array:
         scores = mixes[:, :-1] @ cases["features"][span].transpose(0, 2, 1)
         scores *= np.exp(mixes[:, -1:] * cases["log_degrees"][span, None])
-        return _summed_ndcg(scores, cases["hits"][span], cases["ideal"][span], discounts)
+        return _summed_ndcg(
+            scores, *hit_places(cases["hits"][span]), cases["ideal"][span], discounts
+        )
 
     parts = in_parallel(measure, blocks(len(cases["hits"]), 128))
     return {"ndcg": np.asarray(sum(parts, np.zeros(len(mixes))))}

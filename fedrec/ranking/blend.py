@@ -95,6 +95,7 @@ class Blend(Signal):
             any(t.side == "shared" for t in terms),
         )
         self.rating = shared["rating"] if self.joined and shared.has("rating") else None
+        self._has_powers = any(term.is_power for term in terms)
         self._views: dict[Any, list[tuple[str, np.float32]]] = {}
         self._powers: list[tuple[Any, np.float32]] = []
         self._common_factor = np.ones((1, len(self.counts)), np.float32)
@@ -140,7 +141,8 @@ class Blend(Signal):
             scores = signal.term(histories, views, scores)
         if scores is None:
             scores = np.zeros((len(histories), len(self.counts)), np.float32)
-        scores *= self._factor(histories)
+        if self._has_powers:
+            scores *= self._factor(histories)
         return scores
 
     def score(self, histories: Histories) -> Array:

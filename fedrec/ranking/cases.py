@@ -65,8 +65,9 @@ def _add_relative(scores: Array, largest: Array, total: Array) -> None:
 
 
 def validation_cases(
-    client: Client, sides: Mapping[str, Signals], terms: Sequence[Term], sold: Array | None
-) -> Arrays:
+    client: Client, sides: Mapping[str, Signals], terms: Sequence[Term], sold: Array | None,
+    most_users: int,
+) -> Arrays:  # fmt: skip
     """The `Cases` of "joined" and of "alone", each with its users' places in the sample.
 
     Those of "alone" owe nothing to the federation, not even their candidates.
@@ -75,7 +76,7 @@ def validation_cases(
     relevant, strengths = relevant_items(shard), shard.histories.strengths
     users = np.flatnonzero((relevant.lengths > 0) & (strengths.user_sums(strengths.values) > 0))
     draws = user_draws((shard.users[user] for user in users), seed, "blend")
-    users, random = users[np.argsort(draws)[:MOST_USERS]], np.random.default_rng(seed)
+    users, random = users[np.argsort(draws)[:most_users]], np.random.default_rng(seed)
     enough = np.searchsorted(np.cumsum(relevant.lengths[users]), MOST_RELEVANT)
     users = users[: max(int(enough), FEWEST_USERS)]
     own, shared = sides["own"], sides.get("shared")

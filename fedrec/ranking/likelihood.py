@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array, blocks
-from fedrec.compute.parallel import in_parallel, kernel
+from fedrec.compute.parallel import in_parallel, kernel, subroutine
 from fedrec.compute.series import exp, log
-from fedrec.evaluation.lists import discounted_gain, gains, ideal_gains
+from fedrec.evaluation.lists import discounted_gain, gains, hit_places, ideal_gains
 
 STEP_SIZES = (0.05, 0.3, 1.0, 2.0)
 SETTLED = 1e-3  # the gain in log likelihood, for each case, under which fitting stops
@@ -42,7 +42,7 @@ class Measures(NamedTuple):
     curvature: Array
 
 
-@kernel
+@subroutine
 def _scores(terms: Array, factors: Array, trial: Array, summed: int, out: Array) -> None:
     """out[0] gets the scores, and out[1] what the weighted sum was multiplied by."""
     for place in range(len(terms)):
@@ -58,7 +58,7 @@ def _scores(terms: Array, factors: Array, trial: Array, summed: int, out: Array)
         sums[place] *= scales[place]
 
 
-@kernel
+@subroutine
 def _chances(scores: Array, factors: Array, gain: np.float32, out: Array) -> np.float32:
     """`out` gets sqrt(1 + score^2), asinh(score) and the chance. Returns the log of the divisor."""
     roots, links, chances = out[0], out[1], out[2]
@@ -66,13 +66,16 @@ def _chances(scores: Array, factors: Array, gain: np.float32, out: Array) -> np.
         roots[place] = np.sqrt(np.float32(1) + scores[place] * scores[place])
         size = log(abs(scores[place]) + roots[place])
         links[place] = size if scores[place] > 0 else -size
-    top, total = links.max(), np.float32(1e-30)
+    top, total = np.float32(-np.inf), np.float32(1e-30)
+    for link in links:
+        top = max(top, link)
     for place in range(len(scores)):
         logit = gain * (links[place] - top)
         chance = exp(logit if logit > -40 else np.float32(-40))
         chances[place] = chance if factors[place] > 0 else np.float32(0)
         total += chances[place]
-    chances /= total
+    for place in range(len(scores)):
+        chances[place] /= total
     return np.float32(gain * top + np.log(total))
 
 
@@ -148,16 +151,18 @@ def measures(cases: Cases, trials: Array, summed: int, at: int, slopes: bool = T
 
 
 @kernel
-def _gains(cases: Cases, trial: Array, summed: int, discounts: Array) -> Array:
-    found, scores = np.empty(len(cases.hits)), np.empty((2, cases.hits.shape[1]), np.float32)
+def _gains(
+    cases: Cases, starts: Array, hits: Array, trial: Array, summed: int, discounts: Array
+) -> Array:
+    found, scores = np.zeros(len(cases.hits)), np.empty((2, cases.hits.shape[1]), np.float32)
     for user in range(len(found)):
         _scores(cases.terms[user], cases.factors[user], trial, summed, scores)
-        found[user] = discounted_gain(scores[0], np.flatnonzero(cases.hits[user]), discounts)
+        found[user] = discounted_gain(scores[0], hits[starts[user] : starts[user + 1]], discounts)
     return found
 
 
 def ndcg(cases: Cases, parameters: Array, summed: int, at: int) -> Array:
-    found = _gains(cases, parameters.astype(np.float32), summed, gains(at))
+    found = _gains(cases, *hit_places(cases.hits), parameters.astype(np.float32), summed, gains(at))
     return np.asarray(found / ideal_gains(cases.relevant, at))
 
 

@@ -9,22 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrec.all_signals import published_signals
-from fedrec.compute.arrays import Array, Arrays, prefixed
+from fedrec.compute.arrays import Array, Arrays, prefixed, unprefixed
 from fedrec.errors import FedrecError
 from fedrec.federation import checks
 from fedrec.federation.protocol import Packet, Shapes
 from fedrec.federation.tasks import Client, Federation, SumTask
+from fedrec.graph.build import MANY_ITEMS
 from fedrec.ranking import likelihood
 from fedrec.ranking.blend import Term, blend_terms, weight_arrays
-from fedrec.ranking.cases import cases_in, own_signals, validation_cases
+from fedrec.ranking.cases import FEWEST_USERS, MOST_USERS, cases_in, own_signals, validation_cases
 from fedrec.ranking.likelihood import Cases, Measures, Prior
 from fedrec.signals.private import PrivateItems
 
+GRAPH = Term("shared", "graph", "whole")
 COMMON_STEPS, OWN_STEPS = 8, 10
 BORROWED_CASES = 50  # the federation's weights count as this many of a member's own cases
 FEWEST_CASES = 10  # with fewer, a member cannot tell any two blends apart
 # A smaller share of NDCG is not worth further signals, each of which adds to every list's time.
 LEAST_GAIN = 0.01
+PILOT_USERS = 1000  # of all members together
 STAND_IN_MULTIPLES = (1.0, 0.7, 1.4, 0.5, 0.3)
 # A member that is alone borrows no cases. Under a vague prior, a few would set all its weights.
 ALONE_FIRMNESS = 100.0
@@ -48,12 +51,15 @@ def _summed(terms: list[Term]) -> int:
 def weighing_cases(client: Client, request: Packet) -> Arrays:
     def make() -> Arrays:
         terms = _terms(client, request)
-        sides = {"own": own_signals(client, terms)}
+        sides = {"own": client.cached("own signals", lambda: own_signals(client, terms))}
         if request["sources"]:
             sides["shared"] = published_signals(client, request["sources"])
-        return validation_cases(client, sides, terms, client.own.assortment)
+        users = MOST_USERS
+        if request.config.get("pilot"):
+            users = max(PILOT_USERS // client.settings.clients, FEWEST_USERS)
+        return validation_cases(client, sides, terms, client.own.assortment, users)
 
-    return client.stored(f"lists.blend-{request.digest('terms', 'sources')}", make)
+    return client.stored(f"lists.blend-{request.digest('terms', 'sources', 'pilot')}", make)
 
 
 def _squares(cases: Cases) -> Array:
@@ -105,18 +111,31 @@ TASKS = (SIZES, MEASURES)
 
 
 def _graph_alone(terms: list[Term]) -> Array:
-    return np.array([*(term == ("shared", "graph", "whole") for term in terms), 0], float)
+    return np.array([*(term == GRAPH for term in terms), 0], float)
 
 
 def _own_alike(terms: list[Term]) -> Array:
     return np.array([*(not t.needs_joining and t.view == "whole" for t in terms), 0], float)
 
 
-def common_weights(validating: Federation, sources: dict[str, str]) -> Arrays:
+def common_weights(validating: Federation, sources: dict[str, str], items: int) -> Packet:
     """The prior of each member's own fit, and the `usual` weights, which serve a member that cannot
-    show better ones. Empty where there is too little to fit."""
+    show better ones. Empty where there is too little to fit.
+
+    In a large catalogue each case takes long, so a pilot on a few users comes first. If a blend
+    cannot beat the graph even on those, to whom it was fitted, the full fit is skipped.
+    """
+    if items > MANY_ITEMS:
+        pilot = _fitted_together(validating, sources, pilot=True)
+        graph = _graph_alone(blend_terms(validating.settings))
+        if pilot and np.array_equal(pilot["usual"], graph):
+            return Packet({"pilot": True}, pilot)
+    return Packet({}, _fitted_together(validating, sources))
+
+
+def _fitted_together(validating: Federation, sources: dict[str, str], **config: Any) -> Arrays:
     terms = blend_terms(validating.settings)
-    config: dict[str, Any] = {"terms": list(map(str, terms)), "sources": sources}
+    config |= {"terms": list(map(str, terms)), "sources": sources}
     summed = _summed(terms)
     total, tried = validating.sum(SIZES, None, **config), dict[bytes, float]()
     if (cases := float(total["cases"][0])) < FEWEST_CASES:
@@ -208,6 +227,18 @@ def own_weights(client: Client, request: Packet, earlier: Array | None = None) -
 
     `earlier` weights stand in for the federation's usual ones.
     """
+    weights = _chosen_weights(client, request, earlier)
+    if not request.config.get("pilot"):
+        return weights
+    whole = request.config | {"pilot": False}
+    if weights["blend/terms"].tolist() != [str(GRAPH)]:  # this member may need a blend after all
+        return _chosen_weights(client, Packet(whole, request.arrays), earlier)
+    # Gains are measured against "alone", so that gets the whole sample.
+    by_itself = _chosen_weights(client, Packet(whole | {"sources": {}}), None)
+    return weights | prefixed("alone", unprefixed("alone", by_itself))
+
+
+def _chosen_weights(client: Client, request: Packet, earlier: Array | None) -> Arrays:
     terms, stored, at = _terms(client, request), weighing_cases(client, request), client.settings.at
     summed, common, size = _summed(terms), request.arrays, len(terms) + 1
     if common:

@@ -57,7 +57,7 @@ def taste_rows(trained: Trained, histories: Histories) -> Array:
         own = histories if len(block) == len(histories) else histories.take(block)
         halves = list(map(_of_length_1, _halves(trained, own, items)))
         parts.append(np.hstack(halves) / np.float32(len(halves)))
-    return np.ascontiguousarray(np.concatenate(parts))
+    return np.ascontiguousarray(np.concatenate(parts), np.float32)
 
 
 def _of_ratings(trained: Trained, asked: Histories, others: Users) -> Array:

@@ -1,11 +1,13 @@
 """From users to their lists: filters, the ranker, items without a history, rules and reasons."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from fedrec.compute.arrays import Array, Rows
+from fedrec.compute.arrays import Array, Rows, blocks
+from fedrec.compute.parallel import products_in_parallel
 from fedrec.data.histories import Histories
 from fedrec.errors import FedrecError
 from fedrec.guard.ranker import for_new_items
@@ -15,11 +17,12 @@ from fedrec.serving.items import Items
 from fedrec.serving.members import Member
 from fedrec.serving.reasons import reasons
 from fedrec.serving.results import ListedItem
-from fedrec.serving.users import User, together
+from fedrec.serving.users import User, find_user, together
 from fedrec.signals.base import GeneralSignal
 from fedrec.signals.scorer import Scorer
 from fedrec.signals.trained import TrainedSignal
 
+BLOCKS_AT_A_TIME = 8
 REPEATS = ("yes", "no", "only")
 
 
@@ -67,7 +70,7 @@ class Lister:
     def __init__(
         self, member: Member, items: Items, ranker: str, filters: Filters, seen: Seen
     ) -> None:
-        self.items, self.seen, self.scale = items, seen, member.trained.scale
+        self.member, self.items, self.seen, self.scale = member, items, seen, member.trained.scale
         self.scorer = member.rankers[ranker]
         self.rating = member.rankers.signals.model if self.scale else None
         self.allowed = filters.allowed(items, member.rankers.sold)
@@ -96,6 +99,22 @@ class Lister:
                 for entry, row, reason in zip(entries, page.rows.tolist(), found, strict=True):
                     entry["reason"] = reason.text + self.rules.note(row)
             yield entries
+
+    def lists_by_id(
+        self, ids: Sequence[str], live_users: Container[str], n: int, offset: int, reasons: bool
+    ) -> Iterator[list[ListedItem]]:
+        """For many users, a few blocks at a time. Only the `live_users` have live events."""
+
+        def find(user: str) -> User:
+            events = self.member.live.events_of(user) if user in live_users else []
+            return find_user(self.member, self.items, user, events, self.seen.with_held_out)
+
+        def lists_of(block: Array) -> list[list[ListedItem]]:
+            return list(self.lists([find(ids[row]) for row in block], n, offset, reasons))
+
+        every_block = self.scorer.blocks(len(ids))
+        for span in blocks(len(every_block), BLOCKS_AT_A_TIME):
+            yield from chain.from_iterable(products_in_parallel(lists_of, every_block[span]))
 
     def _arranged(self, user: User, ranked: Ranked, wanted: int) -> Ranked:
         depth = 4 * wanted

@@ -23,7 +23,7 @@ from fedrec.serving.live_methods import LiveMethods
 from fedrec.serving.members import Member
 from fedrec.serving.neighbours import NeighbourSearch, neighbourhood, pair_tables
 from fedrec.serving.similar import basket_items, similar_items
-from fedrec.serving.users import User, find_user
+from fedrec.serving.users import User
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -177,19 +177,9 @@ class Recommender(LiveMethods):
                 member, items, name, filters, Seen.of(member, repeats, allow_seen, with_held_out)
             )
             ids = list(member.users.rows | {u: 0 for u, home in homes.items() if home is member})
-            for block in lister.scorer.blocks(len(ids)):
-                events = {
-                    ids[row]: member.live.events_of(ids[row]) if ids[row] in homes else []
-                    for row in block
-                }
-                users = [
-                    find_user(member, items, user, own, with_held_out)
-                    for user, own in events.items()
-                ]
-                for user, listed in zip(
-                    events, lister.lists(users, n, offset, reasons), strict=True
-                ):
-                    yield {"user": user, **_heading(member, name), "items": listed}
+            lists = lister.lists_by_id(ids, homes, n, offset, reasons)
+            for user, listed in zip(ids, lists, strict=True):
+                yield {"user": user, **_heading(member, name), "items": listed}
 
     def explain(
         self,

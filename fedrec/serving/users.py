@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedrec.compute.arrays import Array, Rows
+from fedrec.data.catalogue import Scale
 from fedrec.data.histories import Events, Histories
 from fedrec.serving.items import Items
 from fedrec.serving.members import Member, Users
@@ -81,16 +82,26 @@ def find_user(
         trained, new = (rows >= 0) & (rows < items.trained), rows[rows >= items.trained]
         values, times = np.array([event[3:5] for event in events]).T
         parts.append((rows[trained], values[trained], times[trained]))
-    own, values, times = (
-        parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    history = replace(
+        _history(parts, scale), client_rows=np.array([row]), unlisted=held_out[held_out >= 0]
     )
-    log, held_out = Events(Rows.single(own, values), times), held_out[held_out >= 0]
-    if scale and len(parts) == 1:  # stored ratings are one for each item already
-        history = Histories(log.rows, times, scale, np.array([row]), None, held_out)
-    else:
-        log = log.sorted_by(times) if len(parts) > 1 else log
-        history = replace(Histories.of(log, scale), client_rows=np.array([row]), unlisted=held_out)
     return User(history, new, member, peers, events)
+
+
+def _history(parts: Sequence[tuple[Array, Array, Array]], scale: Scale | None) -> Histories:
+    """Of one user, from items, values and times. The first part is the one that was trained on."""
+    items, values, times = parts[0]
+    if scale and len(parts) == 1:  # stored ratings are one for each item already
+        return Histories(Rows.single(items, values), times, scale)
+    if len(parts) > 1:
+        items, values, times = map(np.concatenate, zip(*parts, strict=True))
+        order = times.argsort(kind="stable")
+        items, values, times = items[order], values[order], times[order]
+    log, order = Events(Rows.single(items, values), times), items.argsort()
+    by_item = Rows.single(items[order], values[order])
+    if (by_item.items[1:] == by_item.items[:-1]).any() or (values <= 0).any():
+        return Histories.of(log, scale)
+    return Histories(by_item, times[order], scale, log=None if scale else log)  # nothing adds up
 
 
 def together(users: Sequence[User]) -> Histories:

@@ -144,7 +144,8 @@ def _core(signals: Signals) -> Array | None:
 def _partners(signals: Signals) -> Rows | None:
     """The cells that a sparse table of pairs has already, if there is one."""
     sparse = (signals.tables.get(kind.name, {}) for kind in (Cosine, Graph))
-    return next((ItemMatrix(tables, 0).table for tables in sparse if "table" in tables), None)
+    matrices = (ItemMatrix(tables, len(signals.counts)) for tables in sparse if "table" in tables)
+    return next((matrix.sparse_values() for matrix in matrices), None)
 
 
 def _per_source(signals: Signals) -> Array:
@@ -190,9 +191,8 @@ class After(LinearSignal):
             steps *= counts[tables["core"], None]
             logs = dense_arrays(tables["core"], np.log1p(steps, out=steps))
         else:
-            logs = sparse_arrays(
-                follows.table.with_values(np.log1p(tables["table"] * counts[follows.table.owners]))
-            )
+            cells = follows.sparse_values()
+            logs = sparse_arrays(cells.with_values(np.log1p(cells.values * counts[cells.owners])))
         return ItemMatrix(logs, len(self.counts))
 
     def weights(self, histories: Histories) -> Array:
@@ -210,7 +210,7 @@ class Before(After):
         if "dense" in after.arrays:
             turned = dense_arrays(after.arrays["core"], after.dense_values().T)
         else:
-            turned = sparse_arrays(after.table.by_item(len(self.counts)))
+            turned = sparse_arrays(after.sparse_values().by_item(len(self.counts)))
         return ItemMatrix(turned, len(self.counts))
 
 

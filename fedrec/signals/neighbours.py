@@ -17,6 +17,7 @@ from fedrec.signals.base import LinearSignal, Signals
 from fedrec.signals.ease import Ease
 
 NEIGHBOURS = 100
+WALK = {"table": "walk", "table_units": "walk_units"}  # its values, on the cosine's cells
 LONG_HISTORY = 80  # with longer ones on average, the search is slow and EASE has enough to go by
 
 
@@ -76,14 +77,13 @@ class Cosine(LinearSignal):
             return Rows.of_table(partners, values[..., 0]).where(used.ravel()), values[used, 1]
 
         tables, walks = zip(*in_parallel(search, blocks(items, 2048)), strict=True)
-        return sparse_arrays(Rows.stacked(tables)) | {"walk": np.concatenate(walks)}
+        cosines = Rows.stacked(tables)
+        walk = sparse_arrays(cosines.with_values(np.concatenate(walks)))
+        return sparse_arrays(cosines) | {WALK[name]: walk[name] for name in WALK if name in walk}
 
     @classmethod
     def is_ready(cls, signals: Signals) -> bool:
         return Cosine.name in signals.tables
-
-    def _with_values(self, values: Array) -> ItemMatrix:
-        return ItemMatrix(self.signals.tables[Cosine.name] | {"table": values}, len(self.counts))
 
 
 class Twins(Cosine):
@@ -97,7 +97,8 @@ class Twins(Cosine):
 
     @cached_property
     def matrix(self) -> ItemMatrix:
-        return self._with_values(self.signals.tables[Cosine.name]["table"] ** 3)
+        cosines = self.signals[Cosine].matrix.sparse_values()
+        return ItemMatrix(sparse_arrays(cosines.with_values(cosines.values**3)), len(self.counts))
 
 
 class Walk(Twins):
@@ -107,7 +108,9 @@ class Walk(Twins):
 
     @cached_property
     def matrix(self) -> ItemMatrix:
-        return self._with_values(self.signals.tables[Cosine.name]["walk"])
+        tables = self.signals.tables[Cosine.name]
+        walk = {name: tables[own] for name, own in WALK.items() if own in tables}
+        return ItemMatrix(tables | walk, len(self.counts))
 
 
 SIGNALS = (Cosine, Twins, Walk)

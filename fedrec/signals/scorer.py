@@ -80,7 +80,9 @@ def user_blocks(users: int, cells_each: int) -> list[Array]:
 
 @kernel
 def _largest(shares: Array, barred: Array, bars: Array) -> Array:
-    entries = np.full(len(bars), NO_ENTRY)
+    entries = np.empty(len(bars), np.int64)
+    for item in range(len(bars)):
+        entries[item] = NO_ENTRY
     for entry in range(len(barred)):
         for item in range(0 if barred[entry] else len(bars)):
             if shares[entry, item] > bars[item]:

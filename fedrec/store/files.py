@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -44,9 +45,24 @@ def write_json(path: Path, content: Any, mode: int = 0o666, indent: int | None =
     write_text(path, json.dumps(content, indent=indent, allow_nan=False) + "\n", mode)
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any], mode: int = 0o666) -> None:
+def write_arrays(
+    path: Path, arrays: Mapping[str, Any], mode: int = 0o666, compressed: bool = False
+) -> None:
     with replacing(path, mode) as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
+        (np.savez_compressed if compressed else np.savez)(stream, allow_pickle=False, **arrays)
+
+
+def copy_file(source: Path, target: Path, mode: int = 0o666) -> None:
+    """Files are replaced and never changed, so a hard link is as good as a copy."""
+    link = target.with_name(f".{target.name}.partial")
+    try:
+        link.unlink(missing_ok=True)
+        link.hardlink_to(source)
+        link.replace(target)
+        link.unlink(missing_ok=True)  # it stays if both were one file already
+    except OSError:
+        with replacing(target, mode) as stream, source.open("rb") as old:
+            shutil.copyfileobj(old, stream, 2**20)
 
 
 def damaged(path: Path, cause: object) -> FedrecError:

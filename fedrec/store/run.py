@@ -20,6 +20,7 @@ from fedrec.errors import FedrecError, WriteFailed
 from fedrec.settings import Settings
 from fedrec.store.files import (
     Stored,
+    copy_file,
     damaged,
     read_arrays,
     read_json,
@@ -33,6 +34,8 @@ from fedrec.version import __version__
 FORMAT_VERSION = 5
 NOISE_FORMAT = 5  # a private run of an earlier format planned its noise in another way
 RUNS = Path("runs")
+# These are mostly zeros and small integers. Compressing takes about 30 ms a megabyte.
+COMPRESSED, COMPRESSED_BYTES = ("evaluation", "stated", "graph"), 10 * 2**20
 LOCK = ".lock"
 # Above this many, simulated clients read the server's public files and keep no copies.
 MOST_COPIES = 8
@@ -346,20 +349,13 @@ class PublicFiles:
         return read_arrays(self.file(name))
 
     def write(self, name: str, arrays: Mapping[str, Any]) -> None:
-        write_arrays(self.file(name), arrays, self.mode)
+        compressed = (
+            name in COMPRESSED and sum(a.nbytes for a in arrays.values()) <= COMPRESSED_BYTES
+        )
+        write_arrays(self.file(name), arrays, self.mode, compressed)
 
     def copy(self, name: str, source: "PublicFiles") -> None:
-        """Files are replaced and never changed, so a hard link is as good as a copy."""
-        target = self.file(name)
-        link = target.with_name(f".{target.name}.partial")
-        try:
-            link.unlink(missing_ok=True)
-            link.hardlink_to(source.file(name))
-            link.replace(target)
-            link.unlink(missing_ok=True)  # it stays if both were one file already
-        except OSError:
-            with replacing(target, self.mode) as stream, source.file(name).open("rb") as old:
-                shutil.copyfileobj(old, stream, 2**20)
+        copy_file(source.file(name), self.file(name), self.mode)
 
     def read_all(self, names: Iterable[str]) -> dict[str, Arrays]:
         """Those that exist."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array, Arrays, Rows, blocks
-from fedrec.compute.parallel import kernel
+from fedrec.compute.parallel import kernel, subroutine
 from fedrec.compute.simd import Width, load, store, total, width_of, zeros
 from fedrec.data.shard import Shard
 from fedrec.models.svdpp.variants import BUILT_IN
@@ -38,7 +38,7 @@ class Tables(NamedTuple):
         return cls(*(arrays.get(name, absent) for name in cls._fields))
 
 
-@kernel
+@subroutine
 def match(item_bias: Array, item_factors: Array, item: Any, taste: Any, width: Width) -> Any:
     """b_i + q_i . taste."""
     if item_factors.shape[1]:
@@ -46,7 +46,7 @@ def match(item_bias: Array, item_factors: Array, item: Any, taste: Any, width: W
     return item_bias[item, 0]
 
 
-@kernel
+@subroutine
 def history_sum(tables: Tables, items: Array, deviations: Array, width: Width) -> Any:
     """|N|^-1/2 * sum of (y_j + deviation_j * x_j)."""
     implicit, explicit, summed = tables.implicit, tables.explicit, zeros(width)
@@ -59,7 +59,7 @@ def history_sum(tables: Tables, items: Array, deviations: Array, width: Width) -
     return max(len(items), 1) ** -0.5 * summed
 
 
-@kernel
+@subroutine
 def neighbour_term(
     tables: Tables, neighbours: Array, item: Any, rated: Array
 ) -> tuple[np.float32, np.float32]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrec.compute.arrays import Array
-from fedrec.compute.parallel import kernel
+from fedrec.compute.parallel import kernel, subroutine
 from fedrec.compute.simd import Width, load, store, zeros
 from fedrec.models.svdpp.score import Tables, history_sum, match, neighbour_term
 
@@ -37,7 +37,7 @@ class Steps(NamedTuple):
     proximal: np.float32
 
 
-@kernel
+@subroutine
 def _step_neighbours(
     tables: Tables, neighbours: Array, item: Any, rated: Array, step: np.float32, keep: np.float32
 ) -> None:
@@ -51,7 +51,7 @@ def _step_neighbours(
             offsets[item, slot] += step
 
 
-@kernel
+@subroutine
 def _step_history(
     tables: Tables,
     items: Array,
@@ -73,7 +73,7 @@ def _step_history(
             )
 
 
-@kernel
+@subroutine
 def _step_proximal(tables: Tables, anchors: Tables, items: Array, amount: np.float32) -> None:
     """FedProx: each visited row moves toward the server's."""
     for index in range(len(tables)):
@@ -96,7 +96,9 @@ def epoch(
     user_penalties, item_penalties, neighbours = data[4:]
     item_bias, item_factors = tables.item_bias, tables.item_factors
     size, rate, one = item_factors.shape[1], steps.item_rate, np.float32(1.0)
-    rated = np.full(len(item_bias) + 1 if len(has_neighbours) else 0, np.nan, np.float32)
+    rated = np.empty((len(item_bias) + 1) * len(has_neighbours), np.float32)
+    for place in range(len(rated)):
+        rated[place] = np.nan
     longest = 0
     for user in order:
         longest = max(longest, starts[user + 1] - starts[user])
