@@ -29,6 +29,7 @@ CANDIDATES = 150
 FEWEST_USERS = 50  # with fewer, tuning would fit noise
 GENERATIONS, TRIALS = 8, 24
 FIRST_STEP, STEP_DECAY, EXPONENT_STEP = 0.25, 0.85, 0.3
+SMALLEST_BAND = 0.5  # of the deviation of any later one
 MOVE_UNIT = 0.125  # of a step
 
 
@@ -134,6 +135,19 @@ def quality(federation: Federation, components: Components, mix: Array) -> float
     return float(total["ndcg"][0])
 
 
+def _steadied(covariance: Array, bands: int) -> Array:
+    """No band of eigenvectors counts as much smaller than a later one.
+
+    Each isolated cluster of items has an eigenvalue of 1, so the order of the first eigenvectors is
+    chance. A band that misses the users' items here may hit them in the final graph, where the huge
+    weight that it could get would swamp all else.
+    """
+    steadied, variances = covariance.copy(), covariance.diagonal()
+    for band in range(-bands, 0):
+        steadied[band, band] = max(variances[band], SMALLEST_BAND**2 * variances[band:].max())
+    return steadied
+
+
 def tuned_mix(federation: Federation, components: Components) -> Array:
     """Scaled so that the scores of a user's candidates have a standard deviation of about 1."""
     federation.publish(PUBLISHED, components.arrays)
@@ -143,7 +157,7 @@ def tuned_mix(federation: Federation, components: Components) -> Array:
     users = float(total["users"][0])
     if users < FEWEST_USERS:
         return mix
-    covariance = total["moments"] / users
+    covariance = _steadied(total["moments"] / users, len(components.knots))
     covariance += np.diag(0.02 * covariance.diagonal() + 1e-9)
     # In these directions a step of 1 changes the scores by about their own deviation.
     directions = np.zeros((len(mix), len(mix)))

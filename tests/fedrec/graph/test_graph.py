@@ -136,3 +136,12 @@ def test_validation_rows_decide_whether_weights_count(telling):
         for w in (0.1, 50)
     )
     assert (one != other) == telling
+
+
+def test_isolated_clusters_cannot_give_the_first_eigenvectors_a_huge_weight():
+    # Each has an eigenvalue of 1, and none is among a tested user's candidates.
+    islands = [(f"islander {n}", f"island {n}", 1_600_000_000) for n in range(300)]
+    rows = pd.concat([generated_events(), pd.DataFrame(islands, columns=["user", "item", "time"])])
+    run = RunFolder(train("run", rows[["user", "item", "time"]], split="random"))
+    mix = build.description(run.server.read("graph"))["mix"]
+    assert max(abs(mix["eigenvector 1"]), abs(mix["eigenvector 8"])) < 2 * mix["ease"]
