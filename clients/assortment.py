@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clients.context import Context, by_session
+from clients.data import Loaded
 from clients.linking import assortment_tables, node_assortment
 from fedrec.compute.arrays import Array
 from fedrec.data.attributes import ATTRIBUTE, Value
@@ -91,8 +92,18 @@ def _stated(
     return replace(Stated.of_files(catalogue, [*files, *by_time.items()]).after(before), gone=gone)
 
 
+def _unknown(only_live: set[str], catalogue: Catalogue, earlier: ClientStore | None) -> ItemChanges:
+    """Without an items file: the ids that nothing but live events vouches for, such as a typo."""
+    if not (only_live and earlier):
+        return {}
+    before = Stated.of(earlier, earlier.catalogue())
+    titles = dict(zip(catalogue.ids, catalogue.titles, strict=True))
+    new = (i for i in only_live if i not in before.catalogue.rows or before.never_listed(i))
+    return {item: {"available": False} for item in new if titles.get(item) == item}
+
+
 def write_assortment(
-    context: Context, store: ClientStore, settings: Settings, items: OwnItems,
+    context: Context, store: ClientStore, settings: Settings, items: OwnItems, loaded: Loaded,
     earlier: ClientStore | None,
 ) -> None:  # fmt: skip
     """`earlier` is the member's folder in the run that this one follows."""
@@ -111,10 +122,16 @@ def write_assortment(
     is_common = is_complete and not settings.client_files
     make = partial(_stated, files, catalogue, earlier, is_complete)
     stated = by_session.get(context.request["session"], "stated", make) if is_common else make()
+    if not files:
+        if items.have_own_ids or context.node.deployed:
+            only_live = loaded.only_live(store.shard.users)
+        else:
+            only_live = by_session.get(context.request["session"], "only live", loaded.only_live)
+        stated = Stated.of_files(catalogue, [(0, _unknown(only_live, catalogue, earlier))])
     sold &= ~stated.unavailable
     if own or settings.assortment == "own" or not sold.all():
         store.write("assortment", {"sold": sold})
-    if files:
+    if files or stated.unavailable.any():
         store.write("stated", stated.as_arrays())
     has_own = context.node.deployed or items.have_own_ids  # else the run's summary names them
     if has_own and store.shard.scale is None and (note := fees_note(catalogue)):

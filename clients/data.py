@@ -37,6 +37,7 @@ class Live:
     items: ItemChanges = field(default_factory=dict)
     forgotten: Forgotten = field(default_factory=Forgotten)
     moments: list[int] = field(default_factory=list)  # of all those forgettings
+    stores: list[LiveStore] = field(default_factory=list)  # that hold them
 
     def __bool__(self) -> bool:
         return bool(self.events or self.items or self.forgotten)
@@ -54,7 +55,7 @@ class Live:
         return replace(live, events=list(events.values()))
 
     def hear(self, stores: list[LiveStore]) -> None:
-        self.forgotten = forgotten_in(stores)
+        self.forgotten, self.stores = forgotten_in(stores), stores
         self.moments = [when for store in stores for when in store.forgotten().values()]
 
 
@@ -72,6 +73,16 @@ class Loaded:
         """This member's folder in the latest run that this one follows."""
         names = self.simulation.names if self.simulation else []
         return earlier_store(self.earlier, names[client] if names else None)
+
+    def only_live(self, users: list[str] | None = None) -> set[str]:
+        """The items that live events have, but not the export: of these users, or of all."""
+        live, exported = set[str](), set[str]()
+        for rows in (self.dataset.train, self.dataset.test) if self.live.events else ():
+            own = np.ones(len(rows), bool) if users is None else rows.marks_of(set(users))
+            is_live = np.zeros(len(rows), bool) if rows.live is None else rows.live >= 0
+            for found, marks in ((live, own & is_live), (exported, own & ~is_live)):
+                found.update(rows.item_ids[n] for n in np.unique(rows.items[marks]).tolist())
+        return live - exported
 
     def trained_events(self, users: list[str]) -> TrainedEvents:
         """These users' events that training has. Held-out ones stay live, so that a user's history
@@ -133,7 +144,9 @@ def _update(live: Live) -> Update | None:
         keep = ~data.marks_of(gone)
         if data.times is not None:
             theirs = [(data.user_ids[data.users[n]], data.times[n]) for n in np.flatnonzero(~keep)]
-            keep[~keep] = np.logical_not(live.forgotten.erased(theirs, local_times=True))
+            keep[~keep] = np.logical_not(live.forgotten.erased(theirs, data.local_times))
+            for store in live.stores:
+                store.keep_out(theirs)
         data = data.where(keep)
         if not (is_training and live.events):
             return data

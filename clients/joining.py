@@ -263,7 +263,7 @@ def join(context: Context) -> Reply:
     if not known:
         with hiding_failures(node, settings):
             items, earlier = store.own_items(catalogue), loaded.earlier_store(node.index)
-            write_assortment(context, store, settings, items, earlier)
+            write_assortment(context, store, settings, items, loaded, earlier)
             if node.deployed and linking:
                 fitting.tell_owner(loaded, linking, catalogue, window)
         store.write_document("run", record)  # last: it says that the rest is there

@@ -96,7 +96,7 @@ def train_at_home(
     request: dict[str, Any] = {"session": secrets.token_hex(8), "sources": sources}
     request |= {"terms": terms, "blend": terms, "round": shared_run(served)["round"]}
     home = AtHome(run, Packet(request), node)
-    write_assortment(home, store, settings, store.own_items(catalogue), before)
+    write_assortment(home, store, settings, store.own_items(catalogue), loaded, before)
     fitting.tell_owner(loaded, linking, catalogue)
     if terms and before.has("blend"):
         rows = "unshared" if can_refit(home.store.shard) else "validation"

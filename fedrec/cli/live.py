@@ -40,9 +40,10 @@ def add(paths: tuple[str, ...], client: str | None, **flags: Any) -> None:
     run, file = run_and_file(paths)
     recommender = opened(run, flags)
     result = recommender.add(file, client=client)
-    print(f"Stored {result['stored']:,} row(s); {result['duplicates']:,} were there already.")
+    why = "were there already"
     if result["duplicates"] and recommender.members.forgotten():
-        progress("That count includes any rows from before their user was forgotten.")
+        why += ", or may be from before their user was forgotten"
+    print(f"Stored {result['stored']:,} row(s); {result['duplicates']:,} {why}.")
     if result["unknown_items"]:
         progress(f"{result['unknown_items']:,} unknown item(s) count once they are added.")
 

@@ -29,6 +29,7 @@ class Interactions:
     values: Array
     times: Array | None = None
     is_events: bool = False
+    local_times: bool = False  # they named no zone, and were read as UTC
     no_times: str = "the data has no time column. Add one, or give --time-column."
     titles: dict[str, str] = field(default_factory=dict)
     client_names: list[str] = field(default_factory=list)
@@ -175,6 +176,7 @@ def joined(parts: Sequence[Interactions]) -> Interactions:
             np.concatenate([part.values for part in parts]),
             np.concatenate(times) if len(times) == len(parts) else None,
             is_events=parts[0].is_events,
+            local_times=any(part.local_times for part in parts),
             titles={item: title for part in parts for item, title in part.titles.items()},
             client_names=[name for part in parts for name in part.client_names],
             clients=renumbered("clients", "client_names") if named else None,

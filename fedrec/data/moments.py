@@ -1,5 +1,6 @@
 """A moment in time, as seconds since 1970."""
 
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -8,6 +9,7 @@ from fedrec.compute.arrays import Array
 from fedrec.errors import FedrecError
 
 LATEST_SECOND = 1e11  # larger epoch numbers are milliseconds or finer
+ZONE = re.compile(r"\d:?\d\d(\.\d+)? ?(Z|UTC|GMT)\b|\d:\d\d(\.\d+)? ?[+-]\d\d")
 
 
 def _compact(numbers: Array) -> Array:
@@ -43,11 +45,25 @@ def as_seconds(numbers: Array) -> Array:
     return numbers
 
 
+def _is_epoch_second(number: float) -> bool:
+    """The quick test for the usual case."""
+    return 1e8 <= number < 1.9e9
+
+
+def lacks_zone(text: str) -> bool:
+    """Whether a time may be a local one. Epoch numbers are in UTC."""
+    try:
+        number = float(text)
+    except ValueError:
+        return not ZONE.search(text)
+    return not _is_epoch_second(number) and bool(np.isfinite(_compact(np.array([number]))).all())
+
+
 def parse_time(text: str) -> float:
     """One number, as `as_seconds` reads it, or an ISO date. Without a time zone it is in UTC."""
     try:
         if abs(number := float(text)) < 1e20:
-            return number if 1e8 <= number < 1.9e9 else float(as_seconds(np.array([number]))[0])
+            return number if _is_epoch_second(number) else float(as_seconds(np.array([number]))[0])
     except ValueError:
         pass
     try:

@@ -74,8 +74,10 @@ def homes_by_column(members: Members, rows: Interactions) -> dict[str, str]:
     return {user: name for user, name in homes.items() if not members.home_of(user)}
 
 
-def add(members: Members, events: Mapping[Member, Sequence[Event]], untimed: set[str]) -> int:
-    """Returns how many were new."""
+def add(
+    members: Members, events: Mapping[Member, Sequence[Event]], untimed: set[str], local: set[str]
+) -> int:
+    """Returns how many were new. The sets hold the ids of those with no time, and with no zone."""
     if len(members.stores) > 1:  # an id that one member has may come again for another's user
         everything = [event for own in events.values() for event in own]
         ids = [event.id for event in everything]
@@ -83,7 +85,11 @@ def add(members: Members, events: Mapping[Member, Sequence[Event]], untimed: set
         batches.new_among(everything, stored, untimed)
     batch: dict[LiveStore, list[Event]] = {}
     for member, own in events.items():
-        batch.setdefault(member.live, []).extend(own)
+        doubtful = [event for event in own if event.id in local]
+        too_early = set(doubtful).difference(
+            members.forgotten().counting(doubtful, local_times=True)
+        )
+        batch.setdefault(member.live, []).extend(e for e in own if e not in too_early)
     return batches.add_events(members.data, batch, untimed) if any(batch.values()) else 0
 
 
@@ -129,7 +135,7 @@ def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[
             len(back),
         )
         return [event for event in fresh if event.user not in back]
-    return members.forgotten().counting(fresh, local_times=True)
+    return fresh
 
 
 def _fitted(member: Member, changes: ItemChanges) -> ItemChanges:

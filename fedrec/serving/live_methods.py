@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedrec.data.member_files import member_files
+from fedrec.data.moments import lacks_zone
 from fedrec.data.user_ids import prefixed_id
 from fedrec.errors import FedrecError
 from fedrec.serving import arms as experiments
@@ -49,6 +50,9 @@ class LiveMethods(OpenedRun):
             untimed = {event.id for event, given in pairs if given.get("time") is None}
             clients = [client if e.get("client") is None else e["client"] for e in events]
             fresh = placed = live.by_member(members, checked, clients)
+            local = {
+                e.id for e, given in pairs if e.id not in untimed and lacks_zone(str(given["time"]))
+            }
         else:
             client = self._member_with_file(events) if client is None else client
             data = self.tables.interactions(events, self._catalogue_of(client))
@@ -60,7 +64,8 @@ class LiveMethods(OpenedRun):
             rows = [event for own in placed.values() for event in own]
             unseen = {event.id for event in live.unseen_rows(members, rows, not untimed)}
             fresh = {m: [e for e in own if e.id in unseen] for m, own in placed.items()}
-        stored, unknown = live.add(members, fresh, untimed), set[str]()
+            local = unseen if data.local_times else set()
+        stored, unknown = live.add(members, fresh, untimed, local), set[str]()
         for member, own in placed.items():
             items = {event.item for event in own}
             unknown |= items - member.knowing(items)

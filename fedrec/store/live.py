@@ -88,7 +88,8 @@ class Forgotten(dict[tuple[str, str], int]):
     def erased(self, rows: Sequence[tuple[str, float]], local_times: bool = False) -> list[bool]:
         """For each user and time: whether it may be from before that user was forgotten.
 
-        A file's times are read as UTC, but may be `local_times`, which are ahead of it in the east.
+        `local_times` named no zone. They were read as UTC, but may be this machine's, which is
+        ahead of UTC in the east.
         """
         moments = self.moments({user for user, _ in rows})
         if local_times:
@@ -274,6 +275,17 @@ class LiveStore:
             put_forgotten(connection, Forgotten({(salt, _digest(salt, n)): now for n in names}))
             _delete(connection, [user])
         self._scrub([user])
+
+    def keep_out(self, rows: Iterable[tuple[str, float]]) -> None:
+        """A forgotten user's row that is dated far ahead must not count when its day comes."""
+        forgotten, found = self.forgotten(), Forgotten()
+        for user, moment in (row for row in rows if row[1] > time.time() + DAY):
+            for salt in {salt for salt, _ in forgotten}:
+                if when := forgotten.get((salt, _digest(salt, user))):
+                    found[salt, _digest(salt, _ahead(user, moment))] = when
+        if found := found.later_than(forgotten):
+            with self.transaction() as connection:
+                put_forgotten(connection, found)
 
     def _scrub(self, users: Sequence[str]) -> None:
         """The ids of these deleted users are then in no byte of the store."""

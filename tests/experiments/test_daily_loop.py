@@ -170,15 +170,56 @@ def in_tokyo(monkeypatch):
     time.tzset()
 
 
-@pytest.mark.parametrize("hours", [8, 24 * 365], ids=["local time", "a mistyped year"])
-def test_a_row_that_no_run_has_seen_does_not_undo_a_forgetting(in_tokyo, hours):
-    served = shop()
+def in_words(seconds, form):
+    return pd.to_datetime(seconds, unit="s", utc=True).dt.tz_convert("Asia/Tokyo").dt.strftime(form)
+
+
+@pytest.mark.parametrize("form", ["%F %T", "%Y%m%d%H%M%S", "%FT%T%z", "epoch"])
+def test_in_the_east_only_what_follows_a_forgetting_counts_however_it_is_dated(in_tokyo, form):
+    def dated(rows):
+        return rows if form == "epoch" else rows.assign(time=in_words(rows.time, form))
+
+    served, now = shop(dated(ORDERS)), int(time.time())
     served.forget("person-7")
-    today = ORDERS[:1].assign(user="person-7", time=int(time.time()) + hours * 3600)
-    assert served.add(today)["stored"] == 0
-    assert not night(pd.concat([ORDERS, today]), None, "--force").failed
-    assert "person-7" not in Recommender(LINK).users("person-7")
-    assert Recommender(LINK).add([{"user": "person-7", "item": "1"}])["stored"] == 1
+    today = pd.DataFrame({"user": "person-7", "item": ["1", "2"], "time": [now - 3600, now + 60]})
+    assert served.add(dated(today[:1]))["stored"] == 0
+    assert served.add(dated(today[:1]).to_dict("records"))["stored"] == 0
+    assert not night(dated(pd.concat([ORDERS, today])), None, "--force").failed
+    assert history("person-7") == {"2": 1}
+    assert Recommender(LINK).add(dated(today.assign(item="3")))["stored"] == 1
+
+
+def test_a_row_that_is_dated_far_ahead_stays_out_when_its_day_comes(monkeypatch):
+    shop().forget("person-7")
+    week = time.time() + 7 * 86_400
+    rows = pd.concat([ORDERS, ORDERS[:1].assign(user="person-7", time=int(week))])
+    for now in (time.time(), week + 60):
+        monkeypatch.setattr("fedrec.store.live.time.time", lambda now=now: now)
+        assert not night(rows, None, "--force").failed
+        assert "person-7" not in Recommender(LINK).users("person-7")
+
+
+def test_without_an_items_file_an_id_of_live_events_alone_is_not_listed():
+    typos = [{"user": "person-1", "item": item} for item in ("typo", "exported", "added")]
+    assert shop(items="").add(typos)["unknown_items"] == 3
+    for _ in range(2):
+        assert not night(None, None, "--force").failed
+        assert set(everything()).isdisjoint(each["item"] for each in typos)
+    assert Recommender(LINK).add(typos)["unknown_items"] == 3
+    Recommender(LINK).put_item("added")
+    assert offered("added")
+    assert not night(
+        pd.concat([ORDERS, ORDERS[:1].assign(item="exported")]), None, "--force"
+    ).failed
+    assert offered("added") and offered("exported") and not offered("typo")
+
+
+def test_an_id_that_was_sent_to_the_wrong_member_is_not_listed_there():
+    tables = shops(rated=False)
+    trained("run", tables).add([{"user": tables["south"].user.iloc[0], "item": SECRET_ID}])
+    promote(Path("run"), LINK)
+    assert not night(None, None, "--force").failed
+    assert offered(SECRET_ID, client="north") and not offered(SECRET_ID, client="south")
 
 
 def test_a_mistyped_sku_stays_unknown_until_it_is_added():

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedrec.compute.arrays import Array
-from fedrec.data.moments import as_seconds
+from fedrec.data.moments import as_seconds, lacks_zone
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.profile import Profile
 from fedrec.data.values import read_dates
@@ -32,3 +32,8 @@ def read_times(cells: Cells) -> Array:
         return np.where(np.abs(seconds) < FARTHEST, seconds, np.nan)
 
     return cells.read("time", dates, "a time", "give --date-format")
+
+
+def are_local(cells: Cells) -> bool:
+    """Whether the times name no zone. The last rows are the newest, and tell best."""
+    return any(map(lacks_zone, filter(None, cells.column("time")[-100:].to_pylist())))
