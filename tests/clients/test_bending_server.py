@@ -116,6 +116,7 @@ def test_a_finish_that_fails_on_one_nodes_rows_does_not_show_in_its_next_reply(m
     assert [Path(f"node-{n}/runs/run/evaluation.npz").exists() for n in range(3)] == [0, 1, 1]
 
 
+@pytest.mark.slow(8)
 def test_tables_that_break_only_some_nodes_lists_get_the_same_reply_from_all():
     pd.read_csv("0.csv").query("item != 1").to_csv("0.csv", index=False)
     run = deployed("run", epsilon=1)

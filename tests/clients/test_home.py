@@ -57,6 +57,7 @@ def sent():
     return [Path("node-0", name).read_bytes() for name in ("ledger.json", "runs/.uploads.jsonl")]
 
 
+@pytest.mark.slow(7)
 def test_five_nights_serve_what_is_new_and_upload_nothing(orders):
     noised("first", test_size=0)
     before, tables = sent(), (LINK / "graph.npz").read_bytes()
@@ -75,6 +76,7 @@ def test_five_nights_serve_what_is_new_and_upload_nothing(orders):
         assert "fedrec_check_passed 1.0" in web.get("/metrics").text
 
 
+@pytest.mark.slow(16)
 def test_a_rollback_holds_against_nights_and_the_server_until_the_owner_says_otherwise(
     orders, said
 ):
@@ -116,6 +118,7 @@ def test_a_night_takes_in_live_events_and_keeps_the_forgotten_out(orders):
     assert "walk-in" in users and "person-3" not in users
 
 
+@pytest.mark.slow(16)
 @pytest.mark.parametrize("settings", [{}, {"model": "mf", "scale": ""}, {"lists": "off"}], ids=str)
 def test_a_night_keeps_a_model_of_exact_totals_and_its_users_places(settings):
     deployed("first", test_size=0, **settings)
@@ -130,6 +133,7 @@ def test_a_night_keeps_a_model_of_exact_totals_and_its_users_places(settings):
     assert after.explain("a-first")["neighbors"]
 
 
+@pytest.mark.slow(7)
 def test_weights_move_only_on_rows_that_the_shared_tables_lack(orders):
     old = orders.time <= orders.time.quantile(0.8)
     orders[old].to_csv("0.csv", index=False)
@@ -144,6 +148,7 @@ def test_weights_move_only_on_rows_that_the_shared_tables_lack(orders):
         assert (store.read("blend")["blend/weights"][0] == -1) == stay
 
 
+@pytest.mark.slow(12)
 @pytest.mark.parametrize("rated", [True, False])
 def test_guard_at_home_uploads_nothing_and_its_formula_lasts(rated):
     if not rated:

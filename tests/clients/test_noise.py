@@ -164,6 +164,7 @@ def test_a_scale_is_settled_once_and_a_rating_outside_it_is_clipped(said):
     assert "such as 50 by user 'person-" in said.text
 
 
+@pytest.mark.slow(19)
 def test_a_fifth_run_uses_no_row_of_the_first(monkeypatch, said):
     rows, used, exact = pd.read_csv("0.csv").assign(time=1e9), [], private.clipped_sum
     for n in range(3):
@@ -191,6 +192,7 @@ def test_a_fifth_run_uses_no_row_of_the_first(monkeypatch, said):
     assert 24 < spent["row_epsilon"] <= 25 == spent["max_row_epsilon"] < spent["epsilon"]
 
 
+@pytest.mark.slow(8)
 def test_a_fifth_run_with_no_new_rows_does_not_replace_the_served_tables(said):
     for n in range(3):
         pd.read_csv(f"{n}.csv").assign(time=1e9).to_csv(f"{n}.csv", index=False)
@@ -200,6 +202,7 @@ def test_a_fifth_run_with_no_new_rows_does_not_replace_the_served_tables(said):
     assert "only 0 of this node's" in said.text and "too few rows left" in said.text
 
 
+@pytest.mark.slow(8)
 def test_rows_without_times_are_used_up_after_four_runs_and_the_remedy_works():
     for run in range(4):
         noised(f"run{run}", lists="off")

@@ -62,6 +62,7 @@ def links_of(run, client):
     return pd.read_csv(f"{run}/clients/{client}/links.csv", dtype=str, index_col="item")
 
 
+@pytest.mark.slow(12)
 @pytest.mark.parametrize(
     "settings",
     [{}, {"strategy": "bayes"}, {"model": "integrated"}, {"model": "mf"}, {"feedback": "events"}],

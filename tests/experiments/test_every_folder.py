@@ -82,6 +82,7 @@ def ask_every_route(run, users, item, value):
             assert reply.status_code == 200, (method, path, reply.text)
 
 
+@pytest.mark.slow(7)
 @pytest.mark.parametrize(
     "kind",
     ["simulation", "client", "node", "server", "backup"]

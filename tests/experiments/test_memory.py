@@ -52,6 +52,7 @@ def test_a_request_is_freed_once_it_is_answered(ratings_file, tmp_path, alive):
     assert messages() == before
 
 
+@pytest.mark.slow(7)
 def test_a_large_run_drops_the_tuning_signals_before_it_builds_the_final_ones(
     ratings_file, tmp_path, monkeypatch, alive
 ):

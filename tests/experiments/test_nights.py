@@ -79,6 +79,7 @@ def spoilt(rows):
     }
 
 
+@pytest.mark.slow(14)
 @pytest.mark.parametrize("customers", [40, 600])
 def test_a_bad_night_is_refused_and_can_be_tried_again(customers):
     rows = until(opened_shop(customers), 368)

@@ -64,6 +64,7 @@ def assert_gain(text, served, name, held):
         assert float(gain[1]) / 100 == pytest.approx(joined / max(alone, sellers) - 1, abs=0.03)
 
 
+@pytest.mark.slow(12)
 @pytest.mark.parametrize("kind", ["simulation", "noise", "keras", "guard"])
 def test_counts_dates_and_gains_are_those_of_the_files_and_the_lists(kind):
     own = {"noise": {"epsilon": 10}, "keras": {"model": "mf", "rounds": 3, "factors": 4}}
@@ -159,6 +160,7 @@ def test_chosen_users_are_graded_by_their_rank_among_themselves(small_run):
     assert grades.to_numpy().tolist() == [["very strong", "strong", "medium", "weak"]] * 5
 
 
+@pytest.mark.slow(16)
 def test_compare_names_unlike_methods_and_claims_no_spread_of_one_seed():
     EVENTS.drop(columns="shop").to_csv("events.csv", index=False)
     flags = "--dataset events.csv --models svdpp,mf --feedback events --clients 2 --seeds 0"

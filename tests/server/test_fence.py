@@ -45,6 +45,7 @@ def test_the_control_api_needs_loopback_and_the_secret(peer, headers, statuses):
     assert [client.post(path).status_code for path in paths] == statuses
 
 
+@pytest.mark.slow(11)
 def test_a_real_superlink_obeys_its_owner_and_nobody_else():
     folders.initialise(Path("f"), 1, "127.0.0.1", port := free_port(), [], keys=False)
     home = Path("f/server")
@@ -100,6 +101,7 @@ clientapp = "shows:app"
 """
 
 
+@pytest.mark.slow(9)
 def test_the_owner_can_use_plain_flwr_and_a_runs_token_is_on_no_command_line():
     folders.initialise(Path("f"), 1, "127.0.0.1", free_port(), [], keys=False)
     home = Path("f/server")

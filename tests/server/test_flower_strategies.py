@@ -142,6 +142,7 @@ def test_a_round_that_trains_nothing_ends_the_run(settings, message):
         rmse("run", **settings)
 
 
+@pytest.mark.slow(7)
 def test_a_comparison_takes_them_by_name_and_notices_an_edited_plug_in(monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", "own.py")
     monkeypatch.setattr(plugins, "defined", {})

@@ -34,6 +34,7 @@ def evolved(results):
     return results["formula"], results["front"], results["generations"]
 
 
+@pytest.mark.slow(9)
 def test_the_papers_protocol_on_the_sample_scores_its_own_formula_and_serves_it(sample_run):
     run = shutil.copytree(sample_run, "run")
     words = ("--variant", "nsga2", "--generations", 2, "--population", 20, "--table-items", 1500)

@@ -31,6 +31,7 @@ def passing(message, context, call_next):
     return call_next(message, context)
 
 
+@pytest.mark.slow(7)
 @pytest.mark.parametrize("mods", [[], [passing]])
 @pytest.mark.parametrize(
     ("data", "same", "name"),
@@ -122,6 +123,7 @@ class Favourites(flower.FedAvg):
             yield message
 
 
+@pytest.mark.slow(8)
 @pytest.mark.parametrize(
     ("data", "given"),
     [(TASTES, USERS), (TASTES, MF), (RATINGS, MF | {"model": "svdpp"})],
@@ -150,6 +152,7 @@ def test_svdpp_refuses_a_model_for_each_user():
         train("run", RATINGS, **USERS | {"model": "svdpp"}, strategy=Favourites())
 
 
+@pytest.mark.slow(15)
 @pytest.mark.parametrize("clients", [10, "users"])
 def test_promotion_reaches_a_keras_model_unless_it_is_clipped(clients):
     events = generated_frame()[["user", "item"]]
@@ -177,6 +180,7 @@ def test_bits_and_the_proximal_term_reach_a_keras_model(clients):
     assert sent[0] < sent[1] / 3
 
 
+@pytest.mark.slow(8)
 def test_a_leave_one_out_file_gives_the_figures_of_split_last():
     last = TASTES.groupby("user").tail(1)
     same = MF | {"split": None, "lists": "graph"}
@@ -187,6 +191,7 @@ def test_a_leave_one_out_file_gives_the_figures_of_split_last():
     )
 
 
+@pytest.mark.slow(13)
 def test_compare_gives_sampled_figures_and_curves():
     TASTES.to_csv("tastes.csv", index=False)
     flags = "--models mf,pfedrec --clients users --split last --rounds 3 --seeds 0 --factors 8"

@@ -48,6 +48,7 @@ def test_plain_keras_loads_the_model_and_gives_the_same_scores(sample_run):
     assert json.loads(shell("python", "-c", code).stdout) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow(10)
 def test_commands_that_do_not_train_import_neither_tensorflow_nor_ray(own_run):
     Path("pairs.csv").write_text("person-1,1\n")
     commands = [
@@ -99,6 +100,7 @@ def test_another_run_is_not_overwritten(own_run):
     assert snapshot(own_run) == before
 
 
+@pytest.mark.slow(17)
 def test_input_past_each_limit_is_refused_in_2_gb():
     for name, size in (("huge.csv", limits.FILE_BYTES + 1), ("line.csv", limits.FILE_BYTES - 1)):
         with open(name, "wb") as file:

@@ -15,6 +15,7 @@ from tests.support import cli, generated_events, generated_frame
 QUICK = ("--seeds", 0, "--rounds", 2)
 
 
+@pytest.mark.slow(15)
 def test_compare_has_both_references_and_skips_finished_cells(ratings_file):
     words = [
         "compare",
@@ -41,6 +42,7 @@ def test_compare_has_both_references_and_skips_finished_cells(ratings_file):
     assert "Training:" not in again.err and again.out == first.out
 
 
+@pytest.mark.slow(9)
 def test_a_sweep_chooses_without_the_test_part():
     table, found = generated_frame(), []
     table.to_csv("all.csv", index=False)
@@ -68,6 +70,7 @@ def test_a_sweep_chooses_without_the_test_part():
     assert found[0] == found[1] and found[0][0]["validation_rmse"] < found[0][1]["validation_rmse"]
 
 
+@pytest.mark.slow(11)
 def test_compare_takes_lists_and_replaces_only_its_own_files(ratings_file):
     words = ["compare", "--dataset", ratings_file, "--strategies", "fedavg", "--clients", 2, *QUICK]
     Path("comparison").mkdir()

@@ -166,6 +166,7 @@ def test_own_skus_for_the_same_titles_are_not_the_same_ids():
 ROWS = [*FILMS, "Night Train (1984)", "Acme Phone KX100", "Acme KX-100 Phone Set", "Cap - S"]
 
 
+@pytest.mark.slow(8)
 @SEEDED
 @given(st.permutations(range(len(ROWS))), st.permutations(range(len(ROWS))))
 def test_the_order_of_rows_does_not_matter(first, second):

@@ -63,6 +63,7 @@ def test_the_federated_graph_is_the_dense_one(monkeypatch, core, lists, parts):
     )
 
 
+@pytest.mark.slow(9)
 def test_clients_and_secure_sums_do_not_matter_and_tuning_helps(monkeypatch):
     monkeypatch.setattr(build, "CORE_ITEMS", 5)
     cases = [{"clients": 1}, {"clients": 40, "partition": "uneven"}, {"secure": True}]

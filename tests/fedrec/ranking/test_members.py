@@ -47,6 +47,7 @@ def test_a_member_lists_only_what_it_sells(members_run):
         served.explain("north-1", "149")
 
 
+@pytest.mark.slow(6)
 def test_gains_finds_the_small_members_gain_and_claims_none_from_noise():
     def pairs(shop, users, seed):
         """Each user has most of one of forty groups of five items."""
@@ -121,6 +122,7 @@ def test_a_member_whose_rows_were_all_left_out_is_named():
     assert "No member was made of west" in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow(6)
 def test_nodes_get_the_lists_of_the_simulation():
     shops = generated_members()
     files = member_files(Path(), dict(zip("012", shops.values(), strict=True)))

@@ -134,6 +134,7 @@ def test_a_dislike_does_not_bring_its_relatives(sample_run):
     )
 
 
+@pytest.mark.slow(9)
 def test_events_have_neighbours_and_speak_of_no_rating(events_run):
     served = Recommender(events_run)
     entries = served.recommend("person-1")["items"]

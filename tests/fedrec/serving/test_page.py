@@ -67,6 +67,7 @@ def enter(page, field, text):
     page.press(field, "Enter")
 
 
+@pytest.mark.slow(9)
 def test_the_page_by_keyboard_with_html_in_its_titles(page, ratings_file):
     items = generated_items().assign(
         title=lambda t: "<img src=x onerror=alert(1)>" + t.title, price=lambda t: t.item
@@ -257,6 +258,7 @@ def test_a_forgotten_user_leaves_the_screen_and_a_visitor_hears_of_no_similar_pe
     assert "similar people" not in page.inner_text("#details").lower()
 
 
+@pytest.mark.slow(7)
 def test_the_page_has_the_scale_and_the_items_of_the_users_member(page):
     tables = shops()
     tables["south"] = tables["south"].assign(rating=2 * tables["south"].rating)

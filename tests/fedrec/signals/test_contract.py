@@ -143,6 +143,7 @@ def test_a_signal_of_any_form_gets_its_shares_from_its_score():
     assert (why["reason"], why["score"], why["baseline"]) == ("Goes with 7", 0, -6)
 
 
+@pytest.mark.slow(9)
 def test_the_manuals_signal_works_everywhere(monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", str(plug_in := docs_file("rp3beta.py")))
     assert len(plug_in.read_text().splitlines()) < 40

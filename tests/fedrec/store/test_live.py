@@ -50,6 +50,7 @@ def test_numbered_clients_take_events_through_one_store():
     assert len(list(Path("run").rglob(live.FILE))) == 1
 
 
+@pytest.mark.slow(11)
 def test_a_thousand_named_members_take_events_with_few_descriptors():
     data = LiveData(Path("live"))
     with descriptors(in_use() + 300):

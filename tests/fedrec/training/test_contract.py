@@ -85,6 +85,7 @@ def test_every_upload_is_a_declared_task_of_the_shape_that_the_request_fixes(
     assert seen and all(seen)
 
 
+@pytest.mark.slow(8)
 def test_a_plug_ins_settings_are_flags_of_its_own_and_compare_takes_them(ratings_file, monkeypatch):
     monkeypatch.setenv("FEDREC_PLUGINS", str(path := docs_file("als.py")))
     assert (

@@ -236,6 +236,7 @@ DISTRACTORS = {
 }
 
 
+@pytest.mark.slow(20)
 @settings(max_examples=400)
 @given(st.data())
 def test_a_shuffled_renamed_table_with_distractors_is_never_read_wrong(data):

@@ -226,6 +226,7 @@ RIVALS = {
 }
 
 
+@pytest.mark.slow(14)
 @settings(max_examples=300)
 @given(st.data())
 def test_a_log_with_rivals_and_any_time_is_read_right_or_refused(data):

@@ -160,6 +160,7 @@ def with_a_width():
     return registered(None, build=build, Settings=Settings)
 
 
+@pytest.mark.slow(7)
 def test_a_setting_of_its_own_is_a_flag_and_holds_for_serving_and_a_resume():
     with_a_width()
     EVENTS.to_csv("events.csv", index=False)

@@ -17,6 +17,7 @@ def test_a_published_method_learns_with_no_setting(name, clients):
     assert len(Recommender(run).recommend(ratings=[{"item": "3"}])["items"]) == 10
 
 
+@pytest.mark.slow(8)
 def test_the_study_shows_what_negatives_that_know_the_test_item_gain(tmp_path):
     generated_tastes().to_csv("rows.csv", index=False)
     given = {"dataset": "rows.csv", "seeds": 1, "rounds": 10}
@@ -26,6 +27,7 @@ def test_the_study_shows_what_negatives_that_know_the_test_item_gain(tmp_path):
     assert ease > 0.1 and leaking > 1.2 * honest > 0
 
 
+@pytest.mark.slow(13)
 def test_models_are_compared_on_one_split_or_not_at_all():
     rated = generated_tastes().assign(rating=lambda table: table.index % 5 + 1)
     for study, key in ((experiments.compare, "models"), (experiments.sweep, "model")):

@@ -47,6 +47,7 @@ def assert_same(one, other, tolerance=0.0):
         np.testing.assert_allclose(one[name], other[name], rtol=0, atol=tolerance, err_msg=name)
 
 
+@pytest.mark.slow(10)
 @pytest.mark.parametrize("name", MODELS)
 def test_it_learns_ranks_explains_and_forgets(name):
     run = trained("run", name)
@@ -100,6 +101,7 @@ def test_ten_rounds_are_five_and_a_resume_and_masks_change_next_to_nothing(name)
     assert_same(stored(plain), stored(masked), 1e-4)
 
 
+@pytest.mark.slow(6)
 @pytest.mark.parametrize("name", MODELS)
 def test_the_held_out_rows_change_no_trained_weight(name):
     table = generated_frame() if name in ON_RATINGS else generated_tastes()
@@ -113,6 +115,7 @@ def test_the_held_out_rows_change_no_trained_weight(name):
     assert_same(stored(one), stored(two))
 
 
+@pytest.mark.slow(7)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -131,6 +134,7 @@ def test_a_keras_model_gets_what_svdpp_has(settings):
     assert len(Recommender(run).recommend("person-1")["items"]) == 10
 
 
+@pytest.mark.slow(10)
 @pytest.mark.parametrize("name", ["personal", "multvae", RECURRENT])
 def test_a_warm_start_follows_each_item_to_its_new_row(name):
     table = generated_tastes()
@@ -141,6 +145,7 @@ def test_a_warm_start_follows_each_item_to_its_new_row(name):
     assert metrics(warm)["rounds"][0]["loss"] < 0.9 * metrics(cold)["rounds"][0]["loss"]
 
 
+@pytest.mark.slow(14)
 def test_the_manuals_model_works_everywhere():
     assert len(Path("multvae.py").read_text().splitlines()) <= 50
     generated_tastes().assign(rating=4.5).to_csv("rows.csv", index=False)

@@ -162,6 +162,7 @@ def test_nodes_agree_on_the_columns_of_the_servers_example(node_files):
     assert best_new_items("node-1/runs/run", [1, 4]) == ["new-1", "new-4"]
 
 
+@pytest.mark.slow(13)
 def test_compare_gives_each_row_its_settings_and_only_a_plug_in_the_features():
     flags = "--dataset events.csv --models guilds,mf --gain 1,0 --rounds 2 --lists off --seeds 0"
     done = cli("fedrec", "compare", *flags.split(), "--clients", 2, "--split", "random",

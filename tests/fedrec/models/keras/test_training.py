@@ -122,6 +122,7 @@ def test_negatives_are_not_the_users_own_and_windows_hold_each_step_once():
     assert sequences.inputs()["history"][1].tolist() == [0, 0, 0, 0, 0, 5, 9, 10]
 
 
+@pytest.mark.slow(9)
 @pytest.mark.usefixtures("node_files")
 def test_deployed_and_masked_it_gives_the_simulations_model():
     same = {"model": "multvae", "scale": "", "rounds": 2, "lists": "low-rank"}

@@ -138,6 +138,7 @@ def test_the_spread_matches_sampling(problem):
     assert spreads(model, stars, stars)[0] == pytest.approx(expected, rel=0.005)
 
 
+@pytest.mark.slow(8)
 def test_the_partition_does_not_matter_and_intervals_cover():
     data, same = generated_frame(), {"strategy": "bayes", "lists": "off", "rounds": 6, "factors": 4}
     deals = [

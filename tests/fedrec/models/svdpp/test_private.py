@@ -98,6 +98,7 @@ def test_the_noise_is_as_planned_without_any_one_clients(clients, ratings_file, 
     assert sum(parts).std() == pytest.approx(private.noise_in_total(settings, release), rel=0.04)
 
 
+@pytest.mark.slow(8)
 @pytest.mark.parametrize("feedback", ["ratings", "events"])
 def test_private_lists_beat_popularity(feedback):
     found = metrics(train("run", "sample", epsilon=300, feedback=feedback, split="random"))

@@ -164,6 +164,7 @@ def test_the_kernels_step_is_keras_gradient(name):
         )
 
 
+@pytest.mark.slow(8)
 def test_a_plug_in_that_is_svdpp_learns_as_the_native_engine_does():
     register_model(Model("twin", ("own",), lambda rows, deviation: rows["own"]))
     native, twin = (
