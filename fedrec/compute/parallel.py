@@ -90,5 +90,6 @@ def products_in_parallel(function: Callable[[Task], Result], tasks: Iterable[Tas
     those steps, and take cores from them."""
     if len(pending := list(tasks)) <= 1:
         return in_parallel(function, pending)
-    with _blas().limit(limits=1):
-        return in_parallel(function, pending)
+    # Threads of their own: such a task may wait for a lock whose holder needs the common pool.
+    with _blas().limit(limits=1), ThreadPoolExecutor(worker_count(), "kernel") as pool:
+        return list(pool.map(function, pending))

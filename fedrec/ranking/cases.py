@@ -68,7 +68,8 @@ def validation_cases(
     client: Client, sides: Mapping[str, Signals], terms: Sequence[Term], sold: Array | None,
     most_users: int,
 ) -> Arrays:  # fmt: skip
-    """The `Cases` of "joined" and of "alone", each with its users' places in the sample.
+    """The `Cases` of "alone" and, with shared signals, of "joined", each with its users' places in
+    the sample.
 
     Those of "alone" owe nothing to the federation, not even their candidates.
     """
@@ -81,7 +82,8 @@ def validation_cases(
     users = users[: max(int(enough), FEWEST_USERS)]
     own, shared = sides["own"], sides.get("shared")
     pool = np.flatnonzero((own.counts > 0) & (True if sold is None else sold))
-    parts: dict[str, list[tuple[Array, ...]]] = {"alone": [], "joined": []}
+    names = ("alone", "joined") if shared else ("alone",)
+    parts: dict[str, list[tuple[Array, ...]]] = {name: [] for name in names}
     # A product for only a few users is slow, so blocks are larger where memory allows.
     cells = len(terms) * items // (4 if items <= limits.LARGE_CATALOGUE else 1) + 1
     for block in user_blocks(len(users), cells) or [np.zeros(0, int)]:
@@ -97,7 +99,7 @@ def validation_cases(
             np.tile(own.popularity * np.float32(1e-3), (len(block), 1)),
             np.arange(len(block))[:, None],
         )
-        for name in ("alone", "joined"):
+        for name in names:
             for term, each in zip(terms, values, strict=True):
                 if (
                     term.needs_joining == (name == "joined")

@@ -273,8 +273,8 @@ def _chosen_weights(client: Client, request: Packet, earlier: Array | None) -> A
     alone = best = option("alone", prior=_firm(terms, cases_in(stored, "alone")[0], ALONE_FIRMNESS))
     if not alone.weights[:summed].any():  # it has no case, so each of its signals counts alike
         alone = best = Option(_own_alike(terms), alone.ndcg)
-    cases = cases_in(stored, "joined")[0]
     if request["sources"] and client.settings.epsilon is not None:
+        cases = cases_in(stored, "joined")[0]
         if len(cases.hits) >= FEWEST_CASES:
             joined = option("joined", prior=_even_mix(terms, cases))
             gain = joined.ndcg.sum() / max(alone.ndcg.sum(), 1e-9) - 1

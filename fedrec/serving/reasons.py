@@ -17,14 +17,14 @@ def occasions(history: Histories, entry: int) -> str:
     """How often a user has had an item, and when. The rows of one time, such as one invoice, are
     one occasion."""
     events, entries = history.wanted_events
-    own = entries == entry
-    times = np.zeros(0) if events.times is None else np.unique(events.times[own])
-    times = times[times > EARLIEST]
-    count = len(times) or int(own.sum())
+    own = (entries == entry).nonzero()[0]
+    moments = [] if events.times is None else events.times[own].tolist()
+    times = {moment for moment in moments if moment > EARLIEST}
+    count = len(times) or len(own)
     often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
-    if not len(times):
+    if not times:
         return often
-    day = datetime.fromtimestamp(times[-1], UTC)
+    day = datetime.fromtimestamp(max(times), UTC)
     return f"{often}, {'last ' * (count > 1)}on {day.day} {day:%B %Y}"
 
 
