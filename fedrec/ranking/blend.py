@@ -4,8 +4,8 @@
             + a trace of the member's best sellers
 
 But for a Keras model's, each term is linear in the history, so shares are exact.
-On ratings, a blend that uses the federation is also multiplied by the graph's power of the
-predicted rating, and penalises dislikes as it does.
+On ratings, a blend that uses the federation's exact sums is also multiplied by the graph's power of
+the predicted rating, and penalises dislikes as it does.
 """
 
 from collections.abc import Sequence
@@ -76,6 +76,12 @@ def blend_terms(settings: Settings) -> list[Term]:
     return sorted(terms, key=lambda term: term.is_power)
 
 
+def uses_rating(shared: Signals) -> bool:
+    """Noised sums count no users. Their predicted ratings can cost the lists a twentieth of their
+    NDCG, which validation rows cannot show, since the sums hold those too."""
+    return shared.has("rating") and bool(shared.users)
+
+
 def weight_arrays(terms: Sequence[Term], weights: Array) -> Arrays:
     used = np.flatnonzero(weights[: len(terms)])
     return {
@@ -94,7 +100,7 @@ class Blend(Signal):
             {"own": own, "shared": shared},
             any(t.side == "shared" for t in terms),
         )
-        self.rating = shared["rating"] if self.joined and shared.has("rating") else None
+        self.rating = shared["rating"] if self.joined and uses_rating(shared) else None
         self._has_powers = any(term.is_power for term in terms)
         self._views: dict[Any, list[tuple[str, np.float32]]] = {}
         self._powers: list[tuple[Any, np.float32]] = []

@@ -14,7 +14,7 @@ from fedrec.data.split import user_draws
 from fedrec.evaluation.lists import hits_in, relevant_items, seen
 from fedrec.federation.local import Local
 from fedrec.federation.tasks import Client
-from fedrec.ranking.blend import Term
+from fedrec.ranking.blend import Term, uses_rating
 from fedrec.ranking.likelihood import TINY, Cases
 from fedrec.signals.base import Signals
 from fedrec.signals.graph import rating_factor
@@ -114,7 +114,7 @@ def validation_cases(
             taken = [hits_in(strangers, each) for each in (Rows.of_table(best), left_out, wanted)]
             found = np.hstack([best, np.where(np.any(taken, axis=0), -1, strangers)])
             factors, hits = (found >= 0).astype(np.float32), hits_in(found, wanted)
-            if name == "joined" and shared and shared.has("rating") and len(block):
+            if name == "joined" and shared and uses_rating(shared) and len(block):
                 stars = shared["rating"].scores(histories)[rows, found]
                 factors *= rating_factor(stars) * (stars >= DISLIKED_STARS)
             useful = np.flatnonzero((hits := hits & (factors > 0)).any(1))

@@ -13,11 +13,13 @@ from fedrec.deployment import credentials
 from fedrec.errors import NotFound
 from fedrec.evaluation.gains import gain_of
 from fedrec.ranking import likelihood
+from fedrec.ranking.blend import Blend
 from fedrec.signals import neighbours
 from fedrec.store.run import RunFolder
 from tests.clients.deployed import nodes
 from tests.support import (
     cli,
+    generated_frame,
     generated_items,
     generated_members,
     listed,
@@ -178,3 +180,13 @@ def test_an_own_signal_that_was_weighed_is_built_again_from_all_rows(monkeypatch
     for member in Recommender(train(Path("run"), dataset=table, clients=2)).members:
         home = member.rankers.home
         assert "own/cosine/whole" in home.arrays["alone/terms"] and home.own.has("cosine")
+
+
+@pytest.mark.parametrize("noise", [{}, {"epsilon": 100}], ids=str)
+def test_only_exact_predicted_ratings_scale_the_blend(noise):
+    member = next(iter(Recommender(train("run", generated_frame(), **noise)).members))
+    home, histories = member.rankers.home, member.users.shard.histories
+    graph_alone = {"terms": np.array(["shared/graph/whole"]), "weights": np.ones(1)}
+    scores = Blend(home.shared, home.own, graph_alone, None).score(histories)
+    plain = home.shared["graph"].matrix.apply(histories.strengths)
+    assert np.allclose(scores, plain, atol=2e-3) == bool(noise)
