@@ -44,6 +44,12 @@ def purchases(
 
     The half-life is a share of the training rows' period.
     """
+    return histories.once(
+        ("purchases", half_life, period), lambda: _purchases(histories, half_life, period)
+    )
+
+
+def _purchases(histories: Histories, half_life: float, period: tuple[float, float]) -> Array:
     events, entries = histories.wanted_events
     weights = None
     if events.times is not None and half_life < np.inf:
