@@ -84,11 +84,10 @@ def add(
         stored = [event for store in members.stores for event in store.events_with(ids)]
         batches.new_among(everything, stored, untimed)
     batch: dict[LiveStore, list[Event]] = {}
+    doubtful = [event for own in events.values() for event in own if event.id in local]
+    counting = members.forgotten().counting(doubtful, local_times=True) if doubtful else []
+    too_early = set(doubtful).difference(counting)
     for member, own in events.items():
-        doubtful = [event for event in own if event.id in local]
-        too_early = set(doubtful).difference(
-            members.forgotten().counting(doubtful, local_times=True)
-        )
         batch.setdefault(member.live, []).extend(e for e in own if e not in too_early)
     return batches.add_events(members.data, batch, untimed) if any(batch.values()) else 0
 
