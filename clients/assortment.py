@@ -72,7 +72,7 @@ def _stated(
     One that has just left it goes as of the file's time. One that left before stays out. So does
     one that is new to the data and not in a file that `is_complete`, until a live change adds it.
     """
-    if not (files and earlier):
+    if not earlier:
         return Stated.of_files(catalogue, files)
     before, (now, listed) = Stated.of(earlier, earlier.catalogue()), files[-1]
     ids = np.array(before.catalogue.ids, object)
@@ -118,15 +118,15 @@ def write_assortment(
     for item, fields in (pair for file in files for pair in file.fields.items()):
         for field in (field for field in fields if field.startswith(ATTRIBUTE)):
             attributes.setdefault(field.removeprefix(ATTRIBUTE), {})[item] = fields[field]
-    is_complete = bool(files) and not own
-    is_common = is_complete and not settings.client_files
-    make = partial(_stated, files, catalogue, earlier, is_complete)
-    stated = by_session.get(context.request["session"], "stated", make) if is_common else make()
-    if not files:
+    session = context.request["session"]
+    if files:
+        make = partial(_stated, files, catalogue, earlier, is_complete=not own)
+        stated = make() if own or settings.client_files else by_session.get(session, "stated", make)
+    else:
         if items.have_own_ids or context.node.deployed:
             only_live = loaded.only_live(store.shard.users)
         else:
-            only_live = by_session.get(context.request["session"], "only live", loaded.only_live)
+            only_live = by_session.get(session, "only live", loaded.only_live)
         stated = Stated.of_files(catalogue, [(0, _unknown(only_live, catalogue, earlier))])
     sold &= ~stated.unavailable
     if own or settings.assortment == "own" or not sold.all():
