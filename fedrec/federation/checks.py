@@ -133,7 +133,7 @@ def tables(request: Packet, known: Known) -> None:
         for name in (
             arrays.keys() & {"table", "one step", "two steps"} if "starts" in arrays else ()
         ):
-            array_of(arrays, name, "fi", (cells,), known)
+            array_of(arrays, name, "fi" if name == "table" else "f", (cells,), known)
         for name in arrays.keys() & {"dense", "ease", "distances"} if "core" in arrays else ():
             require(arrays[name].shape in ((size, size), (triangle_size(size),)), name)
         if {"core", "units"} <= arrays.keys():
