@@ -1,8 +1,10 @@
 """Item-by-item tables. They cover the most rated items only, and travel as triangles."""
 
+import ctypes
 import math
 
 import numpy as np
+from numba.extending import get_cython_function_address
 
 from fedrec.compute.arrays import Array, Rows, blocks
 from fedrec.compute.parallel import in_parallel, kernel
@@ -112,16 +114,24 @@ def nearest_items(
     return neighbours, strengths
 
 
+def _lapack_in_place(name: str, square: Array) -> None:
+    """SciPy's own wrappers hold the GIL, so that simulated clients would wait for each other."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
+    numbers = len(square), max(len(square), 1), 0
+    side, stride, status = (ctypes.byref(ctypes.c_int(n)) for n in numbers)
+    # LAPACK sees the transpose, so its upper triangle is our lower one.
+    routine(b"U", side, square.ctypes.data, stride, status)
+
+
 def ridge_inverse(gram: Array, penalty: Array | float) -> Array:
     """The inverse of `gram` with `penalty` added to its diagonal. `gram` is used up."""
-    from scipy.linalg import lapack
-
-    gram[np.diag_indices(len(gram))] += penalty
-    # LAPACK sees the transpose, so its upper triangle is our lower one.
-    factor, _ = lapack.spotrf(gram.T, overwrite_a=True, clean=False)
-    inverse: Array = lapack.spotri(factor, overwrite_c=True)[0].T
-    mirror(inverse)
-    return inverse
+    square = np.require(gram, np.float32, ["C", "W"])
+    square[np.diag_indices(len(square))] += penalty
+    _lapack_in_place("spotrf", square)
+    _lapack_in_place("spotri", square)
+    mirror(square)
+    return square
 
 
 def ease(inverse: Array) -> Array:
