@@ -17,6 +17,7 @@ from fedrec.settings import Settings
 
 CORE_ITEMS = 4096  # the largest table of items by items
 CORE_SHARE = 0.5  # of all rows; a core with fewer is not worth its table
+TRIAL_SHARE = 0.95  # of all rows; the core on which the mix is tuned needs no more
 # The eigenvectors' weights make up for a penalty that is too light or too heavy.
 EASE_PENALTY = 2.0
 RANK = 256
@@ -142,10 +143,24 @@ def ease_on(
     return pair_tables.ease(pair_tables.ridge_inverse(gram, filters.ease_penalties(gram, penalty)))
 
 
+def _without_tail(counts: Array) -> Array:
+    """EASE's time is cubic in the items, and the rarest ones hardly move a validation score."""
+    order = pair_tables.core_items(counts, CORE_ITEMS)
+    enough = np.searchsorted(np.cumsum(counts[order]), TRIAL_SHARE * counts.sum())
+    return np.sort(order[: max(SMALL_CATALOGUE, int(enough))])
+
+
 def _components(
-    federation: Federation, items: int, unweighted: bool, earlier: Arrays | None = None
+    federation: Federation,
+    items: int,
+    unweighted: bool,
+    earlier: Arrays | None = None,
+    is_trial: bool = False,
 ) -> Components:
-    """With `earlier`, the same parts as it has, starting from its `start`, which is used up."""
+    """With `earlier`, the same parts as it has, starting from its `start`, which is used up.
+
+    A trial is only tuned on, and never serves.
+    """
     sums = federation.sum(tasks.DEGREES, items=items, unweighted=unweighted).sums
     counts, degrees = sums["counts"].round().astype(np.float32), sums["degrees"].round(3)
     arrays = {"counts": counts, "degrees": degrees, "users": sums["users"].round()}
@@ -162,6 +177,8 @@ def _components(
     if earlier:
         dense, sparse = (name in earlier["mix_names"] for name in (DENSE, SPARSE[0]))
         sparse = sparse or (dense and beyond_core)
+    elif is_trial and not beyond_core:
+        core = _without_tail(counts)
     if dense:
         arrays |= {
             "core": core,
@@ -188,13 +205,13 @@ def tuned_graph(validating: Federation, items: int) -> Arrays:
     Those rows also decide whether the weights of events count.
     """
     settings = validating.settings
-    components = _components(validating, items, unweighted=False)
+    components = _components(validating, items, unweighted=False, is_trial=True)
     mix = tuning.tuned_mix(validating, components)
     has_weights = not np.allclose(components.arrays["degrees"], components.arrays["counts"])
     if settings.feedback == "events" and has_weights:
         # Ten orders may say more than one, and ten hours of play no more than one.
         with_weights = tuning.quality(validating, components, mix)
-        plain = _components(validating, items, unweighted=True)
+        plain = _components(validating, items, unweighted=True, is_trial=True)
         plain_mix = tuning.tuned_mix(validating, plain)
         if tuning.quality(validating, plain, plain_mix) > (1 + LEAST_GAIN) * with_weights:
             components, mix = plain, plain_mix

@@ -63,6 +63,22 @@ def test_the_federated_graph_is_the_dense_one(monkeypatch, core, lists, parts):
     )
 
 
+def test_the_mix_is_tuned_without_the_rarest_items_but_the_served_table_has_them(monkeypatch):
+    cores, ease_on = [], build.ease_on
+
+    def watched(federation, task, core, *others):
+        cores.append(core)
+        return ease_on(federation, task, core, *others)
+
+    monkeypatch.setattr(build, "ease_on", watched)
+    monkeypatch.setattr(build, "SMALL_CATALOGUE", 50)
+    monkeypatch.setattr(build.Sizes, "of", lambda *_: build.Sizes(rank=4, core=120, partners=8))
+    graph = RunFolder(train("run", EVENTS, test_size=0, clients=2)).server.read("graph")
+    trial, counts = cores[0], graph["counts"]
+    assert len(graph["core"]) == np.count_nonzero(counts) > len(trial)
+    assert counts[trial].sum() / counts.sum() == pytest.approx(0.95, abs=0.015)
+
+
 @pytest.mark.slow(9)
 def test_clients_and_secure_sums_do_not_matter_and_tuning_helps(monkeypatch):
     monkeypatch.setattr(build, "CORE_ITEMS", 5)
