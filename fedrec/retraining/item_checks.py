@@ -39,7 +39,8 @@ def _fault_of(member: Member, earlier: Member) -> str | None:
     old, new = (each.stock.stated(each.trained) for each in (earlier, member))
     for field in old.fields:
         # A column that few items filled, such as a sale price, may rightly be empty tonight.
-        was_usual = old.marks(field)[old.marks(LISTED)].mean() > 0.5
+        filled = old.marks(field)[old.marks(LISTED)]
+        was_usual = 2 * filled.sum() > len(filled)
         if was_usual and not new.marks(field)[new.marks(LISTED)].any():
             return f"The items file has lost its column {field.removeprefix(ATTRIBUTE)!r}."
     return None
