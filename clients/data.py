@@ -20,8 +20,10 @@ from fedrec.errors import FedrecError
 from fedrec.evaluation.facts import EARLIEST
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
+from fedrec.store.events import Event
+from fedrec.store.forgotten import Forgotten
 from fedrec.store.lineage import live_data, owners, require_same_members
-from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, forgotten_in
+from fedrec.store.live import ItemChanges, LiveStore, forgotten_in
 from fedrec.store.live_data import OWNER, LiveData
 from fedrec.store.run import RunFolder
 from fedrec.store.trained_events import TrainedEvents, event_keys
@@ -146,7 +148,7 @@ def _update(live: Live) -> Update | None:
             theirs = [(data.user_ids[data.users[n]], data.times[n]) for n in np.flatnonzero(~keep)]
             keep[~keep] = np.logical_not(live.forgotten.erased(theirs, data.local_times))
             for store in live.stores:
-                store.keep_out(theirs)
+                store.keep_out(theirs, data.local_times)
         data = data.where(keep)
         if not (is_training and live.events):
             return data

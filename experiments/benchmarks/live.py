@@ -17,7 +17,8 @@ from fedrec.deployment.processes import PROGRAMS, Processes, free_port
 from fedrec.retraining.promotion import promote
 from fedrec.serving.recommender import Recommender
 from fedrec.settings import FileOptions
-from fedrec.store.live import Event, put_events
+from fedrec.store.events import Event
+from fedrec.store.live import put_events
 
 EVENTS, WRITERS, FORGETS, ITEMS = 1_000_000, 4, 200, 100_000
 

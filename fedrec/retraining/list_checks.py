@@ -15,7 +15,8 @@ from fedrec.serving.members import Member
 from fedrec.serving.recommender import Recommender
 from fedrec.serving.users import find_user
 from fedrec.store.copies import shared_run
-from fedrec.store.live import Event, forgotten_in
+from fedrec.store.events import Event
+from fedrec.store.live import forgotten_in
 
 AT = 10
 FEWEST_USERS, ENOUGH_USERS, MOST_USERS = 50, 500, 2000

@@ -13,7 +13,7 @@ from fedrec.data.interactions import Interactions
 from fedrec.data.shard import Shard
 from fedrec.data.split import id_hashes
 from fedrec.serving.members import Member
-from fedrec.store.live import Event
+from fedrec.store.events import Event
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 

@@ -16,7 +16,8 @@ import numpy as np
 from fedrec.data.split import user_draws
 from fedrec.errors import FedrecError, WriteFailed
 from fedrec.serving.members import Members
-from fedrec.store.live import Forgotten, LiveStore, forgotten_in, put_served, put_serving
+from fedrec.store.forgotten import Forgotten
+from fedrec.store.live import LiveStore, forgotten_in, put_served, put_serving
 from fedrec.store.live_data import OWNER
 
 log = logging.getLogger("fedrec")

@@ -18,7 +18,8 @@ from fedrec.data.shard import check_scale
 from fedrec.data.values import Doubt
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions
-from fedrec.store.live import Event, ItemChanges
+from fedrec.store.events import Event
+from fedrec.store.live import ItemChanges
 
 FIELDS = {"user", "item", "rating", "weight", "type", "time", "id", "client", "list_id"}
 HEAVIEST = 1e9

@@ -15,7 +15,8 @@ from fedrec.serving.members import Member, Members
 from fedrec.serving.updates import columns_in, fitted
 from fedrec.serving.users import columns_of
 from fedrec.store import batches
-from fedrec.store.live import Event, ItemChanges, LiveStore
+from fedrec.store.events import Event
+from fedrec.store.live import ItemChanges, LiveStore
 from fedrec.store.live_data import OWNER
 
 log = logging.getLogger("fedrec")
@@ -84,12 +85,9 @@ def add(
         stored = [event for store in members.stores for event in store.events_with(ids)]
         batches.new_among(everything, stored, untimed)
     batch: dict[LiveStore, list[Event]] = {}
-    doubtful = [event for own in events.values() for event in own if event.id in local]
-    counting = members.forgotten().counting(doubtful, local_times=True) if doubtful else []
-    too_early = set(doubtful).difference(counting)
     for member, own in events.items():
-        batch.setdefault(member.live, []).extend(e for e in own if e not in too_early)
-    return batches.add_events(members.data, batch, untimed) if any(batch.values()) else 0
+        batch.setdefault(member.live, []).extend(own)
+    return batches.add_events(members.data, batch, untimed, local) if any(batch.values()) else 0
 
 
 def unseen_rows(members: Members, events: Sequence[Event], timed: bool) -> list[Event]:

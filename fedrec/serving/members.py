@@ -18,8 +18,10 @@ from fedrec.serving.items import Items
 from fedrec.serving.rankers import Rankers
 from fedrec.serving.trained import Trained
 from fedrec.store.client import BY_USER, ClientStore
+from fedrec.store.events import Event
+from fedrec.store.forgotten import Forgotten
 from fedrec.store.lineage import live_data, owners
-from fedrec.store.live import Event, Forgotten, ItemChanges, LiveStore, Versions, forgotten_in
+from fedrec.store.live import ItemChanges, LiveStore, Versions, forgotten_in
 from fedrec.store.live_data import OWNER
 from fedrec.store.stated import Stated
 from fedrec.store.trained_events import TrainedEvents

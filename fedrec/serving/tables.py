@@ -17,7 +17,8 @@ from fedrec.serving import checks
 from fedrec.serving.members import Members
 from fedrec.settings import FileOptions, Settings
 from fedrec.settings.files import parse_event_weights
-from fedrec.store.live import Event, ItemChanges
+from fedrec.store.events import Event
+from fedrec.store.live import ItemChanges
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from fedrec.data.catalogue import Scale
 from fedrec.data.histories import Events, Histories
 from fedrec.serving.items import Items
 from fedrec.serving.members import Member, Users
-from fedrec.store.live import Event
+from fedrec.store.events import Event
 
 NONE = np.zeros(0, np.int32)
 

@@ -1,13 +1,15 @@
 """Writing to several members' stores at once, all or nothing."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from fedrec.errors import Conflict, WriteFailed
+from fedrec.store.events import Event
 from fedrec.store.files import read_json, write_json
-from fedrec.store.live import Event, ItemChanges, LiveStore, forgotten_in, put_events, put_items
+from fedrec.store.forgotten import Forgotten
+from fedrec.store.live import ItemChanges, LiveStore, forgotten_in, put_events, put_items
 from fedrec.store.live_data import LiveData
 
 PENDING = "pending.json"
@@ -61,10 +63,28 @@ def change_items(data: LiveData, changes: Mapping[LiveStore, ItemChanges], now: 
         _write(data, {store.place: {"items": own, "now": now} for store, own in changes.items()})
 
 
+def _erased(
+    store: LiveStore, forgotten: Forgotten, events: Sequence[Event], local: Collection[str]
+) -> set[Event]:
+    """Those from before their user was forgotten."""
+    gone, erased = forgotten.among({event.user for event in events}), set[Event]()
+    for is_local in (False, True) if gone else ():
+        theirs = [e for e in events if e.user in gone and (e.id in local) == is_local]
+        erased |= set(theirs).difference(forgotten.counting(theirs, is_local))
+        store.keep_out([(event.user, event.time) for event in theirs], is_local)
+    return erased
+
+
 def add_events(
-    data: LiveData, events: Mapping[LiveStore, Sequence[Event]], untimed: set[str]
+    data: LiveData,
+    events: Mapping[LiveStore, Sequence[Event]],
+    untimed: set[str],
+    local: Collection[str] = (),
 ) -> int:
-    """Returns how many were new. Those in `untimed` were given no time, so any stored one fits."""
+    """Returns how many were new.
+
+    Those in `untimed` were given no time, so any stored one fits. Those in `local` named no zone.
+    """
     fresh: dict[LiveStore, list[Event]] = {}
 
     def undo() -> None:
@@ -76,7 +96,8 @@ def add_events(
         finish_pending(data)
         forgotten = forgotten_in(data.stores())
         for store, given in events.items():
-            own = forgotten.counting(given)
+            erased = _erased(store, forgotten, given, local)
+            own = [event for event in given if event not in erased]
             fresh[store] = new_among(own, store.events_with([e.id for e in own]), untimed)
         _write(data, {store.place: {"events": own} for store, own in fresh.items()}, undo)
     return sum(map(len, fresh.values()))

@@ -8,8 +8,9 @@ import numpy as np
 from fedrec.data.shard import Shard
 from fedrec.errors import FedrecError, WriteFailed
 from fedrec.store.client import ClientStore
+from fedrec.store.forgotten import Forgotten
 from fedrec.store.lineage import RUNS, live_data, owners, sharing_runs
-from fedrec.store.live import Forgotten, forgotten_in
+from fedrec.store.live import forgotten_in
 from fedrec.store.live_data import OWNER
 from fedrec.store.run import RunFolder
 from fedrec.store.trained_events import TrainedEvents

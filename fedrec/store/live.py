@@ -5,7 +5,6 @@ Every write is on disk when it returns. Several processes may share a store.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import secrets
@@ -23,6 +22,8 @@ from typing import Any, NamedTuple, Protocol
 
 from fedrec.errors import WriteFailed
 from fedrec.store.connections import Connections, cause_of, unreadable, without_writing
+from fedrec.store.events import Event
+from fedrec.store.forgotten import Forgotten, Row
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS events (
@@ -44,7 +45,6 @@ INSERT INTO versions SELECT 0, 0 WHERE NOT EXISTS (SELECT * FROM versions);
 """
 SCHEMA_VERSION = 5
 FILE = "live.sqlite"
-DAY = 86_400
 COLUMNS = "id, user, item, value, time, list_id"
 # Whether a file holds some bytes. It runs as a process of its own, because closing a file that
 # SQLite holds would drop all of this process's locks on it.
@@ -58,71 +58,6 @@ with open(sys.argv[1], "rb") as file:
 """
 ItemChanges = dict[str, dict[str, Any]]  # by item, each changed field's value
 TimedChanges = list[tuple[str, str, Any, int]]  # item, field, value, and when, in nanoseconds
-EVENT = "\0event/"  # before the id of a forgotten user's event; no user's id can hold a NUL
-
-
-class Event(NamedTuple):
-    id: str
-    user: str
-    item: str
-    value: float  # a rating, or a weight
-    time: float
-    list_id: str | None = None  # of the list that led to it
-
-
-class Forgotten(dict[tuple[str, str], int]):
-    """By salt and salted hash of a user's id: when they were last forgotten, in nanoseconds."""
-
-    def moments(self, users: Iterable[str]) -> dict[str, float]:
-        """Those who were forgotten, and when, in seconds. What is dated later counts again."""
-        salts, found = {salt for salt, _ in self}, dict[str, float]()
-        for user in users if self else ():
-            keys = ((salt, _digest(salt, user)) for salt in salts)
-            if times := [self[key] for key in keys if key in self]:
-                found[user] = max(times) / 1e9
-        return found
-
-    def among(self, users: Iterable[str]) -> set[str]:
-        return set(self.moments(users))
-
-    def erased(self, rows: Sequence[tuple[str, float]], local_times: bool = False) -> list[bool]:
-        """For each user and time: whether it may be from before that user was forgotten.
-
-        `local_times` named no zone. They were read as UTC, but may be this machine's, which is
-        ahead of UTC in the east.
-        """
-        moments = self.moments({user for user, _ in rows})
-        if local_times:
-            moments = {u: t + max(time.localtime(t).tm_gmtoff, 0) for u, t in moments.items()}
-        # No time zone is a day ahead, so such a date is wrong, and tells nothing.
-        latest = time.time() + DAY
-        later = {row for row in rows if row[0] in moments and moments[row[0]] < row[1] <= latest}
-        held = self.among(_ahead(*row) for row in later)
-        return [row[0] in moments and (row not in later or _ahead(*row) in held) for row in rows]
-
-    def counting(self, events: Sequence[Event], local_times: bool = False) -> list[Event]:
-        """Less those from before their user was forgotten: by their time, or by their id."""
-        gone = self.among({event.user for event in events})
-        resent = self.among(EVENT + event.id for event in events if event.user in gone)
-        erased = self.erased([(event.user, event.time) for event in events], local_times)
-        pairs = zip(events, erased, strict=True)
-        return [event for event, is_old in pairs if not (is_old or EVENT + event.id in resent)]
-
-    def later_than(self, other: Forgotten) -> Forgotten:
-        return Forgotten({key: when for key, when in self.items() if when > other.get(key, -1)})
-
-    def unless_in(self, known: Iterable[int]) -> Forgotten:
-        moments = set(known)
-        return Forgotten({key: when for key, when in self.items() if when not in moments})
-
-
-def _ahead(user: str, moment: float) -> str:
-    """Names a row that is dated in the future, as local time read as UTC can be."""
-    return f"\0ahead/{user}/{int(moment)}"
-
-
-def _digest(salt: str, user: str) -> str:
-    return hashlib.sha256(f"{salt}/{user}".encode()).hexdigest()
 
 
 class Versions(NamedTuple):
@@ -269,21 +204,15 @@ class LiveStore:
             salt, now = salt or secrets.token_hex(16), max(time.time_ns(), (last or 0) + 1)
             query = "SELECT id, time FROM events WHERE user = ?"
             events = connection.execute(query, [user]).fetchall()
-            names = [user, *(EVENT + name for name, _ in events)]
+            ids = [name for name, _ in events]
             times = [*trained_times, *(moment for _, moment in events)]
-            names += [_ahead(user, moment) for moment in times if moment > now / 1e9]
-            put_forgotten(connection, Forgotten({(salt, _digest(salt, n)): now for n in names}))
+            put_forgotten(connection, Forgotten.of_user(user, ids, times, salt, now))
             _delete(connection, [user])
         self._scrub([user])
 
-    def keep_out(self, rows: Iterable[tuple[str, float]]) -> None:
-        """A forgotten user's row that is dated far ahead must not count when its day comes."""
-        forgotten, found = self.forgotten(), Forgotten()
-        for user, moment in (row for row in rows if row[1] > time.time() + DAY):
-            for salt in {salt for salt, _ in forgotten}:
-                if when := forgotten.get((salt, _digest(salt, user))):
-                    found[salt, _digest(salt, _ahead(user, moment))] = when
-        if found := found.later_than(forgotten):
+    def keep_out(self, rows: Iterable[Row], local_times: bool) -> None:
+        """A forgotten user's row that is dated ahead must not count when its time comes."""
+        if found := self.forgotten().dated_ahead(rows, local_times):
             with self.transaction() as connection:
                 put_forgotten(connection, found)
 

@@ -21,8 +21,10 @@ import numpy as np
 from fedrec.store import live
 from fedrec.store.client import ClientStore
 from fedrec.store.connections import unreadable
+from fedrec.store.events import Event
 from fedrec.store.files import read_json
-from fedrec.store.live import FILE, Event, Forgotten, LiveStore
+from fedrec.store.forgotten import Forgotten
+from fedrec.store.live import FILE, LiveStore
 from fedrec.store.live_data import MEMBERS, OWNER, LiveData
 from fedrec.store.moving import replace_by_link, settle
 from fedrec.store.run import RunFolder

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedrec.compute.arrays import Array
 from fedrec.store.client import ClientStore
-from fedrec.store.live import Event
+from fedrec.store.events import Event
 
 
 def event_keys(ids: Iterable[str]) -> Array:

@@ -189,14 +189,25 @@ def test_in_the_east_only_what_follows_a_forgetting_counts_however_it_is_dated(i
     assert Recommender(LINK).add(dated(today.assign(item="3")))["stored"] == 1
 
 
-def test_a_row_that_is_dated_far_ahead_stays_out_when_its_day_comes(monkeypatch):
+@pytest.mark.parametrize("hours", [1, 7 * 24])
+def test_a_row_that_is_dated_ahead_stays_out_when_its_time_comes(monkeypatch, hours):
     shop().forget("person-7")
-    week = time.time() + 7 * 86_400
-    rows = pd.concat([ORDERS, ORDERS[:1].assign(user="person-7", time=int(week))])
-    for now in (time.time(), week + 60):
-        monkeypatch.setattr("fedrec.store.live.time.time", lambda now=now: now)
+    then = time.time() + 3600 * hours
+    rows = pd.concat([ORDERS, ORDERS[:1].assign(user="person-7", time=int(then))])
+    for now in (time.time(), then + 60):
+        monkeypatch.setattr("time.time", lambda now=now: now)
         assert not night(rows, None, "--force").failed
         assert "person-7" not in Recommender(LINK).users("person-7")
+
+
+def test_a_live_event_that_was_refused_as_dated_ahead_is_refused_again_later(monkeypatch):
+    served, then = shop(), int(time.time()) + 3600
+    served.forget("person-7")
+    event = {"user": "person-7", "item": "1", "time": then}
+    assert served.add([event])["stored"] == 0
+    monkeypatch.setattr("time.time", lambda: then + 60)
+    assert served.add([event])["stored"] == 0
+    assert served.add([event | {"time": then + 30}])["stored"] == 1
 
 
 def test_without_an_items_file_an_id_of_live_events_alone_is_not_listed():

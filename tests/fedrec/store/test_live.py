@@ -17,7 +17,7 @@ from fedrec.retraining.promotion import promote
 from fedrec.serving.http.app import create_app
 from fedrec.serving.http.service import Arms, Service
 from fedrec.store import batches, live
-from fedrec.store.live import Event
+from fedrec.store.events import Event
 from fedrec.store.live_data import LiveData
 from tests.support import generated_frame, holds, train
 
