@@ -24,6 +24,7 @@ DATE = re.compile(
     rf"|([a-z]+,? )?(\d\d?[- ]{MONTH}|{MONTH} \d\d?),?[- ](\d\d){{1,2}})([ T,].*)?",
     re.IGNORECASE,
 )
+TWELVE_HOURS = re.compile(r"\d?\d((?::\d\d)+ ?)[AP]M", re.IGNORECASE)
 SHORT_YEAR = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(?!\d)")
 
 
@@ -108,7 +109,8 @@ def read_dates(texts: Sequence[str], date_format: str | None) -> Array:
             texts.index(first), f"{cause} Give --date-format, such as {shlex.quote(example)}"
         )
     with warnings.catch_warnings(action="ignore"):  # pandas warns when the day must be first
-        guesses = {guess_datetime_format(first, dayfirst=day) for day in (False, True)}
+        morning = TWELVE_HOURS.sub(r"11\1AM", first)  # pandas cannot guess from other hours
+        guesses = {guess_datetime_format(morning, dayfirst=day) for day in (False, True)}
     readings += [_parsed(texts, pattern) for pattern in sorted(filter(None, guesses))]
     best, *others = sorted(readings, key=lambda seconds: np.isnan(seconds).sum())
     for other in others:

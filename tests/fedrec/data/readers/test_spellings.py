@@ -14,6 +14,7 @@ from fedrec import FedrecError, inspect
 from fedrec.data.readers.files import only_file
 from fedrec.data.readers.interactions import read_interactions, read_newcomer, read_pairs
 from fedrec.data.readers.items import read_items
+from fedrec.data.values import read_dates
 from fedrec.settings import FileOptions
 
 ROWS = {("7", "é1", 3.5), ("007", "b", 4.0), ("NA", "b", 1.0)}
@@ -206,3 +207,10 @@ def test_random_bytes_give_ratings_or_a_message(content, suffix):
         assert rows_of(saved(content, f"noise.{suffix}"))
     except FedrecError as error:
         assert f"noise.{suffix}" in str(error) or "needs times" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("clock", "hours"), [("1:30 PM", 13.5), ("12:30:00 am", 0.5), ("12:00PM", 12)]
+)
+def test_a_twelve_hour_clock_is_read_whatever_the_first_hour(clock, hours):
+    assert read_dates([f"01/13/1970 {clock}"], None).tolist() == [12 * 86_400 + hours * 3600]
