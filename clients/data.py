@@ -21,7 +21,7 @@ from fedrec.evaluation.facts import EARLIEST
 from fedrec.settings import Settings
 from fedrec.store.client import ClientStore
 from fedrec.store.events import Event
-from fedrec.store.forgotten import Forgotten
+from fedrec.store.forgotten import Forgotten, earliest
 from fedrec.store.lineage import live_data, owners, require_same_members
 from fedrec.store.live import ItemChanges, LiveStore, forgotten_in
 from fedrec.store.live_data import OWNER, LiveData
@@ -145,10 +145,14 @@ def _update(live: Live) -> Update | None:
         gone = live.forgotten.among(data.user_ids)
         keep = ~data.marks_of(gone)
         if data.times is not None:
-            theirs = [(data.user_ids[data.users[n]], data.times[n]) for n in np.flatnonzero(~keep)]
-            keep[~keep] = np.logical_not(live.forgotten.erased(theirs, data.local_times))
+            local = data.local_marks
+            theirs = [
+                (data.user_ids[data.users[n]], earliest(data.times[n], local[n]))
+                for n in np.flatnonzero(~keep)
+            ]
+            keep[~keep] = np.logical_not(live.forgotten.erased(theirs))
             for store in live.stores:
-                store.keep_out(theirs, data.local_times)
+                store.keep_out(theirs)
         data = data.where(keep)
         if not (is_training and live.events):
             return data

@@ -14,6 +14,8 @@ from fedrec.data.catalogue import plain
 from fedrec.data.ids import ordered, positions
 from fedrec.errors import FedrecError
 
+UNKNOWN = np.int32(-1)
+
 
 @dataclass(frozen=True)
 class Interactions:
@@ -29,7 +31,7 @@ class Interactions:
     values: Array
     times: Array | None = None
     is_events: bool = False
-    local_times: bool = False  # they named no zone, and were read as UTC
+    local: Array | None = None  # marks the rows whose time named no zone, and was read as UTC
     no_times: str = "the data has no time column. Add one, or give --time-column."
     titles: dict[str, str] = field(default_factory=dict)
     client_names: list[str] = field(default_factory=list)
@@ -55,14 +57,18 @@ class Interactions:
     def file_order(self) -> Array:
         return np.arange(len(self)) if self.places is None else self.places
 
+    @property
+    def local_marks(self) -> Array:
+        return np.zeros(len(self), bool) if self.local is None else self.local
+
     def required_times(self, purpose: str) -> Array:
         if self.times is None:
             raise FedrecError(f"{purpose} needs times, but {self.no_times}")
         return self.times
 
     def _rows(self, rows: Array) -> Interactions:
-        names = ("users", "items", "values", "times", "clients", "places", "baskets", "live")
-        columns = {name: getattr(self, name) for name in names}
+        names = ("users", "items", "values", "times", "local", "clients", "places", "baskets")
+        columns = {name: getattr(self, name) for name in (*names, "live")}
         return replace(self, **{n: c[rows] for n, c in columns.items() if c is not None})
 
     def where(self, keep: Array) -> Interactions:
@@ -160,12 +166,12 @@ def joined(parts: Sequence[Interactions]) -> Interactions:
     places = [start + part.file_order for start, part in zip(starts, parts, strict=False)]
     named = all(part.clients is not None for part in parts)
 
-    def optional(name: str) -> Array | None:
+    def optional(name: str, blank: np.generic = UNKNOWN) -> Array | None:
         columns = [getattr(part, name) for part in parts]
         if all(column is None for column in columns):
             return None
         pairs = zip(parts, columns, strict=True)
-        return np.concatenate([np.full(len(p), -1, np.int32) if c is None else c for p, c in pairs])
+        return np.concatenate([np.full(len(p), blank) if c is None else c for p, c in pairs])
 
     return in_order(
         Interactions(
@@ -176,7 +182,7 @@ def joined(parts: Sequence[Interactions]) -> Interactions:
             np.concatenate([part.values for part in parts]),
             np.concatenate(times) if len(times) == len(parts) else None,
             is_events=parts[0].is_events,
-            local_times=any(part.local_times for part in parts),
+            local=optional("local", np.False_),
             titles={item: title for part in parts for item, title in part.titles.items()},
             client_names=[name for part in parts for name in part.client_names],
             clients=renumbered("clients", "client_names") if named else None,

@@ -33,11 +33,15 @@ def _compact(numbers: Array) -> Array:
     )
 
 
-def as_seconds(numbers: Array) -> Array:
-    """Dates without marks if most of the first ones are, and then NaN for the others; else epoch
-    numbers of any unit."""
+def are_dates(numbers: Array) -> bool:
+    """Whether most of the first ones are dates without marks."""
     head = numbers[:1000]
-    if np.isfinite(_compact(head)).sum() > 0.6 * np.isfinite(head).sum():
+    return bool(np.isfinite(_compact(head)).sum() > 0.6 * np.isfinite(head).sum())
+
+
+def as_seconds(numbers: Array) -> Array:
+    """Dates without marks, and then NaN for the others; else epoch numbers of any unit."""
+    if are_dates(numbers):
         return _compact(numbers)
     for _ in range(3):
         if (finer := (numbers > LATEST_SECOND) | (numbers < -LATEST_SECOND)).any():

@@ -19,7 +19,7 @@ class OtherMember(Conflict):
 
 def identify(members: Members, user: object, client: object = None) -> Identity:
     """Under --prefix-users an id may come with its member's prefix, or as its own file has it."""
-    given, named = members.spelt(user), None if client is None else members.named(client)
+    given, named = members.spelt_user(user), None if client is None else members.named(client)
     if members.prefix_users:
         return _among_prefixed(members, given, named)
     home = members.home_of(given)

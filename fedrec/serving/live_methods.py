@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,7 +64,8 @@ class LiveMethods(OpenedRun):
             rows = [event for own in placed.values() for event in own]
             unseen = {event.id for event in live.unseen_rows(members, rows, not untimed)}
             fresh = {m: [e for e in own if e.id in unseen] for m, own in placed.items()}
-            local = unseen if data.local_times else set()
+            marks = data.local_marks[data.file_order.argsort()]
+            local = {event.id for event in compress(checked, marks)}
         stored, unknown = live.add(members, fresh, untimed, local), set[str]()
         for member, own in placed.items():
             items = {event.item for event in own}

@@ -234,6 +234,12 @@ class Members:
         """An id as training would have read it."""
         return whole_number(str(given)) if self.numeric_ids else str(given)
 
+    def spelt_user(self, given: object) -> str:
+        """Without spaces around it, as in a file, unless live data of format 4 has it with them."""
+        text, bare = str(given), str(given).strip()
+        is_meant = bare in (text, "") or any(store.mentions(text) for store in self.stores)
+        return self.spelt(given if is_meant else bare)
+
     def forgotten(self) -> Forgotten:
         stores = self.data.stores()
         versions = [store.versions()._replace(items=0) for store in stores]

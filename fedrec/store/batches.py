@@ -3,12 +3,13 @@
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import compress
 from typing import Any
 
 from fedrec.errors import Conflict, WriteFailed
 from fedrec.store.events import Event
 from fedrec.store.files import read_json, write_json
-from fedrec.store.forgotten import Forgotten
+from fedrec.store.forgotten import Forgotten, earliest
 from fedrec.store.live import ItemChanges, LiveStore, forgotten_in, put_events, put_items
 from fedrec.store.live_data import LiveData
 
@@ -63,16 +64,17 @@ def change_items(data: LiveData, changes: Mapping[LiveStore, ItemChanges], now: 
         _write(data, {store.place: {"items": own, "now": now} for store, own in changes.items()})
 
 
-def _erased(
+def _counting(
     store: LiveStore, forgotten: Forgotten, events: Sequence[Event], local: Collection[str]
-) -> set[Event]:
-    """Those from before their user was forgotten."""
-    gone, erased = forgotten.among({event.user for event in events}), set[Event]()
-    for is_local in (False, True) if gone else ():
-        theirs = [e for e in events if e.user in gone and (e.id in local) == is_local]
-        erased |= set(theirs).difference(forgotten.counting(theirs, is_local))
-        store.keep_out([(event.user, event.time) for event in theirs], is_local)
-    return erased
+) -> list[Event]:
+    """Less those from before their user was forgotten: by their time, or by their id."""
+    gone = forgotten.among({event.user for event in events})
+    if not (theirs := [event for event in events if event.user in gone]):
+        return list(events)
+    rows = [(event.user, earliest(event.time, event.id in local)) for event in theirs]
+    store.keep_out(rows)
+    old = set(compress(theirs, forgotten.erased(rows))) | forgotten.resent(theirs)
+    return [event for event in events if event not in old]
 
 
 def add_events(
@@ -96,8 +98,7 @@ def add_events(
         finish_pending(data)
         forgotten = forgotten_in(data.stores())
         for store, given in events.items():
-            erased = _erased(store, forgotten, given, local)
-            own = [event for event in given if event not in erased]
+            own = _counting(store, forgotten, given, local)
             fresh[store] = new_among(own, store.events_with([e.id for e in own]), untimed)
         _write(data, {store.place: {"events": own} for store, own in fresh.items()}, undo)
     return sum(map(len, fresh.values()))

@@ -10,7 +10,8 @@ from fedrec.store.events import Event
 
 EVENT = "\0event/"  # before the id of a forgotten user's event; no user's id can hold a NUL
 SKEW = 300  # seconds by which the shop's clock may be ahead of this machine's
-Row = tuple[str, float]  # a user and a time
+CENTURIES = 1e10  # seconds; the system knows no zone for a date that is much farther off
+Row = tuple[str, float]  # a user, and the `earliest` that their row can have happened
 
 
 class Forgotten(dict[tuple[str, str], int]):
@@ -22,7 +23,9 @@ class Forgotten(dict[tuple[str, str], int]):
     ) -> Forgotten:
         """The user, their events, and those of their rows that would pass for later ones."""
         names = [user, *(EVENT + name for name in event_ids)]
-        names += [_ahead(user, moment) for moment in times if moment > now / 1e9]
+        # A stored time does not say whether it named a zone.
+        moments = (earliest(each, is_local) for each in times for is_local in (False, True))
+        names += [_ahead(user, moment) for moment in moments if moment > now / 1e9]
         return cls({(salt, _digest(salt, name)): now for name in names})
 
     def moments(self, users: Iterable[str]) -> dict[str, float]:
@@ -37,34 +40,29 @@ class Forgotten(dict[tuple[str, str], int]):
     def among(self, users: Iterable[str]) -> set[str]:
         return set(self.moments(users))
 
-    def erased(self, rows: Sequence[Row], local_times: bool = False) -> list[bool]:
-        """For each row: whether it may be from before its user was forgotten.
+    def erased(self, rows: Sequence[Row]) -> list[bool]:
+        """For each row: whether it may be from before its user was forgotten."""
+        moments, latest = self.moments({user for user, _ in rows}), time.time() + SKEW
+        later = [row for row in rows if row[0] in moments and moments[row[0]] < row[1] <= latest]
+        # An export may round a time.
+        names = {row: {_ahead(row[0], row[1] + step) for step in (-1, 0, 1)} for row in later}
+        held = self.among(name for own in names.values() for name in own)
+        counting = {row for row in later if held.isdisjoint(names[row])}
+        return [row[0] in moments and row not in counting for row in rows]
 
-        `local_times` named no zone. They were read as UTC, but may be this machine's.
-        """
-        users = {user for user, _ in rows}
-        moments = {user: _as_read(when, local_times) for user, when in self.moments(users).items()}
-        latest = _latest(local_times)
-        later = {row for row in rows if row[0] in moments and moments[row[0]] < row[1] <= latest}
-        held = self.among(_ahead(*row) for row in later)
-        return [row[0] in moments and (row not in later or _ahead(*row) in held) for row in rows]
-
-    def dated_ahead(self, rows: Iterable[Row], local_times: bool) -> Forgotten:
+    def dated_ahead(self, rows: Iterable[Row]) -> Forgotten:
         """New entries, for forgotten users' rows that are dated after now, and so wrongly."""
-        salts, latest, found = {salt for salt, _ in self}, _latest(local_times), Forgotten()
+        salts, latest, found = {salt for salt, _ in self}, time.time() + SKEW, Forgotten()
         for user, moment in (row for row in rows if row[1] > latest):
             for salt in salts:
                 if when := self.get((salt, _digest(salt, user))):
                     found[salt, _digest(salt, _ahead(user, moment))] = when
         return found.later_than(self)
 
-    def counting(self, events: Sequence[Event], local_times: bool = False) -> list[Event]:
-        """Less those from before their user was forgotten: by their time, or by their id."""
-        gone = self.among({event.user for event in events})
-        resent = self.among(EVENT + event.id for event in events if event.user in gone)
-        erased = self.erased([(event.user, event.time) for event in events], local_times)
-        pairs = zip(events, erased, strict=True)
-        return [event for event, is_old in pairs if not (is_old or EVENT + event.id in resent)]
+    def resent(self, events: Sequence[Event]) -> set[Event]:
+        """Those whose id was deleted with their user."""
+        known = self.among(EVENT + event.id for event in events)
+        return {event for event in events if EVENT + event.id in known}
 
     def later_than(self, other: Forgotten) -> Forgotten:
         return Forgotten({key: when for key, when in self.items() if when > other.get(key, -1)})
@@ -74,14 +72,12 @@ class Forgotten(dict[tuple[str, str], int]):
         return Forgotten({key: when for key, when in self.items() if when not in moments})
 
 
-def _as_read(moment: float, local_times: bool) -> float:
-    """The latest time that a row of this moment can show. In the east, local time is ahead."""
-    return moment + max(time.localtime(moment).tm_gmtoff, 0) if local_times else moment
-
-
-def _latest(local_times: bool) -> float:
-    """Nothing happens after it is read, so a later date is wrong and tells nothing."""
-    return _as_read(time.time(), local_times) + SKEW
+def earliest(moment: float, is_local: bool) -> float:
+    """A time that named no zone was read as UTC, but may be this machine's, which is ahead of UTC
+    in the east."""
+    if not is_local or abs(moment - time.time()) > CENTURIES:
+        return moment
+    return moment - max(time.localtime(moment).tm_gmtoff, 0)
 
 
 def _ahead(user: str, moment: float) -> str:

@@ -210,9 +210,9 @@ class LiveStore:
             _delete(connection, [user])
         self._scrub([user])
 
-    def keep_out(self, rows: Iterable[Row], local_times: bool) -> None:
+    def keep_out(self, rows: Iterable[Row]) -> None:
         """A forgotten user's row that is dated ahead must not count when its time comes."""
-        if found := self.forgotten().dated_ahead(rows, local_times):
+        if found := self.forgotten().dated_ahead(rows):
             with self.transaction() as connection:
                 put_forgotten(connection, found)
 

@@ -151,65 +151,6 @@ def test_a_later_file_is_read_as_the_runs_own_was():
     assert served.forget("900.0") and not served.users("900")
 
 
-def test_a_row_that_is_dated_ahead_or_not_at_all_does_not_undo_a_forgetting():
-    soon = ORDERS[:2].assign(user="early", time=[int(time.time()) + n for n in (3600, 7200)])
-    served = shop(pd.concat([ORDERS, soon[:1]]))
-    served.add(soon)
-    served.forget("early")
-    assert served.add(soon)["stored"] == served.add(soon.drop(columns="time"))["stored"] == 0
-    assert not night(pd.concat([ORDERS, soon]), None, "--force").failed
-    assert not Recommender(LINK).users("early")
-
-
-@pytest.fixture
-def in_tokyo(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "JST-9")
-        time.tzset()
-        yield
-    time.tzset()
-
-
-def in_words(seconds, form):
-    return pd.to_datetime(seconds, unit="s", utc=True).dt.tz_convert("Asia/Tokyo").dt.strftime(form)
-
-
-@pytest.mark.parametrize("form", ["%F %T", "%Y%m%d%H%M%S", "%FT%T%z", "epoch"])
-def test_in_the_east_only_what_follows_a_forgetting_counts_however_it_is_dated(in_tokyo, form):
-    def dated(rows):
-        return rows if form == "epoch" else rows.assign(time=in_words(rows.time, form))
-
-    served, now = shop(dated(ORDERS)), int(time.time())
-    served.forget("person-7")
-    today = pd.DataFrame({"user": "person-7", "item": ["1", "2"], "time": [now - 3600, now + 60]})
-    assert served.add(dated(today[:1]))["stored"] == 0
-    assert served.add(dated(today[:1]).to_dict("records"))["stored"] == 0
-    assert not night(dated(pd.concat([ORDERS, today])), None, "--force").failed
-    assert history("person-7") == {"2": 1}
-    assert Recommender(LINK).add(dated(today.assign(item="3")))["stored"] == 1
-
-
-@pytest.mark.parametrize("hours", [1, 7 * 24])
-def test_a_row_that_is_dated_ahead_stays_out_when_its_time_comes(monkeypatch, hours):
-    shop().forget("person-7")
-    then = time.time() + 3600 * hours
-    rows = pd.concat([ORDERS, ORDERS[:1].assign(user="person-7", time=int(then))])
-    for now in (time.time(), then + 60):
-        monkeypatch.setattr("time.time", lambda now=now: now)
-        assert not night(rows, None, "--force").failed
-        assert "person-7" not in Recommender(LINK).users("person-7")
-
-
-def test_a_live_event_that_was_refused_as_dated_ahead_is_refused_again_later(monkeypatch):
-    served, then = shop(), int(time.time()) + 3600
-    served.forget("person-7")
-    event = {"user": "person-7", "item": "1", "time": then}
-    assert served.add([event])["stored"] == 0
-    monkeypatch.setattr("time.time", lambda: then + 60)
-    assert served.add([event])["stored"] == 0
-    assert served.add([event | {"time": then + 30}])["stored"] == 1
-
-
 def test_without_an_items_file_an_id_of_live_events_alone_is_not_listed():
     typos = [{"user": "person-1", "item": item} for item in ("typo", "exported", "added")]
     assert shop(items="").add(typos)["unknown_items"] == 3

@@ -21,7 +21,7 @@ from fedrec.data.readers.columns import find_roles
 from fedrec.data.readers.files import File
 from fedrec.data.readers.names import Form, named_columns, plain_name
 from fedrec.data.readers.table import AS_LISTS, read_parts, read_table
-from fedrec.data.readers.times import are_local, read_times
+from fedrec.data.readers.times import read_times
 from fedrec.errors import FedrecError
 from fedrec.settings import FileOptions, Settings
 from fedrec.settings.files import parse_event_weights
@@ -114,7 +114,7 @@ def read_pairs(
     source: Source, options: FileOptions, timed: bool = False
 ) -> tuple[list[str], list[str], Array | None]:
     cells = _cells(source, forms.TIMED_PAIRS if timed else forms.PAIRS, options)
-    times = read_times(cells) if "time" in cells.roles else None
+    times = read_times(cells)[0] if "time" in cells.roles else None
     (user_ids, users), (item_ids, items) = cells.ids("user"), cells.ids("item")
     for note in cells.notes():
         log.warning(note)
@@ -151,7 +151,8 @@ def _interactions(cells: Cells) -> Interactions:
     notes = []
     if "time" in roles:
         try:
-            raw = replace(raw, times=read_times(cells), local_times=are_local(cells))
+            times, local = read_times(cells)
+            raw = replace(raw, times=times, local=local)
         except FedrecError as error:
             if not rated:  # events are split by time
                 raise

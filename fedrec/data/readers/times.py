@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedrec.compute.arrays import Array
-from fedrec.data.moments import as_seconds, lacks_zone
+from fedrec.data.moments import ZONE, are_dates, as_seconds
 from fedrec.data.readers.cells import Cells
 from fedrec.data.readers.profile import Profile
 from fedrec.data.values import read_dates
@@ -12,7 +13,8 @@ from fedrec.data.values import read_dates
 FARTHEST = 9e9  # about 285 years from 1970; beyond it a date is a code for "never"
 
 
-def read_times(cells: Cells) -> Array:
+def read_times(cells: Cells) -> tuple[Array, Array | None]:
+    """Also marks the rows that name no zone, or None if they are epoch numbers."""
     date_format = cells.options.date_format
     if date_format is None:
         try:
@@ -25,15 +27,13 @@ def read_times(cells: Cells) -> Array:
             seconds = as_seconds(numbers)
             if (odd := np.isnan(seconds) & cells.good).any():
                 cells.reject("time", odd.astype(int), {1: "it is not a date, as the others are"})
-            return np.nan_to_num(seconds)
+            return np.nan_to_num(seconds), np.ones(len(seconds), bool) if are_dates(
+                numbers
+            ) else None
 
     def dates(texts: list[str]) -> Array:
         seconds = read_dates(texts, date_format)
         return np.where(np.abs(seconds) < FARTHEST, seconds, np.nan)
 
-    return cells.read("time", dates, "a time", "give --date-format")
-
-
-def are_local(cells: Cells) -> bool:
-    """Whether the times name no zone. The last rows are the newest, and tell best."""
-    return any(map(lacks_zone, filter(None, cells.column("time")[-100:].to_pylist())))
+    zoned = pc.match_substring_regex(cells.column("time"), ZONE.pattern)
+    return cells.read("time", dates, "a time", "give --date-format"), ~np.asarray(zoned, bool)
