@@ -14,6 +14,7 @@ from fedrec.data.catalogue import plain
 from fedrec.data.ids import ordered, positions
 from fedrec.errors import FedrecError
 
+COLUMNS = ("users", "items", "values", "times", "local", "clients", "places", "baskets", "live")
 UNKNOWN = np.int32(-1)
 
 
@@ -67,8 +68,7 @@ class Interactions:
         return self.times
 
     def _rows(self, rows: Array) -> Interactions:
-        names = ("users", "items", "values", "times", "local", "clients", "places", "baskets")
-        columns = {name: getattr(self, name) for name in (*names, "live")}
+        columns = {name: getattr(self, name) for name in COLUMNS}
         return replace(self, **{n: c[rows] for n, c in columns.items() if c is not None})
 
     def where(self, keep: Array) -> Interactions:

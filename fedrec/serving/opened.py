@@ -81,10 +81,9 @@ class OpenedRun:
         Returns:
             That id.
         """
-        members = self.members
-        return (
-            self._identify(user, client).user if members.prefix_users else members.spelt_user(user)
-        )
+        if self.members.prefix_users:
+            return self._identify(user, client).user
+        return self.members.spelt_user(user)
 
     def _catalogue_of(self, client: object, user: object = None) -> Catalogue:
         """Of the member that is meant. Where none is, it holds the ids of all."""

@@ -27,9 +27,8 @@ def read_times(cells: Cells) -> tuple[Array, Array | None]:
             seconds = as_seconds(numbers)
             if (odd := np.isnan(seconds) & cells.good).any():
                 cells.reject("time", odd.astype(int), {1: "it is not a date, as the others are"})
-            return np.nan_to_num(seconds), np.ones(len(seconds), bool) if are_dates(
-                numbers
-            ) else None
+            local = np.ones(len(seconds), bool) if are_dates(numbers) else None
+            return np.nan_to_num(seconds), local
 
     def dates(texts: list[str]) -> Array:
         seconds = read_dates(texts, date_format)
